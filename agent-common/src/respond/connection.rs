@@ -1,0 +1,194 @@
+//! What a segment does to a connection that is proven ours.
+
+use super::{Host, sent};
+use crate::{
+    layout::{Flow, HEAD_MAX, Lease, Piece, PieceHeader, RESPONSE_MAX, SEGMENT_MAX, Stage},
+    outcome::Outcome,
+    wire::{
+        Frame, Reply, Segment, flag, proxy,
+        request::{self, Line},
+    },
+};
+
+pub(super) struct Connection<'a, F, H> {
+    pub frame: &'a mut F,
+    pub segment: &'a Segment,
+    pub host: &'a H,
+    pub lease: &'a Lease,
+    pub now: u64,
+    pub flow: Flow,
+}
+
+/// What is left to do once a segment has been understood. Each reply is written in one place only, which keeps
+/// the program small.
+enum Step {
+    Done(Outcome),
+    /// Acknowledge what has been consumed.
+    AckConsumed,
+    /// Acknowledge the whole segment.
+    AckAll,
+    /// Acknowledge the peer's FIN with ours.
+    Close,
+    Answer,
+}
+
+impl<F: Frame, H: Host> Connection<'_, F, H> {
+    #[inline(always)]
+    pub fn receive(mut self, scratch: &mut Piece) -> Outcome {
+        let segment = self.segment;
+        let (ack, flags, outcome) = match self.step(scratch) {
+            Step::Done(outcome) => return outcome,
+            Step::Answer => return self.answer(),
+            Step::AckConsumed => (self.flow.theirs.wrapping_add(self.flow.consumed), flag::ACK, Outcome::Ack),
+            Step::AckAll => (segment.end(), flag::ACK, Outcome::Ack),
+            Step::Close => (segment.end(), flag::ACK | flag::FIN, Outcome::FinAck),
+        };
+        sent(Reply { seq: segment.ack, ack, flags }.write_bare(self.frame, segment), outcome)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, scratch: &mut Piece) -> Step {
+        let Self { segment, flow, .. } = *self;
+        let acknowledges_us = segment.ack != flow.ours;
+        if flow.stage == Stage::HANDED_OFF && (acknowledges_us || self.host.has_socket(&segment.tuple)) {
+            return Step::Done(Outcome::StackOwned);
+        }
+        if segment.has(flag::RST) || segment.len == 0 && !segment.has(flag::FIN) {
+            return Step::Done(Outcome::Absorbed);
+        }
+        if acknowledges_us {
+            return Step::AckAll;
+        }
+        if self.offset() > flow.consumed {
+            let waiting = flow.stage == Stage::HANDED_OFF;
+            return Step::Done(if waiting { Outcome::AwaitingSocket } else { Outcome::Early });
+        }
+        if self.fresh() == 0 {
+            return self.without_request();
+        }
+        match flow.stage {
+            // The response was lost, or is still on its way.
+            Stage::ANSWERED | Stage::ANSWERED_HEAD => Step::Answer,
+            _ => self.read_request(scratch).unwrap_or(Step::Done(Outcome::Failed)),
+        }
+    }
+
+    /// Bytes that the peer sent before this segment.
+    #[inline(always)]
+    fn offset(&self) -> u32 {
+        self.segment.seq.wrapping_sub(self.flow.theirs)
+    }
+
+    /// Bytes at the end of this segment that have not been consumed.
+    #[inline(always)]
+    fn fresh(&self) -> u32 {
+        (self.offset() + self.segment.len).saturating_sub(self.flow.consumed)
+    }
+
+    #[inline(always)]
+    fn without_request(&self) -> Step {
+        if self.segment.has(flag::FIN) { Step::Close } else { Step::AckConsumed }
+    }
+
+    /// Copies the fresh bytes, or as many as fit, and says how many that was.
+    #[inline(always)]
+    fn load(&self, scratch: &mut Piece) -> Option<usize> {
+        let fresh = self.fresh();
+        let len = fresh.min(SEGMENT_MAX as u32);
+        self.frame.read_bytes(self.segment.payload_at + self.segment.len - fresh, &mut scratch.bytes, len)?;
+        Some(len as usize)
+    }
+
+    #[inline(always)]
+    fn read_request(&mut self, scratch: &mut Piece) -> Option<Step> {
+        let mut len = self.load(scratch)?;
+        if self.flow.consumed == 0
+            && let proxy::Header::Whole(header_len) = proxy::header(scratch.bytes.get(..len)?)
+        {
+            self.flow.consumed = header_len as u32;
+            self.flow.request_at = header_len as u32;
+            if self.fresh() == 0 {
+                self.host.remember(&self.segment.tuple, &self.flow);
+                return Some(self.without_request());
+            }
+            len = self.load(scratch)?;
+        }
+
+        let mut reason = Outcome::HandoffSplit;
+        if self.flow.consumed == self.flow.request_at {
+            let line = request::line(scratch.bytes.get(..len)?);
+            reason = if line == Line::Verbose { Outcome::HandoffVerbose } else { Outcome::HandoffOther };
+            if self.flow.stage == Stage::OPEN && matches!(line, Line::Whole | Line::Head) && self.can_answer()? {
+                self.flow.stage = if line == Line::Head { Stage::ANSWERED_HEAD } else { Stage::ANSWERED };
+                self.host.remember(&self.segment.tuple, &self.flow);
+                return Some(Step::Answer);
+            }
+        }
+        self.hand_off(scratch, len, reason)
+    }
+
+    /// Whether the request's head ends with this segment, and the peer has room for any response.
+    #[inline(always)]
+    fn can_answer(&self) -> Option<bool> {
+        let Segment { payload_at, len, window, .. } = *self.segment;
+        let tail = u32::from_be(self.frame.read(payload_at + len - 4)?);
+        Some(request::is_blank_line(tail) && usize::from(window) > RESPONSE_MAX)
+    }
+
+    /// Sends a piece to the agent.
+    ///
+    /// Pieces before the end of the head are acknowledged here, so that the peer sends on. The last is left for the
+    /// agent's socket to acknowledge, and nothing after it is taken: the socket starts exactly where the ring ends.
+    #[inline(always)]
+    fn hand_off(&mut self, scratch: &mut Piece, len: usize, reason: Outcome) -> Option<Step> {
+        let Self { segment, flow, host, .. } = *self;
+        let consumed = flow.consumed + len as u32;
+        let may_continue = flow.stage != Stage::HANDED_OFF && len < SEGMENT_MAX && consumed < HEAD_MAX;
+        let tail = request::head_continues(flow.tail, scratch.bytes.get(..len)?).filter(|_| may_continue);
+        scratch.header = PieceHeader {
+            tuple: segment.tuple,
+            ours: flow.ours,
+            seq: flow.theirs.wrapping_add(flow.consumed),
+            offset: flow.consumed - flow.request_at,
+            window: segment.window,
+            last: tail.is_none().into(),
+        };
+
+        // The stage changes first: the agent may have answered before this program ends.
+        let next = match tail {
+            Some(tail) => Flow { stage: Stage::COLLECTING, consumed, tail, ..flow },
+            None => Flow { stage: Stage::HANDED_OFF, ..flow },
+        };
+        host.remember(&segment.tuple, &next);
+        if host.hand_off(scratch, len as u32).is_none() {
+            host.remember(&segment.tuple, &flow);
+            return Some(Step::Done(Outcome::RingFull));
+        }
+        self.flow = next;
+        Some(if tail.is_some() { Step::AckConsumed } else { Step::Done(reason) })
+    }
+
+    /// Sends the acknowledgement, the whole response and our FIN in one segment.
+    #[inline(always)]
+    fn answer(self) -> Outcome {
+        let Self { frame, segment, host, lease, now, flow } = self;
+        let Some(answer) = host.answer(segment.tuple.port) else { return Outcome::AnswerChanged };
+        let revision = host.revision(answer);
+        let port = answer.port;
+        let part = if flow.stage == Stage::ANSWERED_HEAD { answer.head } else { answer.whole };
+        let success = if answer.status == 200 { Outcome::Healthy } else { Outcome::Unhealthy };
+
+        let reply = Reply { seq: flow.ours, ack: segment.end(), flags: flag::ACK | flag::PSH | flag::FIN };
+        // A copy, so that the date and its checksum agree even if the lease is renewed just now.
+        let date = lease.date;
+        let outcome = sent(reply.write_answer(frame, segment, answer, part, &date), success);
+        if outcome != success {
+            return outcome;
+        }
+        if port != segment.tuple.port || host.revision(answer) != revision {
+            return Outcome::AnswerChanged;
+        }
+        host.note_probe(&segment.tuple, now);
+        success
+    }
+}

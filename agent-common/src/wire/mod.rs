@@ -1,0 +1,16 @@
+//! Bytes on the wire: headers, checksums, the request line and the PROXY protocol.
+
+pub mod checksum;
+mod headers;
+pub mod proxy;
+pub mod request;
+
+mod frame;
+mod segment;
+
+mod reply;
+
+pub use frame::Frame;
+pub use headers::flag;
+pub use reply::{Reply, Unsent};
+pub use segment::{Segment, destination_port};

@@ -1,0 +1,135 @@
+//! Rewriting a frame as the reply to the segment that it held.
+
+use super::{Frame, Segment, checksum::Sum, headers::*};
+use crate::layout::{Answer, DATE_LEN, IpVersion, Part};
+
+/// The only option that we send: an MSS of 1220, which fits the smallest IPv6 link.
+const MSS_OPTION: u32 = u32::from_ne_bytes([2, 4, 0x04, 0xc4]);
+const WINDOW: u16 = 16384;
+const HOPS: u8 = 64;
+
+/// Why there is no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unsent {
+    /// The frame could not be resized, and is unchanged.
+    NoRoom,
+    /// The frame is half rewritten.
+    Spoilt,
+}
+
+/// The TCP header of a reply.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    pub seq: u32,
+    pub ack: u32,
+    pub flags: u8,
+}
+
+impl Reply {
+    /// Writes a segment without data. A SYN gets the MSS option.
+    #[inline(always)]
+    pub fn write_bare(self, frame: &mut impl Frame, to: &Segment) -> Result<(), Unsent> {
+        let options_len = if self.flags & flag::SYN == 0 { 0 } else { 4 };
+        let options_at = tcp_at(to) + TCP_LEN;
+        frame.resize(options_at + options_len).ok_or(Unsent::NoRoom)?;
+        let mut sum = Sum::default();
+        if options_len != 0 {
+            frame.write(options_at, &MSS_OPTION).ok_or(Unsent::Spoilt)?;
+            sum = sum.word(MSS_OPTION);
+        }
+        self.write_headers(frame, to, options_len, 0, sum).ok_or(Unsent::Spoilt)
+    }
+
+    /// Writes a segment that carries `part` of `answer`, with `date` filled in.
+    #[inline(always)]
+    pub fn write_answer(
+        self,
+        frame: &mut impl Frame,
+        to: &Segment,
+        answer: &Answer,
+        part: Part,
+        date: &[u64; 4],
+    ) -> Result<(), Unsent> {
+        let payload_at = tcp_at(to) + TCP_LEN;
+        let len = u32::from(part.len);
+        frame.resize(payload_at + len).ok_or(Unsent::NoRoom)?;
+        frame.write_bytes(payload_at, &answer.bytes, len).ok_or(Unsent::Spoilt)?;
+
+        let text: &[u8; 32] = bytemuck::must_cast_ref(date);
+        let date_at = u32::from(answer.date_at);
+        frame.write_bytes(payload_at + date_at, text, DATE_LEN as u32).ok_or(Unsent::Spoilt)?;
+        let date_sum = Sum::default().words(bytemuck::must_cast::<_, [u32; 8]>(*date)).fold();
+        let date_sum = if date_at & 1 == 0 { date_sum } else { date_sum.swap_bytes() };
+
+        let sum = Sum::default().word(part.sum.into()).word(date_sum.into());
+        self.write_headers(frame, to, 0, len, sum).ok_or(Unsent::Spoilt)
+    }
+
+    /// Writes every header in front of options and a payload whose sum is `rest`.
+    #[inline(always)]
+    fn write_headers(
+        self,
+        frame: &mut impl Frame,
+        to: &Segment,
+        options_len: u32,
+        payload_len: u32,
+        rest: Sum,
+    ) -> Option<()> {
+        let Segment { tuple, ethernet, .. } = to;
+        frame.write(0, &Ethernet { destination: ethernet.source, source: ethernet.destination, ..*ethernet })?;
+
+        let tcp_len = (TCP_LEN + options_len + payload_len) as u16;
+        if tuple.port.version == IpVersion::V4 {
+            let mut ip = Ipv4 {
+                version_and_len: Ipv4::PLAIN,
+                tos: 0,
+                total_len: tcp_len.wrapping_add(IPV4_LEN as u16).to_be(),
+                id: 0,
+                fragment: Ipv4::DONT_FRAGMENT,
+                ttl: HOPS,
+                protocol: PROTOCOL_TCP,
+                checksum: 0,
+                source: tuple.local.0[0],
+                destination: tuple.peer.0[0],
+            };
+            ip.checksum = Sum::default().words(bytemuck::must_cast::<_, [u32; 5]>(ip)).finish();
+            frame.write(ETHERNET_LEN, &ip)?;
+        } else {
+            let ip = Ipv6 {
+                version_and_flow: Ipv6::VERSION,
+                payload_len: tcp_len.to_be(),
+                next_header: PROTOCOL_TCP,
+                hop_limit: HOPS,
+                source: tuple.local,
+                destination: tuple.peer,
+            };
+            frame.write(ETHERNET_LEN, &ip)?;
+        }
+
+        let tcp = Tcp {
+            source: tuple.port.number.to_be(),
+            destination: (tuple.peer_port as u16).to_be(),
+            seq: self.seq.to_be(),
+            ack: self.ack.to_be(),
+            offset: (((TCP_LEN + options_len) / 4) << 4) as u8,
+            flags: self.flags,
+            window: WINDOW.to_be(),
+            checksum: 0,
+            urgent: 0,
+        };
+        frame.write(tcp_at(to), &tcp)?;
+
+        let pseudo = Sum::default()
+            .words(tuple.local.0)
+            .words(tuple.peer.0)
+            .word(u16::from(PROTOCOL_TCP).to_be().into())
+            .word(tcp_len.to_be().into());
+        let checksum_at = tcp_at(to) + core::mem::offset_of!(Tcp, checksum) as u32;
+        frame.write_checksum(checksum_at, pseudo, rest.words(bytemuck::must_cast::<_, [u32; 5]>(tcp)))
+    }
+}
+
+#[inline(always)]
+fn tcp_at(segment: &Segment) -> u32 {
+    ETHERNET_LEN + if segment.tuple.port.version == IpVersion::V4 { IPV4_LEN } else { IPV6_LEN }
+}

@@ -1,0 +1,76 @@
+//! As much HTTP as the kernel needs. Whatever this does not recognise is left to hyper.
+
+use crate::layout::SEGMENT_MAX;
+
+/// The longest request line that the kernel answers.
+const LINE_MAX: usize = 256;
+
+/// What a request line asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line {
+    /// `GET` or `OPTIONS`.
+    Whole,
+    Head,
+    /// The target holds the word `verbose`. Hyper decides whether that is the query parameter.
+    Verbose,
+    /// Another method, or not a whole request line.
+    Other,
+}
+
+const fn word(text: &[u8]) -> u64 {
+    let (mut word, mut at) = (0, 0);
+    while at < text.len() {
+        word = word << 8 | text[at] as u64;
+        at += 1;
+    }
+    word
+}
+
+/// Reads the request line at the start of `bytes`.
+#[inline(always)]
+pub fn line(bytes: &[u8]) -> Line {
+    let Some(start) = bytes.first_chunk::<8>() else { return Line::Other };
+    let start = u64::from_be_bytes(*start);
+    let method = if start >> 24 == const { word(b"GET /") } || start == const { word(b"OPTIONS ") } {
+        Line::Whole
+    } else if start >> 16 == const { word(b"HEAD /") } {
+        Line::Head
+    } else {
+        return Line::Other;
+    };
+
+    // The last eight bytes seen.
+    let mut seen = 0_u64;
+    for at in 0..LINE_MAX {
+        let Some(&byte) = bytes.get(at) else { break };
+        if byte == b'\r' || byte == b'\n' {
+            // '0' and '1' differ in their last bit.
+            return if seen | 1 == const { word(b"HTTP/1.1") } { method } else { Line::Other };
+        }
+        seen = seen << 8 | u64::from(byte);
+        if seen << 8 == const { word(b"verbose\0") } {
+            return Line::Verbose;
+        }
+    }
+    Line::Other
+}
+
+/// Whether the last bytes of a stream, newest lowest, are a blank line. Lines may end with a bare LF.
+#[inline(always)]
+pub fn is_blank_line(tail: u32) -> bool {
+    tail & 0xffff == const { word(b"\n\n") as u32 } || tail & 0xff_ffff == const { word(b"\n\r\n") as u32 }
+}
+
+/// Looks for the blank line that ends a request's head, in a piece that follows the bytes in `tail`.
+/// Gives the new tail if the head goes on.
+#[inline(always)]
+pub fn head_continues(mut tail: u32, piece: &[u8]) -> Option<u32> {
+    for at in 0..SEGMENT_MAX {
+        let Some(&byte) = piece.get(at) else { break };
+        tail = tail << 8 | u32::from(byte);
+        if is_blank_line(tail) {
+            return None;
+        }
+    }
+    Some(tail)
+}

@@ -1,0 +1,89 @@
+//! Reading a TCP segment out of a frame.
+
+use super::{Frame, headers::*};
+use crate::layout::{Address, IpVersion, Port, Tuple};
+
+/// Where a frame is going, if it looks like TCP without IP options or extension headers.
+///
+/// This is all the work that most packets cause. [`Segment::parse`] does the full check.
+#[inline(always)]
+pub fn destination_port(frame: &impl Frame) -> Option<Port> {
+    let (version, tcp_at) = match frame.peek(12)? {
+        ETHERTYPE_IPV4 => {
+            let [version_and_len, _] = frame.peek(ETHERNET_LEN)?.to_ne_bytes();
+            let [_, protocol] = frame.peek(ETHERNET_LEN + 8)?.to_ne_bytes();
+            (version_and_len == Ipv4::PLAIN && protocol == PROTOCOL_TCP).then_some(())?;
+            (IpVersion::V4, ETHERNET_LEN + IPV4_LEN)
+        }
+        ETHERTYPE_IPV6 => {
+            let [next_header, _] = frame.peek(ETHERNET_LEN + 6)?.to_ne_bytes();
+            (next_header == PROTOCOL_TCP).then_some(())?;
+            (IpVersion::V6, ETHERNET_LEN + IPV6_LEN)
+        }
+        _ => return None,
+    };
+    Some(Port { number: u16::from_be(frame.peek(tcp_at + 2)?), version })
+}
+
+/// A TCP segment's headers, in host byte order.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub tuple: Tuple,
+    pub seq: u32,
+    pub ack: u32,
+    /// Where in the frame the payload starts.
+    pub payload_at: u32,
+    /// The payload's length, without the frame's padding.
+    pub len: u32,
+    pub window: u16,
+    pub flags: u8,
+    pub(super) ethernet: Ethernet,
+}
+
+impl Segment {
+    /// Parses a frame for which [`destination_port`] gave `port`. Only a whole, unfragmented segment in a
+    /// unicast frame is accepted. Checksums are not verified: on virtual devices they are unfinished.
+    #[inline(always)]
+    pub fn parse(frame: &impl Frame, port: Port) -> Option<Self> {
+        let ethernet: Ethernet = frame.read(0)?;
+        let multicast = ethernet.destination[0].to_ne_bytes()[0] & 1 != 0;
+        (frame.is_for_us() && !multicast).then_some(())?;
+
+        let (peer, local, tcp_at, end) = if port.version == IpVersion::V4 {
+            let ip: Ipv4 = frame.read(ETHERNET_LEN)?;
+            (ip.fragment & Ipv4::FRAGMENTED == 0).then_some(())?;
+            let end = ETHERNET_LEN + u32::from(u16::from_be(ip.total_len));
+            (Address([ip.source, 0, 0, 0]), Address([ip.destination, 0, 0, 0]), ETHERNET_LEN + IPV4_LEN, end)
+        } else {
+            let ip: Ipv6 = frame.read(ETHERNET_LEN)?;
+            (ip.version_and_flow & Ipv6::VERSION_MASK == Ipv6::VERSION).then_some(())?;
+            let tcp_at = ETHERNET_LEN + IPV6_LEN;
+            (ip.source, ip.destination, tcp_at, tcp_at + u32::from(u16::from_be(ip.payload_len)))
+        };
+
+        let tcp: Tcp = frame.read(tcp_at)?;
+        let header_len = u32::from(tcp.offset >> 4) * 4;
+        let payload_at = tcp_at + header_len;
+        (header_len >= TCP_LEN && payload_at <= end && end <= frame.size()).then_some(Self {
+            tuple: Tuple { peer, local, port, peer_port: u16::from_be(tcp.source).into() },
+            seq: u32::from_be(tcp.seq),
+            ack: u32::from_be(tcp.ack),
+            payload_at,
+            len: end.wrapping_sub(payload_at),
+            window: u16::from_be(tcp.window),
+            flags: tcp.flags,
+            ethernet,
+        })
+    }
+
+    #[inline(always)]
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// The sequence number that follows the payload and any FIN.
+    #[inline(always)]
+    pub fn end(&self) -> u32 {
+        self.seq.wrapping_add(self.len).wrapping_add(self.has(flag::FIN).into())
+    }
+}

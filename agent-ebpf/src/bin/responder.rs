@@ -1,0 +1,53 @@
+//! The responder's two entry points.
+
+#![no_std]
+#![no_main]
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action},
+    macros::{classifier, xdp},
+    programs::{TcContext, XdpContext},
+};
+use aya_log_ebpf::debug;
+use nodepulse_common::{
+    outcome::{Fate, Hook, Outcome},
+    respond::{health_port, respond},
+};
+use nodepulse_ebpf::{
+    frame::{self, HookFrame, Packet},
+    host::{self, Kernel},
+};
+
+#[xdp(frags)]
+fn nodepulse_xdp(context: XdpContext) -> u32 {
+    match handle(&context, Hook::Xdp) {
+        Fate::Pass => xdp_action::XDP_PASS,
+        Fate::Drop => xdp_action::XDP_DROP,
+        Fate::Reply => xdp_action::XDP_TX,
+    }
+}
+
+#[classifier]
+fn nodepulse_tc(context: TcContext) -> i32 {
+    match handle(&context, Hook::Tc) {
+        // "Next": the other programs on the interface still run.
+        Fate::Pass => TC_ACT_UNSPEC,
+        Fate::Drop => TC_ACT_SHOT,
+        Fate::Reply => frame::bounce(&context),
+    }
+}
+
+#[inline(always)]
+fn handle(context: &(impl Packet + EbpfContext), hook: Hook) -> Fate {
+    let (mut frame, kernel) = (HookFrame(context), Kernel(context));
+    let Some(port) = health_port(&frame, &kernel) else { return Fate::Pass };
+    let Some(outcome) = host::with_scratch(|scratch| respond(&mut frame, port, &kernel, scratch)) else {
+        return Fate::Pass;
+    };
+    host::count(hook, outcome);
+    if outcome == Outcome::Failed {
+        debug!(context, "a helper failed on a segment for port {}", port.number);
+    }
+    outcome.fate()
+}

@@ -1,0 +1,227 @@
+//! Packet access at XDP and at TC.
+
+#![expect(unsafe_code, reason = "packets are reached through raw pointers and kernel helpers")]
+
+use core::{ffi::c_void, mem::MaybeUninit};
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{__sk_buff, BPF_F_PSEUDO_HDR},
+    helpers::{
+        bpf_l4_csum_replace, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_skb_store_bytes, bpf_xdp_adjust_head,
+        bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
+    },
+    programs::{TcContext, XdpContext},
+};
+use bytemuck::Pod;
+use nodepulse_common::wire::{Frame, checksum::Sum};
+
+use crate::bounded;
+
+/// `PACKET_HOST` in `linux/if_packet.h`.
+const PACKET_HOST: u32 = 0;
+/// The part of XDP's 256 bytes of headroom that the kernel does not need for itself when it sends the frame.
+const HEADROOM: i32 = 192;
+
+/// What differs between the hooks.
+pub trait Packet {
+    /// The start and end of the bytes that can be read directly.
+    fn linear(&self) -> (usize, usize);
+    fn size(&self) -> u32;
+    fn is_for_us(&self) -> bool;
+    /// # Safety
+    /// `to` is valid for `len` bytes.
+    unsafe fn load(&self, offset: u32, to: *mut c_void, len: u32) -> Option<()>;
+    /// # Safety
+    /// `from` is valid for `len` bytes.
+    unsafe fn store(&self, offset: u32, from: *const c_void, len: u32) -> Option<()>;
+    fn resize(&self, len: u32) -> Option<()>;
+    fn store_checksum(&self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()>;
+}
+
+/// A hook's packet as a [`Frame`].
+pub struct HookFrame<'a, P>(pub &'a P);
+
+impl<P: Packet> Frame for HookFrame<'_, P> {
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        self.0.size()
+    }
+
+    #[inline(always)]
+    fn is_for_us(&self) -> bool {
+        self.0.is_for_us()
+    }
+
+    #[inline(always)]
+    fn peek(&self, offset: u32) -> Option<u16> {
+        let (start, end) = self.0.linear();
+        let at = start + offset as usize;
+        if at + size_of::<u16>() > end {
+            // Some drivers leave even the headers outside the linear part.
+            return self.read(offset);
+        }
+        // SAFETY: the two bytes lie inside the packet, which starts at an even address.
+        Some(unsafe { *(at as *const u16) })
+    }
+
+    #[inline(always)]
+    fn read<T: Pod>(&self, offset: u32) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills all of `value` if it succeeds, and any bytes make a valid `Pod`.
+        unsafe {
+            self.0.load(offset, value.as_mut_ptr().cast(), size_of::<T>() as u32)?;
+            Some(value.assume_init())
+        }
+    }
+
+    #[inline(always)]
+    fn read_bytes<const N: usize>(&self, offset: u32, into: &mut [u8; N], len: u32) -> Option<()> {
+        // SAFETY: the length is at most `N`.
+        unsafe { self.0.load(offset, into.as_mut_ptr().cast(), bounded::<N>(len)) }
+    }
+
+    #[inline(always)]
+    fn resize(&mut self, len: u32) -> Option<()> {
+        self.0.resize(len)
+    }
+
+    #[inline(always)]
+    fn write<T: Pod>(&mut self, offset: u32, value: &T) -> Option<()> {
+        // SAFETY: a `Pod` has no padding, so all of its bytes can be read.
+        unsafe { self.0.store(offset, core::ptr::from_ref(value).cast(), size_of::<T>() as u32) }
+    }
+
+    #[inline(always)]
+    fn write_bytes<const N: usize>(&mut self, offset: u32, from: &[u8; N], len: u32) -> Option<()> {
+        // SAFETY: the length is at most `N`.
+        unsafe { self.0.store(offset, from.as_ptr().cast(), bounded::<N>(len)) }
+    }
+
+    #[inline(always)]
+    fn write_checksum(&mut self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
+        self.0.store_checksum(offset, pseudo, segment)
+    }
+}
+
+#[inline(always)]
+fn succeeded(result: i64) -> Option<()> {
+    (result == 0).then_some(())
+}
+
+impl Packet for XdpContext {
+    #[inline(always)]
+    fn linear(&self) -> (usize, usize) {
+        (self.data(), self.data_end())
+    }
+
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        // SAFETY: the context is the program's own.
+        unsafe { bpf_xdp_get_buff_len(self.ctx) as u32 }
+    }
+
+    /// XDP runs before the kernel has looked at the destination MAC.
+    #[inline(always)]
+    fn is_for_us(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, offset: u32, to: *mut c_void, len: u32) -> Option<()> {
+        // SAFETY: the caller vouches for the buffer, and the helper checks the packet's bounds.
+        succeeded(unsafe { bpf_xdp_load_bytes(self.ctx, offset, to, len) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, offset: u32, from: *const c_void, len: u32) -> Option<()> {
+        // SAFETY: as in `load`. The helper only reads the buffer.
+        succeeded(unsafe { bpf_xdp_store_bytes(self.ctx, offset, from.cast_mut(), len) })
+    }
+
+    /// A small frame may have too little room behind it, as on veth, so the room in front is used too.
+    #[inline(always)]
+    fn resize(&self, len: u32) -> Option<()> {
+        let growth = len as i32 - self.size() as i32;
+        // SAFETY: the context is the program's own, and no pointer into the packet is held.
+        unsafe {
+            if bpf_xdp_adjust_tail(self.ctx, growth) == 0 {
+                return Some(());
+            }
+            succeeded(bpf_xdp_adjust_head(self.ctx, -HEADROOM))?;
+            if bpf_xdp_adjust_tail(self.ctx, growth - HEADROOM) == 0 {
+                return Some(());
+            }
+            bpf_xdp_adjust_head(self.ctx, HEADROOM);
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn store_checksum(&self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
+        HookFrame(self).write(offset, &segment.word(pseudo.fold().into()).finish())
+    }
+}
+
+#[inline(always)]
+fn skb(context: &TcContext) -> *mut __sk_buff {
+    context.as_ptr().cast()
+}
+
+impl Packet for TcContext {
+    #[inline(always)]
+    fn linear(&self) -> (usize, usize) {
+        (self.data(), self.data_end())
+    }
+
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn is_for_us(&self) -> bool {
+        // SAFETY: the context is the program's own.
+        unsafe { (*skb(self)).pkt_type == PACKET_HOST }
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, offset: u32, to: *mut c_void, len: u32) -> Option<()> {
+        // SAFETY: the caller vouches for the buffer, and the helper checks the packet's bounds.
+        succeeded(unsafe { bpf_skb_load_bytes(self.as_ptr(), offset, to, len) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, offset: u32, from: *const c_void, len: u32) -> Option<()> {
+        // SAFETY: as in `load`.
+        succeeded(unsafe { bpf_skb_store_bytes(skb(self), offset, from, len, 0) })
+    }
+
+    #[inline(always)]
+    fn resize(&self, len: u32) -> Option<()> {
+        if len == self.len() {
+            return Some(());
+        }
+        // SAFETY: the context is the program's own, and no pointer into the packet is held.
+        succeeded(unsafe { bpf_skb_change_tail(skb(self), len, 0) })
+    }
+
+    /// A packet from veth, virtio or GRO stays marked for offload, and then the field must hold the pseudo-header's
+    /// sum alone. The helper knows the mark: for such a packet it leaves out the second sum.
+    #[inline(always)]
+    fn store_checksum(&self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
+        let add = |sum: Sum, flags: u32| {
+            // SAFETY: the context is the program's own, and the helper checks the packet's bounds.
+            succeeded(unsafe { bpf_l4_csum_replace(skb(self), offset, 0, sum.fold().into(), flags.into()) })
+        };
+        add(pseudo, BPF_F_PSEUDO_HDR)?;
+        add(segment, 0)
+    }
+}
+
+/// Sends the packet back out of the interface that it came in on.
+#[inline(always)]
+pub fn bounce(context: &TcContext) -> i32 {
+    // SAFETY: the context is the program's own.
+    unsafe { aya_ebpf::helpers::bpf_redirect((*skb(context)).ifindex, 0) as i32 }
+}

@@ -1,0 +1,200 @@
+//! The responder's maps, and the kernel services that it uses.
+
+#![expect(unsafe_code, reason = "map values and sockets are reached through raw pointers")]
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_F_CURRENT_NETNS, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_TCP_LISTEN},
+    helpers::{bpf_ktime_get_boot_ns, bpf_ringbuf_output, bpf_sk_lookup_tcp, bpf_sk_release},
+    macros::map,
+    maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, lpm_trie::Key},
+};
+use nodepulse_common::{
+    layout::*,
+    outcome::{Hook, Outcome},
+    respond::Host,
+};
+
+use crate::bounded;
+
+#[map(name = "np_ports")]
+static PORTS: Array<u64> = Array::with_max_entries(Port::BITMAP_WORDS, 0);
+#[map(name = "np_answers")]
+static ANSWERS: HashMap<Port, Answer> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
+#[map(name = "np_destinations")]
+static DESTINATIONS: HashMap<Destination, u8> = HashMap::with_max_entries(MAX_DESTINATIONS, BPF_F_NO_PREALLOC);
+#[map(name = "np_sources")]
+static SOURCES: LpmTrie<Source, u8> = LpmTrie::with_max_entries(2 * MAX_SOURCES, 0);
+#[map(name = "np_lease")]
+static LEASE: Array<Lease> = Array::with_max_entries(1, 0);
+#[map(name = "np_secret")]
+static SECRET: Array<Secret> = Array::with_max_entries(1, 0);
+#[map(name = "np_cookies")]
+static COOKIES: Array<u32> = Array::with_max_entries(RECENT_COOKIES, 0);
+#[map(name = "np_flows")]
+static FLOWS: LruHashMap<Tuple, Flow> = LruHashMap::with_max_entries(MAX_FLOWS, 0);
+#[map(name = "np_handoffs")]
+static HANDOFFS: RingBuf = RingBuf::with_byte_size(512 * 1024, 0);
+#[map(name = "np_probed")]
+static PROBED: HashMap<Port, Probed> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
+#[map(name = "np_counters")]
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Outcome::COUNTERS, 0);
+#[map(name = "np_scratch")]
+static SCRATCH: PerCpuArray<Piece> = PerCpuArray::with_max_entries(1, 0);
+
+/// Runs `work` with a buffer that is too large for the stack.
+#[inline(always)]
+pub fn with_scratch<T>(work: impl FnOnce(&mut Piece) -> T) -> Option<T> {
+    // SAFETY: the buffer is this CPU's, and packet programs do not interrupt each other.
+    SCRATCH.get_ptr_mut(0).map(|scratch| work(unsafe { &mut *scratch }))
+}
+
+#[inline(always)]
+pub fn count(hook: Hook, outcome: Outcome) {
+    if let Some(counter) = COUNTERS.get_ptr_mut(outcome.counter(hook)) {
+        // SAFETY: as in `with_scratch`.
+        unsafe { *counter += 1 };
+    }
+}
+
+/// `struct bpf_sock_tuple`, for either family.
+#[repr(C)]
+struct SocketTuple<const WORDS: usize> {
+    source: [u32; WORDS],
+    destination: [u32; WORDS],
+    source_port: u16,
+    destination_port: u16,
+}
+
+/// The running kernel, seen from one program's context.
+pub struct Kernel<'a, C>(pub &'a C);
+
+impl<C: EbpfContext> Kernel<'_, C> {
+    #[inline(always)]
+    fn finds<const WORDS: usize>(&self, source: [u32; WORDS], destination: [u32; WORDS], tuple: &Tuple) -> bool {
+        let (source_port, destination_port) = ((tuple.peer_port as u16).to_be(), tuple.port.number.to_be());
+        let mut key = SocketTuple { source, destination, source_port, destination_port };
+        let size = size_of_val(&key) as u32;
+        // SAFETY: the key has the size given, and the socket is read only while we hold it. This look-up gives
+        // full sockets alone, never TIME_WAIT.
+        unsafe {
+            let socket = bpf_sk_lookup_tcp(self.0.as_ptr(), (&raw mut key).cast(), size, BPF_F_CURRENT_NETNS as u64, 0);
+            if socket.is_null() {
+                return false;
+            }
+            let state = (*socket).state;
+            bpf_sk_release(socket.cast());
+            state != BPF_TCP_LISTEN
+        }
+    }
+}
+
+impl<C: EbpfContext> Host for Kernel<'_, C> {
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        // SAFETY: the helper has no preconditions.
+        unsafe { bpf_ktime_get_boot_ns() }
+    }
+
+    #[inline(always)]
+    fn lease(&self) -> Option<&Lease> {
+        LEASE.get(0)
+    }
+
+    #[inline(always)]
+    fn secret(&self) -> Option<&Secret> {
+        SECRET.get(0)
+    }
+
+    #[inline(always)]
+    fn is_health_port(&self, port: Port) -> bool {
+        let (word, bit) = port.bit();
+        PORTS.get(word).is_some_and(|word| word & bit != 0)
+    }
+
+    #[inline(always)]
+    fn is_destination(&self, destination: &Destination) -> bool {
+        DESTINATIONS.get_ptr(destination).is_some()
+    }
+
+    #[inline(always)]
+    fn is_prober(&self, version: IpVersion, address: Address) -> bool {
+        SOURCES.get(Key::new(Source::BITS, Source::new(version, address))).is_some()
+    }
+
+    #[inline(always)]
+    fn answer(&self, port: Port) -> Option<&Answer> {
+        // SAFETY: the memory stays an `Answer`, though perhaps another one: `revision` tells.
+        unsafe { ANSWERS.get(port) }
+    }
+
+    #[inline(always)]
+    fn revision(&self, answer: &Answer) -> u64 {
+        // SAFETY: the pointer comes from a reference.
+        unsafe { core::ptr::read_volatile(&raw const answer.revision) }
+    }
+
+    #[inline(always)]
+    fn note_probe(&self, tuple: &Tuple, now: u64) {
+        let Some(probed) = PROBED.get_ptr_mut(tuple.port) else {
+            // If another CPU is first, or the map is full, one probe goes unrecorded here; the counters have it.
+            let _ =
+                PROBED.insert(tuple.port, Probed { count: 1, last_at: now, last_from: tuple.peer }, BPF_NOEXIST.into());
+            return;
+        };
+        // SAFETY: the pointer is to a map value. Other CPUs add to the count too, and `core` has no atomic
+        // addition for this target.
+        unsafe {
+            core::arch::asm!("lock *(u64 *)({count} + 0) += {one}", count = in(reg) &raw mut (*probed).count, one = in(reg) 1_u64);
+            (*probed).last_at = now;
+            (*probed).last_from = tuple.peer;
+        }
+    }
+
+    #[inline(always)]
+    fn recent_cookie(&self, slot: u32) -> Option<u32> {
+        COOKIES.get(slot).copied()
+    }
+
+    #[inline(always)]
+    fn note_cookie(&self, slot: u32, cookie: u32) {
+        if let Some(slot) = COOKIES.get_ptr_mut(slot) {
+            // SAFETY: the pointer is to a map value, and an aligned word is written whole.
+            unsafe { *slot = cookie };
+        }
+    }
+
+    #[inline(always)]
+    fn flow(&self, tuple: &Tuple) -> Option<Flow> {
+        // SAFETY: the value is copied at once. One that was evicted meanwhile fits no segment of this tuple.
+        unsafe { FLOWS.get(tuple) }.copied()
+    }
+
+    /// An LRU map makes room rather than fail.
+    #[inline(always)]
+    fn remember(&self, tuple: &Tuple, flow: &Flow) {
+        let _ = FLOWS.insert(tuple, flow, 0);
+    }
+
+    #[inline(always)]
+    fn forget(&self, tuple: &Tuple) {
+        let _ = FLOWS.remove(tuple);
+    }
+
+    #[inline(always)]
+    fn has_socket(&self, tuple: &Tuple) -> bool {
+        if tuple.port.version == IpVersion::V4 {
+            self.finds([tuple.peer.0[0]], [tuple.local.0[0]], tuple)
+        } else {
+            self.finds(tuple.peer.0, tuple.local.0, tuple)
+        }
+    }
+
+    #[inline(always)]
+    fn hand_off(&self, piece: &Piece, len: u32) -> Option<()> {
+        let size = size_of::<PieceHeader>() as u64 + u64::from(bounded::<SEGMENT_MAX>(len));
+        let (ring, piece) = (core::ptr::from_ref(&HANDOFFS), core::ptr::from_ref(piece));
+        // SAFETY: the size is at most that of a `Piece`, which the helper only reads.
+        (unsafe { bpf_ringbuf_output(ring.cast_mut().cast(), piece.cast_mut().cast(), size, 0) } == 0).then_some(())
+    }
+}

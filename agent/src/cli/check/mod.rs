@@ -1,0 +1,56 @@
+//! `nodepulse check`: whether this node can run the agent. It only reads.
+
+mod cluster;
+mod node;
+
+use std::process::ExitCode;
+
+use super::{
+    flags::Run,
+    terminal::{self, paint, plain},
+};
+use crate::verdict::Verdict;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Ok,
+    /// The agent runs, with less than it could do.
+    Warn,
+    Fail,
+}
+
+/// One line of the report. A finding that is not `Ok` ends with its remedy.
+struct Finding {
+    level: Level,
+    subject: String,
+    text: String,
+}
+
+impl Finding {
+    fn new(level: Level, subject: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { level, subject: subject.into(), text: text.into() }
+    }
+
+    /// `Ok`, or else `trouble`.
+    fn of(subject: impl Into<String>, outcome: Result<String, String>, trouble: Level) -> Self {
+        Self::new(if outcome.is_ok() { Level::Ok } else { trouble }, subject, outcome.unwrap_or_else(|text| text))
+    }
+}
+
+pub async fn run(flags: Run) -> anyhow::Result<ExitCode> {
+    let settings = flags.settings()?;
+    let (cluster, node_addresses) = cluster::findings(&flags, &settings).await;
+    let findings: Vec<_> = node::findings(&flags, &node_addresses).await.into_iter().chain(cluster).collect();
+
+    let width = findings.iter().map(|finding| finding.subject.chars().count()).max().unwrap_or(0);
+    let line = |Finding { level, subject, text }: &Finding| {
+        let mark = match level {
+            Level::Ok => paint(Verdict::Bound, "ok  "),
+            Level::Warn => paint(Verdict::Neg, "warn"),
+            Level::Fail => paint(Verdict::Fail, "FAIL"),
+        };
+        format!("{mark}  {:width$}  {}\n", plain(subject), plain(text))
+    };
+    terminal::print(&findings.iter().map(line).collect::<String>())?;
+    Ok(if findings.iter().any(|finding| finding.level == Level::Fail) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

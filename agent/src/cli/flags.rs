@@ -1,0 +1,245 @@
+//! The flags of `run` and `check`, and those that other commands share.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum, builder::BoolishValueParser};
+use ipnet::IpNet;
+use nodepulse_common::layout::MAX_SOURCES;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    http::client::{self, Url},
+    kernel::plan::{Datapath, Policy},
+    model::{Key, NodePortAddresses, quoted},
+    state::{Mode, Settings},
+};
+
+const DEFAULT_PROXY_HEALTH_URL: &str = "http://127.0.0.1:10256/livez";
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  nodepulse run --node-name worker-1
+  nodepulse run --node-name worker-1 --observe
+  nodepulse run --node-name worker-1 --mode standalone --node-health-port 10256
+  nodepulse run --node-name worker-1 --manifests examples --datapath userspace")]
+pub struct Run {
+    /// This node's name in the cluster; NODE_NAME is read too
+    #[arg(long, env = "NODEPULSE_NODE_NAME", value_name = "NAME", value_parser = node_name)]
+    node_name: Option<String>,
+
+    /// The cluster to watch [default: KUBECONFIG, then the pod's own]
+    #[arg(long, env = "NODEPULSE_KUBECONFIG", value_name = "FILE", conflicts_with = "manifests")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// Read objects from a YAML or JSON file, or a folder of them, in place of a cluster
+    #[arg(long, env = "NODEPULSE_MANIFESTS", value_name = "PATH")]
+    pub manifests: Option<PathBuf>,
+
+    /// Who owns the health ports [default: beside-proxy, or standalone with --manifests]
+    #[arg(long, env = "NODEPULSE_MODE")]
+    mode: Option<Mode>,
+
+    /// Where probes are answered
+    #[arg(long, env = "NODEPULSE_DATAPATH", default_value = "auto")]
+    pub datapath: Datapath,
+
+    /// An interface to attach to; may be repeated [default: the uplinks]
+    #[arg(long, env = "NODEPULSE_INTERFACE", value_name = "NAME", value_delimiter = ',')]
+    interface: Vec<String>,
+
+    /// Answer only at the node's addresses in these ranges, or at its `primary` ones [default: all]
+    #[arg(long, env = "NODEPULSE_NODE_PORT_ADDRESSES", value_name = "CIDR", value_delimiter = ',')]
+    node_port_addresses: Vec<NodePortAddresses>,
+
+    /// Answer from the kernel only for these sources; others meet the host's firewall [default: all]
+    #[arg(long, env = "NODEPULSE_PROBE_SOURCES", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    pub probe_sources: Vec<IpNet>,
+
+    /// The service proxy's liveness URL, or `none` [default: http://127.0.0.1:10256/livez beside a proxy]
+    #[arg(long, env = "NODEPULSE_PROXY_HEALTH_URL", value_name = "URL", value_parser = proxy_health_url)]
+    proxy_health_url: Option<ProxyHealthUrl>,
+
+    /// How long an unreachable service proxy keeps its last state
+    #[arg(long, env = "NODEPULSE_PROXY_GRACE", value_name = "DURATION", default_value = "60s", value_parser = duration::<0>)]
+    proxy_grace: Duration,
+
+    /// How long the kernel answers on without the agent [default: 30s beside a proxy, 5m standalone]
+    #[arg(long, env = "NODEPULSE_LEASE", value_name = "DURATION", value_parser = duration::<2>)]
+    lease: Option<Duration>,
+
+    /// Attach nothing; count and log where our answer would differ from the service proxy's
+    #[arg(long, env = "NODEPULSE_OBSERVE", value_parser = BoolishValueParser::new())]
+    pub observe: bool,
+
+    /// Drain the node while it has a taint with this key; may be repeated
+    #[arg(long, env = "NODEPULSE_DRAIN_ON_TAINT", value_name = "KEY", value_delimiter = ',')]
+    drain_on_taint: Vec<String>,
+
+    /// Serve kube-proxy's node-level /healthz and /livez on this port (standalone mode only)
+    #[arg(long, env = "NODEPULSE_NODE_HEALTH_PORT", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub node_health_port: Option<u16>,
+
+    /// Speak HAProxy's agent-check protocol at this address
+    #[arg(long, env = "NODEPULSE_AGENT_CHECK_ADDR", value_name = "ADDR", value_parser = socket_address)]
+    pub agent_check_addr: Option<SocketAddr>,
+
+    #[command(flatten)]
+    pub admin: Admin,
+
+    /// Serve status codes and metrics, and nothing more, at this address
+    #[arg(long, env = "NODEPULSE_MONITOR_ADDR", value_name = "ADDR", value_parser = socket_address)]
+    pub monitor_addr: Option<SocketAddr>,
+
+    #[command(flatten)]
+    pub pins: Pins,
+
+    /// How log lines are written; RUST_LOG sets the level
+    #[arg(long, env = "NODEPULSE_LOG_FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Args)]
+pub struct Admin {
+    /// The address of the agent's admin API
+    #[arg(long, env = "NODEPULSE_ADMIN_ADDR", value_name = "ADDR", default_value = "127.0.0.1:10290", value_parser = socket_address)]
+    pub admin_addr: SocketAddr,
+}
+
+impl Admin {
+    /// Fetches one of the agent's JSON routes.
+    pub async fn fetch<T: DeserializeOwned>(&self, path: String) -> anyhow::Result<T> {
+        let url = Url { authority: self.admin_addr.to_string(), path };
+        let response = client::get(&url, Duration::from_secs(10), 64 << 20).await;
+        let response = response.with_context(|| format!("no agent answers at {} (--admin-addr)", url.authority))?;
+        let (status, body) = (response.status(), response.body());
+        ensure!(status == 200, "the agent at {} says: {}", url.authority, quoted(String::from_utf8_lossy(body).trim()));
+        serde_json::from_slice(body)
+            .with_context(|| format!("what answers at {} is not this version of the agent", url.authority))
+    }
+}
+
+#[derive(Args)]
+pub struct Pins {
+    /// Where maps and links are pinned, in a BPF file system
+    #[arg(long, env = "NODEPULSE_PIN_DIR", value_name = "DIR", default_value = "/sys/fs/bpf/nodepulse")]
+    pub pin_dir: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+struct ProxyHealthUrl(Option<Url>);
+
+impl Run {
+    /// The settings, once the flags are known to fit together.
+    pub fn settings(&self) -> anyhow::Result<Settings> {
+        let node_name = match (&self.node_name, std::env::var("NODE_NAME")) {
+            (Some(name), _) => name.clone(),
+            (None, Ok(name)) => node_name(&name).map_err(|cause| anyhow::anyhow!("NODE_NAME: {cause}"))?,
+            (None, Err(_)) => anyhow::bail!("the node's name is needed: give --node-name NAME, or set NODE_NAME"),
+        };
+        let settings = Settings {
+            node_name,
+            mode: self.mode(),
+            follows_proxy: self.proxy_health_url().is_some(),
+            proxy_grace: self.proxy_grace,
+            observe: self.observe,
+            node_port_addresses: self.node_port_addresses.clone(),
+            drain_taints: self.drain_on_taint.clone(),
+        };
+        let standalone = settings.mode == Mode::Standalone;
+        ensure!(
+            standalone || self.observe || self.datapath != Datapath::Userspace,
+            "--datapath userspace must listen on the health ports, which a service proxy holds: add --mode standalone"
+        );
+        ensure!(
+            standalone || self.node_health_port.is_none(),
+            "--node-health-port is the service proxy's to serve: drop it, or add --mode standalone"
+        );
+        ensure!(
+            !self.observe || settings.gates(),
+            "--observe compares with a service proxy: it needs --mode beside-proxy and a --proxy-health-url"
+        );
+        ensure!(self.probe_sources.len() <= MAX_SOURCES as usize, "--probe-sources takes at most {MAX_SOURCES} ranges");
+        Ok(settings)
+    }
+
+    /// With no cluster there is no service proxy either.
+    fn mode(&self) -> Mode {
+        self.mode.unwrap_or(if self.manifests.is_some() && !self.observe {
+            Mode::Standalone
+        } else {
+            Mode::BesideProxy
+        })
+    }
+
+    pub fn proxy_health_url(&self) -> Option<Url> {
+        match &self.proxy_health_url {
+            Some(ProxyHealthUrl(url)) => url.clone(),
+            None => DEFAULT_PROXY_HEALTH_URL.parse().ok().filter(|_| self.mode() == Mode::BesideProxy),
+        }
+    }
+
+    /// Beside a proxy a lapsed lease costs nothing, since the proxy answers. Standalone, nobody would.
+    pub fn lease(&self) -> Duration {
+        self.lease.unwrap_or(Duration::from_secs(if self.mode() == Mode::BesideProxy { 30 } else { 300 }))
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy { datapath: self.datapath, interfaces: self.interface.clone() }
+    }
+
+    /// Whether hyper may answer alone where the kernel programs cannot be loaded.
+    pub fn may_fall_back(&self) -> bool {
+        self.datapath == Datapath::Auto && self.mode() == Mode::Standalone
+    }
+}
+
+/// kubelet and kube-proxy both lower the case of a host name.
+fn node_name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase();
+    Key::long("default", &name).map(|_| name).map_err(|invalid| invalid.cause)
+}
+
+fn duration<const MIN_SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    let accepted = Duration::from_secs(MIN_SECONDS)..=Duration::from_secs(24 * 3600);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| accepted.contains(duration));
+    duration.ok_or_else(|| format!("expected a duration from {MIN_SECONDS}s to 24h, such as 30s or 5m"))
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .or(Err("expected a range such as 10.0.0.0/8, or one address"))
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let everywhere = text.strip_prefix(':').map(|port| format!("0.0.0.0:{port}"));
+    everywhere
+        .as_deref()
+        .unwrap_or(text)
+        .parse()
+        .or(Err("expected an address and a port, such as 127.0.0.1:10290, [::]:10290 or :10290"))
+}
+
+fn proxy_health_url(text: &str) -> Result<ProxyHealthUrl, String> {
+    let url = (text != "none").then(|| text.parse()).transpose();
+    url.map(ProxyHealthUrl).map_err(|expected| format!("{expected}, or `none`"))
+}

@@ -1,0 +1,81 @@
+//! The command line: a file for each command.
+
+mod flags;
+mod logging;
+mod terminal;
+
+mod check;
+mod cleanup;
+mod explain;
+mod run;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Answers load balancers' node health checks from inside the kernel
+#[derive(Parser)]
+#[command(name = "nodepulse", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  nodepulse run --node-name worker-1                        Beside kube-proxy, in a cluster
+  nodepulse run --node-name worker-1 --manifests examples   From files, with no cluster
+  nodepulse status                                          What is answered, and where
+  nodepulse explain default/web                             Why this node is in or out";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent
+    Run(Box<flags::Run>),
+    /// Show the health ports and the datapath
+    Status(status::Flags),
+    /// Show why a Service has its verdict on this node
+    Explain(explain::Flags),
+    /// Check that this node can run the agent with these flags; changes nothing
+    Check(Box<flags::Run>),
+    /// Detach the programs and remove the pinned maps
+    Cleanup(cleanup::Flags),
+    /// Print shell completions
+    #[command(after_help = "Example:\n  nodepulse completions bash > /etc/bash_completion.d/nodepulse")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The exit code of an error, which no verdict has.
+const ERROR: u8 = 1;
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // One thread is plenty, since the kernel does the busy part, and keeps the agent small.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(command));
+        // A name look-up that hangs must not keep the process.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("nodepulse: {}", terminal::plain_lines(&format!("{error:#}")));
+        ExitCode::from(ERROR)
+    })
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(flags) => run::run(*flags).await.map(|()| ExitCode::SUCCESS),
+        Command::Status(flags) => status::run(flags).await.map(|()| ExitCode::SUCCESS),
+        Command::Explain(flags) => explain::run(flags).await,
+        Command::Check(flags) => check::run(*flags).await,
+        Command::Cleanup(flags) => cleanup::run(flags).await.map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nodepulse", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
+    }
+}

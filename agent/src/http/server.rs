@@ -1,0 +1,104 @@
+//! Serving one request and closing, as the kernel does.
+
+use std::{convert::Infallible, io::Cursor, net::SocketAddr, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{StatusCode, body::Incoming, header::HeaderValue, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use nodepulse_common::layout::HEAD_MAX;
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+
+use super::{pool::Pool, stream::skip_proxy_header};
+use crate::telemetry::{Refusal, Telemetry};
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Full<Bytes>>;
+
+/// A set of connections with a limit of its own.
+#[derive(Clone)]
+pub struct Server {
+    pool: Pool,
+    telemetry: Telemetry,
+}
+
+impl Server {
+    /// How long a client has to send its request and take the response.
+    pub const PATIENCE: Duration = Duration::from_secs(10);
+    /// How long a client has to close after that.
+    const LINGER: Duration = Duration::from_secs(2);
+
+    pub fn new(connections: usize, telemetry: Telemetry) -> Self {
+        Self { pool: Pool::new(connections), telemetry }
+    }
+
+    /// Answers a connection whose first bytes may have been `read` already.
+    pub fn serve<H, F>(&self, mut stream: TcpStream, read: Vec<u8>, handler: H)
+    where
+        H: Fn(Request) -> F + Send + Sync + 'static,
+        F: Future<Output = Response> + Send,
+    {
+        let telemetry = self.telemetry.clone();
+        self.spawn(async move {
+            let _ = stream.set_nodelay(true);
+            let exchange = async {
+                let read = skip_proxy_header(&mut stream, read).await.ok()?;
+                let (reader, writer) = stream.split();
+                let io = TokioIo::new(tokio::io::join(Cursor::new(read).chain(reader), writer));
+                let service = service_fn(|request| async { Ok::<_, Infallible>(handler(request).await) });
+                let mut http = http1::Builder::new();
+                http.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(HEAD_MAX as usize);
+                http.serve_connection(io, service).await.err()
+            };
+            match timeout(Self::PATIENCE, exchange).await {
+                Err(_) => return telemetry.refuse(Refusal::Stalled),
+                Ok(Some(error)) if error.is_parse_too_large() => telemetry.refuse(Refusal::HeadTooLarge),
+                Ok(Some(error)) if error.is_parse() => telemetry.refuse(Refusal::Malformed),
+                Ok(_) => {}
+            }
+            // Closing with bytes unread would send a RST, which some load balancers take for a failure.
+            let _ = timeout(Self::LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+        });
+    }
+
+    /// Runs the work for one connection, within the limit.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if self.pool.spawn(work) {
+            self.telemetry.refuse(Refusal::ConnectionLimit);
+        }
+    }
+}
+
+/// The next connection. Errors such as a lack of descriptors pass, so it waits them out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(connection) => return connection,
+            Err(_) => sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+/// A response with a body of this type.
+pub fn response(status: u16, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert("content-type", HeaderValue::from_static(content_type));
+    response.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+    response
+}
+
+/// The value of a query parameter.
+pub fn parameter<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    let mut pairs = request.uri().query()?.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    pairs.find(|(key, _)| *key == name).map(|(_, value)| value)
+}
+
+/// Whether a switch such as `?verbose` is on.
+pub fn has_parameter(request: &Request, name: &str) -> bool {
+    parameter(request, name).is_some_and(|value| !matches!(value, "0" | "false"))
+}

@@ -1,0 +1,25 @@
+//! Loading, pinning and attaching the kernel programs, and writing their maps. The only user of aya.
+
+mod cgroup;
+mod clock;
+mod pins;
+mod ring;
+
+mod maps;
+mod programs;
+
+mod hooks;
+pub mod plan;
+mod tables;
+
+mod responder;
+
+pub use cgroup::cgroup_root;
+pub use clock::since_boot;
+pub use hooks::{Attachment, pinned_attachments};
+pub use maps::{Maps, Traffic, handoffs};
+pub use pins::{PinDir, require_bpffs};
+pub use programs::{Programs, missing_capabilities};
+pub use responder::{Responder, cleanup};
+pub use ring::Ring;
+pub use tables::Tables;

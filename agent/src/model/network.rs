@@ -1,0 +1,92 @@
+//! The node's interfaces and addresses.
+
+use std::{net::IpAddr, str::FromStr};
+
+use ipnet::IpNet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkKind {
+    /// A network card, real or emulated.
+    Nic,
+    /// A bond, team or VLAN on top of other links.
+    Stacked,
+    /// A veth, macvlan or ipvlan: the uplink of a node in a container, or a pod's link.
+    Virtual,
+    /// Bridges, tunnels and the rest.
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub kind: LinkKind,
+    pub ethernet: bool,
+    /// Part of a bond or a bridge, which receives its packets.
+    pub enslaved: bool,
+    /// A card on the virtio bus, which the virtio_net driver runs.
+    pub virtio: bool,
+    /// Addresses of global scope.
+    pub addresses: Vec<IpNet>,
+}
+
+impl Link {
+    /// Whether load balancers can be expected on this link.
+    pub fn is_uplink(&self, node_addresses: &[IpAddr]) -> bool {
+        let holds_node_address = self.addresses.iter().any(|net| node_addresses.contains(&net.addr()));
+        // A pod's link has no address on the node's side, or a lone one.
+        let has_subnet = self.addresses.iter().any(|net| net.prefix_len() < net.max_prefix_len());
+        let likely = match self.kind {
+            LinkKind::Nic | LinkKind::Stacked => true,
+            LinkKind::Virtual => has_subnet,
+            LinkKind::Other => false,
+        };
+        self.ethernet && !self.enslaved && (likely || holds_node_address)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Network {
+    pub links: Vec<Link>,
+    /// The destinations of routes of type `local`.
+    pub local_routes: Vec<IpNet>,
+}
+
+impl Network {
+    /// The node's own addresses. In IPVS mode kube-proxy puts every Service's on a dummy link: those are not.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.links.iter().filter(|link| link.name != "kube-ipvs0").flat_map(|link| &link.addresses).map(IpNet::addr)
+    }
+
+    pub fn is_local(&self, ip: IpAddr) -> bool {
+        self.local_routes.iter().any(|route| route.contains(&ip))
+    }
+
+    /// A CNI on this node that can be set to use XDP, known by the links that it makes.
+    pub fn xdp_rival(&self) -> Option<&'static str> {
+        self.links.iter().find_map(|Link { name, .. }| match name {
+            _ if name.starts_with("cilium_") => Some("Cilium"),
+            _ if name.starts_with("cali") || name.ends_with(".cali") || name.ends_with(".calico") => Some("Calico"),
+            _ => None,
+        })
+    }
+}
+
+/// One value of `--node-port-addresses`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodePortAddresses {
+    /// The Node object's first address in each family.
+    Primary,
+    Within(IpNet),
+}
+
+impl FromStr for NodePortAddresses {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim() {
+            "primary" => Ok(Self::Primary),
+            range => range.parse().map(Self::Within).or(Err("expected `primary` or a range such as 10.0.0.0/8")),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1 as api;
+
+use super::annotations::NodeOptions;
+
+/// The agent's own Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub uid: String,
+    /// Internal addresses first.
+    pub addresses: Vec<IpAddr>,
+    /// The keys of its taints.
+    pub taints: Vec<String>,
+    pub deleting: bool,
+    pub options: NodeOptions,
+}
+
+impl From<&api::Node> for Node {
+    fn from(node: &api::Node) -> Self {
+        let listed = || node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+        let of_type = |kind| listed().filter(move |address| address.type_ == kind);
+        let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
+        let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        Self {
+            uid: node.metadata.uid.clone().unwrap_or_default(),
+            addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
+            taints: taints.map(|taint| taint.key.clone()).collect(),
+            deleting: node.metadata.deletion_timestamp.is_some(),
+            options: NodeOptions::read(&node.metadata),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+use std::net::{IpAddr, Ipv4Addr};
+
+use k8s_openapi::api::discovery::v1 as api;
+
+use super::{
+    Family, Invalid, Key, quoted,
+    service::{parse_ip, port_number},
+};
+
+const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
+const CILIUM_PLACEHOLDER: Ipv4Addr = Ipv4Addr::new(192, 192, 192, 192);
+
+/// An EndpointSlice: this node's endpoints in full, and the others as a count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slice {
+    pub key: Key,
+    /// `None` if no label names a Service.
+    pub service: Option<Key>,
+    /// `None` for a slice of host names.
+    pub family: Option<Family>,
+    pub headless: bool,
+    pub has_port: bool,
+    /// It holds the made-up endpoint that Cilium gives the Services of its Ingress and Gateway.
+    pub placeholder: bool,
+    pub local: Vec<Endpoint>,
+    pub remote_ready: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// The first address, which is the only one that proxies use.
+    pub address: IpAddr,
+    pub ready: bool,
+    pub terminating: bool,
+    pub pod: Option<Key>,
+}
+
+impl Slice {
+    pub fn new(slice: &api::EndpointSlice, node_name: &str) -> Result<Self, Invalid> {
+        let (namespace, name) = Key::parts(&slice.metadata);
+        let label = |name| slice.metadata.labels.as_ref()?.get(name);
+        let family = Family::named(&slice.address_type);
+        if family.is_none() && slice.address_type != "FQDN" {
+            let cause = format!("{} is not one of IPv4, IPv6, FQDN", quoted(&slice.address_type));
+            return Err(Invalid::new("addressType", cause));
+        }
+        let mut slim = Self {
+            key: Key::long(namespace, name)?,
+            service: label(SERVICE_LABEL).and_then(|service| Key::new(namespace, service).ok()),
+            family,
+            headless: label(HEADLESS_LABEL).is_some(),
+            has_port: false,
+            placeholder: false,
+            local: Vec::new(),
+            remote_ready: 0,
+        };
+        for port in slice.ports.iter().flatten() {
+            // The API server lets any number through here, and kube-proxy only asks that it be set.
+            slim.has_port |= port_number("ports", port.port) != Ok(None);
+        }
+
+        let Some(family) = family else { return Ok(slim) };
+        for (at, endpoint) in slice.endpoints.iter().enumerate() {
+            let text = endpoint.addresses.first().map_or("", String::as_str);
+            let Some(address) = parse_ip(text).filter(|ip| Family::of(*ip) == family) else {
+                let cause = format!("{} is not an {} address", quoted(text), family.name());
+                return Err(Invalid::new(format!("endpoints[{at}].addresses"), cause));
+            };
+            slim.placeholder |= address == CILIUM_PLACEHOLDER;
+            let conditions = endpoint.conditions.clone().unwrap_or_default();
+            let ready = conditions.ready != Some(false);
+            if endpoint.node_name.as_deref() == Some(node_name) {
+                let target = endpoint.target_ref.as_ref().filter(|target| target.kind.as_deref() == Some("Pod"));
+                let pod = target.and_then(|target| Key::long(namespace, target.name.as_ref()?).ok());
+                slim.local.push(Endpoint { address, ready, terminating: conditions.terminating == Some(true), pod });
+            } else {
+                slim.remote_ready += u32::from(ready);
+            }
+        }
+        Ok(slim)
+    }
+}

@@ -1,0 +1,97 @@
+//! Kubernetes Events for what a user must fix.
+//!
+//! Every node finds the same problem. An Event's name follows from the object and the words, so the first node
+//! creates it and the others are told that it exists.
+
+use std::{convert::Infallible, hash::Hasher, time::Duration};
+
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
+};
+use kube::{Api, Client, api::PostParams};
+use siphasher::sip::SipHasher13;
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use tracing::warn;
+
+use crate::model::Problem;
+
+/// The object that has a problem.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub kind: &'static str,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: String,
+}
+
+/// Logs problems, and queues them as Events if there is a cluster.
+#[derive(Default)]
+pub struct Reporter(Option<mpsc::Sender<(Subject, Problem)>>);
+
+impl Reporter {
+    pub fn new(client: Client) -> (Self, impl Future<Output = Infallible>) {
+        let (sender, receiver) = mpsc::channel(256);
+        (Self(Some(sender)), run(client, receiver))
+    }
+
+    pub fn report(&self, subject: Subject, problem: &Problem) {
+        warn!(kind = subject.kind, namespace = subject.namespace, name = subject.name, "{}", problem.message);
+        if let Some(queue) = &self.0 {
+            // When the queue is full, the log and the explain tree still have it.
+            let _ = queue.try_send((subject, problem.clone()));
+        }
+    }
+}
+
+async fn run(client: Client, mut queue: mpsc::Receiver<(Subject, Problem)>) -> Infallible {
+    let mut complained = false;
+    while let Some((subject, problem)) = queue.recv().await {
+        // Spreads the nodes' requests, and bounds each node's rate.
+        sleep(Duration::from_millis(fastrand::u64(100..1000))).await;
+        let namespace = subject.namespace.clone().unwrap_or_else(|| "default".into());
+        let api = Api::<Event>::namespaced(client.clone(), &namespace);
+        let cause = match timeout(Duration::from_secs(10), api.create(&PostParams::default(), &event(subject, problem)))
+            .await
+        {
+            Ok(Ok(_)) => continue,
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => continue,
+            Ok(Err(error)) => error.to_string(),
+            Err(elapsed) => elapsed.to_string(),
+        };
+        if !std::mem::replace(&mut complained, true) {
+            warn!(?cause, "cannot create an Event; problems still show here and in `nodepulse explain`");
+        }
+    }
+    std::future::pending().await
+}
+
+fn event(subject: Subject, problem: Problem) -> Event {
+    let mut hasher = SipHasher13::new();
+    hasher.write(subject.uid.as_bytes());
+    hasher.write(problem.message.as_bytes());
+    let now = Some(Time(Timestamp::now()));
+    Event {
+        metadata: ObjectMeta { name: Some(format!("nodepulse.{:016x}", hasher.finish())), ..Default::default() },
+        involved_object: ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some(subject.kind.into()),
+            namespace: subject.namespace,
+            name: Some(subject.name),
+            uid: Some(subject.uid),
+            ..Default::default()
+        },
+        type_: Some("Warning".into()),
+        reason: Some(problem.reason.into()),
+        message: Some(problem.message),
+        source: Some(EventSource { component: Some("nodepulse".into()), host: None }),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,3 @@
+//! What the agent writes back to the cluster.
+
+pub mod events;

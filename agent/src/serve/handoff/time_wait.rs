@@ -1,0 +1,69 @@
+//! Ending a TIME_WAIT socket whose addresses a new connection has taken.
+//!
+//! The stack does this itself when it sees the new SYN, but that SYN was answered before the stack.
+
+use std::{io, net::SocketAddr};
+
+use netlink_packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::{
+    SOCK_DESTROY, SOCK_DIAG_BY_FAMILY, SockDiagMessage,
+    inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags},
+};
+use netlink_sys::{Socket, protocols::NETLINK_SOCK_DIAG};
+
+/// `INET_DIAG_NOCOOKIE`: whichever socket has these addresses.
+const ANY_SOCKET: [u8; 8] = [0xff; 8];
+
+/// Frees the pair of addresses. `AlreadyExists` means that a live connection has them.
+pub fn end(local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
+    let netlink = Socket::new(NETLINK_SOCK_DIAG)?;
+    // The kernel answers within the call that sends, so nothing ever has to be waited for.
+    netlink.set_non_blocking(true)?;
+    let mut request = InetRequest {
+        family: if local.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8,
+        protocol: libc::IPPROTO_TCP as u8,
+        extensions: ExtensionFlags::empty(),
+        states: StateFlags::all(),
+        socket_id: SocketId {
+            source_port: local.port(),
+            destination_port: peer.port(),
+            source_address: local.ip(),
+            destination_address: peer.ip(),
+            interface_id: 0,
+            cookie: ANY_SOCKET,
+        },
+    };
+    // The look-up falls back to the port's listener, which is the service proxy's. So the socket is looked at
+    // first, and then ended by its cookie.
+    let found = exchange(&netlink, SOCK_DIAG_BY_FAMILY, 0, &request)?;
+    let Some(found) = found.filter(|found| found.socket_id.destination_port == peer.port()) else { return Ok(()) };
+    if found.inode != 0 {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    request.socket_id.cookie = found.socket_id.cookie;
+    exchange(&netlink, SOCK_DESTROY, NLM_F_ACK, &request).map(drop)
+}
+
+/// Sends a request about one socket. Gives the socket, if the answer has one.
+fn exchange(netlink: &Socket, kind: u16, flags: u16, request: &InetRequest) -> io::Result<Option<InetResponseHeader>> {
+    let mut message = NetlinkMessage::from(SockDiagMessage::InetRequest(request.clone()));
+    message.finalize();
+    (message.header.message_type, message.header.flags) = (kind, NLM_F_REQUEST | flags);
+    let mut bytes = vec![0; message.buffer_len()];
+    message.serialize(&mut bytes);
+    netlink.send(&bytes, 0)?;
+
+    let (bytes, _) = netlink.recv_from_full()?;
+    match NetlinkMessage::<SockDiagMessage>::deserialize(&bytes).map_err(io::Error::other)?.payload {
+        NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(response)) => Ok(Some(response.header)),
+        NetlinkPayload::Error(error)
+            if error.code.is_some_and(|code| ![libc::ENOENT, libc::ESTALE].contains(&-code.get())) =>
+        {
+            Err(io::Error::other(format!(
+                "cannot end a TIME_WAIT socket (CONFIG_INET_DIAG_DESTROY?): {}",
+                error.to_io()
+            )))
+        }
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,14 @@
+//! Answers from userspace: what the kernel hands off, and the ports that the agent listens on.
+
+mod board;
+
+mod health;
+
+pub mod agent_check;
+pub mod handoff;
+mod listeners;
+pub mod node_health;
+
+pub use board::{Board, NodeHealth, Posted};
+pub use health::HealthServer;
+pub use listeners::{Listeners, listen};

@@ -1,0 +1,37 @@
+//! Which endpoints count, by kube-proxy's rules.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::State;
+use crate::model::{Family, Service, Slice};
+
+/// Why none of a slice's endpoints count for its Service.
+pub fn exclusion(service: &Service, slice: &Slice) -> Option<&'static str> {
+    match slice.family {
+        None => Some("host names, not addresses"),
+        Some(family) if !service.families.contains(&family) => Some("the Service lacks this IP family"),
+        // A headless Service is resolved by DNS, which asks for neither.
+        _ if service.headless => None,
+        _ if slice.headless => Some("labelled headless"),
+        _ if !slice.has_port => Some("port unusable"),
+        _ => None,
+    }
+}
+
+impl State {
+    fn counted_slices(&self, service: &Service, family: Family) -> impl Iterator<Item = &Slice> {
+        let counts = move |slice: &&Slice| slice.family == Some(family) && exclusion(service, slice).is_none();
+        self.objects.slices(&service.key).iter().filter(counts)
+    }
+
+    /// The distinct addresses of the ready endpoints on this node.
+    pub fn ready_here(&self, service: &Service, family: Family) -> BTreeSet<IpAddr> {
+        let endpoints = self.counted_slices(service, family).flat_map(|slice| &slice.local);
+        endpoints.filter(|endpoint| endpoint.ready).map(|endpoint| endpoint.address).collect()
+    }
+
+    /// The ready endpoints on other nodes. One that stands in two slices counts twice.
+    pub fn ready_elsewhere(&self, service: &Service, family: Family) -> u32 {
+        self.counted_slices(service, family).map(|slice| slice.remote_ready).sum()
+    }
+}

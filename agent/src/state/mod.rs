@@ -1,0 +1,244 @@
+//! All that the agent knows, and which Services each piece of news touches.
+
+mod objects;
+mod proxy;
+mod settings;
+
+mod addresses;
+mod endpoints;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::IpAddr,
+    time::Instant,
+};
+
+pub use endpoints::exclusion;
+pub use objects::Objects;
+pub use proxy::{Heard, Said};
+pub use settings::{Mode, Settings};
+
+use crate::model::{annotations::ServiceOptions, *};
+
+pub struct State {
+    pub settings: Settings,
+    pub objects: Objects,
+    /// The Node as it was last seen. It stays when the object is deleted, since traffic still arrives.
+    pub node: Option<Node>,
+    pub network: Option<Network>,
+    /// A complete picture of the cluster has arrived at least once.
+    pub synced: bool,
+    /// Since when, and why, that picture is not kept up to date.
+    pub lost: Option<(Instant, String)>,
+    /// Whether the service proxy calls itself healthy.
+    pub proxy: Heard<bool>,
+    /// Why the service proxy's health could not be fetched.
+    pub proxy_error: Option<String>,
+    /// The answers that an earlier agent left. They stand in for endpoints until the first sync.
+    pub restored: HashMap<Port, Answer>,
+    /// The addresses that health ports are answered at, once they are known.
+    pub served: Option<Vec<IpAddr>>,
+    history: HashMap<Key, History>,
+    dirty: HashSet<Key>,
+}
+
+/// What the objects alone do not tell about a Service with a health port.
+#[derive(Default)]
+struct History {
+    /// What the service proxy's own port says.
+    gates: BTreeMap<Port, Heard<Said>>,
+    /// When each local endpoint became ready. `None` if that was before the agent started.
+    ready_since: BTreeMap<IpAddr, Option<Instant>>,
+}
+
+impl State {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            objects: Objects::default(),
+            node: None,
+            network: None,
+            synced: false,
+            lost: None,
+            proxy: Heard::default(),
+            proxy_error: None,
+            restored: HashMap::new(),
+            served: None,
+            history: HashMap::new(),
+            dirty: HashSet::new(),
+        }
+    }
+
+    pub fn apply(&mut self, input: Input, now: Instant) {
+        match input {
+            Input::Restored(offers) => self.restore(offers, now),
+            Input::Synced(changes) => {
+                let began = self.synced.then_some(now);
+                if !self.synced {
+                    self.node = None;
+                    self.restored.clear();
+                }
+                // While the source was away the counts were the proxy's; now they are ours again.
+                let was_stale = !self.synced || self.lost.is_some();
+                (self.synced, self.lost) = (true, None);
+                let mut touched: HashSet<_> = changes.into_iter().flat_map(|change| self.change(change)).collect();
+                if was_stale {
+                    touched.extend(self.objects.keys());
+                }
+                self.served = self.addresses_to_serve();
+                self.refresh(touched, began);
+            }
+            Input::Changed(change) => {
+                let touched = self.change(change);
+                self.refresh(touched, Some(now));
+            }
+            Input::SourceLost(reason) => {
+                if self.lost.is_none() {
+                    self.touch_health_ports();
+                }
+                self.lost = Some((self.lost.as_ref().map_or(now, |(since, _)| *since), reason));
+            }
+            Input::Network(network) => {
+                // Links come and go with every pod, and matter to no verdict.
+                let routes_changed = self.network.as_ref().is_none_or(|old| old.local_routes != network.local_routes);
+                self.network = Some(network);
+                let served = self.addresses_to_serve();
+                if routes_changed || served != self.served {
+                    self.served = served;
+                    self.touch_health_ports();
+                }
+            }
+            Input::ProxyHealth(health) => {
+                if self.proxy.hear(health.as_ref().ok().copied(), now) {
+                    self.touch_health_ports();
+                }
+                self.proxy_error = health.err();
+            }
+            Input::ProxyReply { service, port, reply } => self.hear_port(service, port, &reply, now),
+        }
+    }
+
+    /// The Services whose verdict may have changed since the last call.
+    pub fn take_dirty(&mut self) -> HashSet<Key> {
+        std::mem::take(&mut self.dirty)
+    }
+
+    /// Has every health port decided again.
+    pub fn touch_health_ports(&mut self) {
+        self.dirty.extend(self.history.keys().cloned());
+    }
+
+    /// What the service proxy's own port has said, or `None` if it has not been asked yet.
+    pub fn gate(&self, service: &Key, port: Port) -> Option<&Heard<Said>> {
+        self.history.get(service)?.gates.get(&port)
+    }
+
+    /// When a local endpoint became ready, if the agent saw it happen.
+    pub fn ready_since(&self, service: &Key, address: IpAddr) -> Option<Instant> {
+        *self.history.get(service)?.ready_since.get(&address)?
+    }
+
+    fn change(&mut self, change: Change) -> Vec<Key> {
+        match change {
+            Change::Service(service) => self.objects.put_service(service),
+            Change::ServiceGone(key) => self.objects.remove_service(&key),
+            Change::Services(services) => self.objects.replace_services(services),
+            Change::Slice(slice) => self.objects.put_slice(slice),
+            Change::SliceGone(key) => self.objects.remove_slice(&key),
+            Change::Slices(slices) => self.objects.replace_slices(slices),
+            Change::Node(node) => {
+                let node = node.or_else(|| self.node.clone().map(|node| Node { deleting: true, ..node }));
+                if node != self.node {
+                    self.node = node;
+                    self.served = self.addresses_to_serve();
+                    self.touch_health_ports();
+                }
+                Vec::new()
+            }
+        }
+    }
+
+    /// Brings the history of Services whose objects changed up to date. Endpoints that are new became ready at
+    /// `began`.
+    fn refresh(&mut self, touched: impl IntoIterator<Item = Key>, began: Option<Instant>) {
+        for key in touched {
+            let old = self.history.remove(&key).unwrap_or_default();
+            if let Some(service) = self.objects.service(&key)
+                && let Ok(number) = service.health_port
+            {
+                let mut new = History::default();
+                for &family in &service.families {
+                    let (port, ready) = (family.port(number), self.ready_here(service, family));
+                    let gate = match old.gates.get(&port) {
+                        // The proxy is not asked about this port now, and must confirm the next endpoint afresh.
+                        _ if ready.is_empty() && !self.settings.observe => Some(Heard::saying(Said::NOTHING)),
+                        gate => gate.copied(),
+                    };
+                    new.gates.extend(gate.map(|gate| (port, gate)));
+                    let since = |address| old.ready_since.get(&address).copied().unwrap_or(began);
+                    new.ready_since.extend(ready.into_iter().map(|address| (address, since(address))));
+                }
+                self.history.insert(key.clone(), new);
+            }
+            self.dirty.insert(key);
+        }
+    }
+
+    fn hear_port(&mut self, key: Key, port: Port, reply: &ProxyReply, now: Instant) {
+        let Some(service) = self.objects.service(&key) else { return };
+        // The reply to a question that was withdrawn while it was under way.
+        if service.health_port != Ok(port.number) || !self.asks_proxy(service, Family::of_port(port)) {
+            return;
+        }
+        let Some(history) = self.history.get_mut(&key) else { return };
+        let first = !history.gates.contains_key(&port);
+        let gate = history.gates.entry(port).or_default();
+        let changed = match reply {
+            ProxyReply::Answer(answer) => gate.hear(Some(Said::from(answer)), now),
+            ProxyReply::Unreachable => gate.hear(None, now),
+            ProxyReply::Foreign => gate.forget(now),
+        };
+        if first || changed {
+            self.dirty.insert(key);
+        }
+    }
+
+    /// Whether the service proxy's own port for this Service has anything to tell us.
+    pub fn asks_proxy(&self, service: &Service, family: Family) -> bool {
+        let gated = self.settings.gates() && service.options.assume_endpoints.is_none() && !service.options.ignore;
+        let wants_count = self.settings.observe || self.lost.is_some();
+        gated && (wants_count || !self.ready_here(service, family).is_empty())
+    }
+
+    /// Rebuilds as much of the cluster as the answers show, so that they can be kept without the API server.
+    fn restore(&mut self, offers: Vec<Offer>, now: Instant) {
+        for Offer { port, answer, ingress, memo } in offers {
+            let key = answer.service.clone();
+            let mut service = self.objects.service(&key).cloned().unwrap_or_else(|| Service {
+                key: key.clone(),
+                uid: "".into(),
+                families: Vec::new(),
+                headless: false,
+                local_policy: true,
+                health_port: Ok(port.number),
+                exposure: Exposure::default(),
+                options: ServiceOptions {
+                    assume_endpoints: (memo.assumed != 0).then_some(answer.local_endpoints),
+                    weight_per_endpoint: f64::from(memo.endpoint_weight) / 1000.0,
+                    ..ServiceOptions::default()
+                },
+            });
+            service.families.push(Family::of_port(port));
+            service.exposure.ingress.extend(ingress);
+            self.objects.put_service(service);
+
+            self.node.get_or_insert_default().options.drain |= memo.drained != 0;
+            // One port that shows the proxy healthy proves it: an unhealthy proxy fails them all.
+            let healthy = answer.proxy_healthy || self.proxy.last() == Some(true);
+            self.proxy.hear(Some(healthy), now);
+            self.history.entry(key.clone()).or_default().gates.insert(port, Heard::saying(Said::from(&answer)));
+            self.restored.insert(port, answer);
+            self.dirty.insert(key);
+        }
+    }
+}

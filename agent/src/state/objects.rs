@@ -1,0 +1,120 @@
+//! Services and EndpointSlices, indexed. Each change gives the Services that it touches.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use crate::model::{Key, Service, Slice};
+
+#[derive(Default)]
+pub struct Objects {
+    services: HashMap<Key, Box<Service>>,
+    /// By Service, which need not exist yet, in the order of their names.
+    slices: HashMap<Key, Vec<Slice>>,
+    /// The Service of each slice.
+    owners: HashMap<Key, Key>,
+    /// The Services that have any use for a port number.
+    claims: HashMap<u16, HashSet<Key>>,
+    /// The Services that name a port number as their health port.
+    health_claims: HashMap<u16, BTreeSet<Key>>,
+}
+
+impl Objects {
+    pub fn service(&self, key: &Key) -> Option<&Service> {
+        self.services.get(key).map(AsRef::as_ref)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.services.keys().cloned()
+    }
+
+    pub fn slices(&self, service: &Key) -> &[Slice] {
+        self.slices.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    /// The Services that have any use for a port number, in the order of their names.
+    pub fn claimants(&self, number: u16) -> Vec<&Service> {
+        let keys = self.claims.get(&number).into_iter().flatten();
+        let mut services: Vec<_> = keys.filter_map(|key| self.service(key)).collect();
+        services.sort_by_key(|service| &service.key);
+        services
+    }
+
+    pub(super) fn put_service(&mut self, service: Service) -> Vec<Key> {
+        if self.service(&service.key) == Some(&service) {
+            return Vec::new();
+        }
+        let mut touched = self.remove_service(&service.key);
+        touched.push(service.key.clone());
+        touched.extend(self.neighbours(&service));
+        for number in service.claims() {
+            self.claims.entry(number).or_default().insert(service.key.clone());
+        }
+        if let Ok(number) = service.health_port {
+            self.health_claims.entry(number).or_default().insert(service.key.clone());
+        }
+        self.services.insert(service.key.clone(), Box::new(service));
+        touched
+    }
+
+    pub(super) fn remove_service(&mut self, key: &Key) -> Vec<Key> {
+        let Some(service) = self.services.remove(key) else { return Vec::new() };
+        for number in service.claims() {
+            if self.claims.get_mut(&number).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.claims.remove(&number);
+            }
+            if self.health_claims.get_mut(&number).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.health_claims.remove(&number);
+            }
+        }
+        self.neighbours(&service).chain([key.clone()]).collect()
+    }
+
+    /// The Services whose health port this one may be in the way of.
+    fn neighbours(&self, service: &Service) -> impl Iterator<Item = Key> {
+        service.claims().filter_map(|number| self.health_claims.get(&number)).flatten().cloned()
+    }
+
+    pub(super) fn replace_services(&mut self, services: Vec<Service>) -> Vec<Key> {
+        let gone = missing(self.services.keys(), services.iter().map(|service| &service.key));
+        let mut touched: Vec<_> = gone.iter().flat_map(|key| self.remove_service(key)).collect();
+        touched.extend(services.into_iter().flat_map(|service| self.put_service(service)));
+        touched
+    }
+
+    pub(super) fn put_slice(&mut self, slice: Slice) -> Vec<Key> {
+        if slice.service.as_ref().is_some_and(|service| self.slices(service).contains(&slice)) {
+            return Vec::new();
+        }
+        let mut touched = self.remove_slice(&slice.key);
+        if let Some(service) = slice.service.clone() {
+            self.owners.insert(slice.key.clone(), service.clone());
+            let slices = self.slices.entry(service.clone()).or_insert_with(|| Vec::with_capacity(1));
+            slices.insert(slices.partition_point(|other| other.key < slice.key), slice);
+            touched.push(service);
+        }
+        touched
+    }
+
+    pub(super) fn remove_slice(&mut self, key: &Key) -> Vec<Key> {
+        let Some(service) = self.owners.remove(key) else { return Vec::new() };
+        if let Some(slices) = self.slices.get_mut(&service) {
+            slices.retain(|slice| slice.key != *key);
+            if slices.is_empty() {
+                self.slices.remove(&service);
+            }
+        }
+        vec![service]
+    }
+
+    pub(super) fn replace_slices(&mut self, slices: Vec<Slice>) -> Vec<Key> {
+        let gone = missing(self.owners.keys(), slices.iter().map(|slice| &slice.key));
+        let mut touched: Vec<_> = gone.iter().flat_map(|key| self.remove_slice(key)).collect();
+        touched.extend(slices.into_iter().flat_map(|slice| self.put_slice(slice)));
+        touched
+    }
+}
+
+/// The keys in `old` that are not in `new`.
+fn missing<'a>(old: impl Iterator<Item = &'a Key>, new: impl Iterator<Item = &'a Key>) -> Vec<Key> {
+    let new: HashSet<_> = new.collect();
+    old.filter(|key| !new.contains(key)).cloned().collect()
+}

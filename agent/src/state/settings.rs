@@ -1,0 +1,35 @@
+use std::time::Duration;
+
+use crate::model::NodePortAddresses;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// A service proxy owns the health ports; probes are taken on the wire
+    BesideProxy,
+    /// Nothing else serves the health ports, so the agent also listens on them
+    Standalone,
+}
+
+/// The flags that verdicts depend on.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node_name: String,
+    pub mode: Mode,
+    /// Whether the service proxy's health is followed.
+    pub follows_proxy: bool,
+    /// How long an unreachable service proxy keeps its last word.
+    pub proxy_grace: Duration,
+    /// Compare with the service proxy, and answer nothing.
+    pub observe: bool,
+    /// Empty for all of the node's addresses.
+    pub node_port_addresses: Vec<NodePortAddresses>,
+    /// The keys of taints that drain the node.
+    pub drain_taints: Vec<String>,
+}
+
+impl Settings {
+    /// Whether a 200 needs the service proxy's own port to agree.
+    pub fn gates(&self) -> bool {
+        self.mode == Mode::BesideProxy && self.follows_proxy
+    }
+}

@@ -1,0 +1,76 @@
+//! What the agent counts as it happens. Everything else is read when metrics are scraped.
+
+use prometheus_client::metrics::{
+    counter::Counter,
+    histogram::{Histogram, exponential_buckets},
+};
+
+/// Why the agent gave up on a connection or a port.
+#[derive(Clone, Copy, Debug)]
+pub enum Refusal {
+    /// The oldest connection made room for a new one.
+    ConnectionLimit,
+    /// The oldest unfinished handoff made room for a new one.
+    HandoffLimit,
+    /// The request did not arrive in time.
+    Stalled,
+    HeadTooLarge,
+    Malformed,
+    /// An earlier piece of the request is missing, or the port has closed.
+    HandoffOrphaned,
+    /// No socket could be built for a handoff.
+    HandoffSocket,
+    /// A kernel map is full.
+    MapFull,
+}
+
+impl Refusal {
+    pub const ALL: [(Self, &str); 8] = [
+        (Self::ConnectionLimit, "connection_limit"),
+        (Self::HandoffLimit, "handoff_limit"),
+        (Self::Stalled, "stalled"),
+        (Self::HeadTooLarge, "head_too_large"),
+        (Self::Malformed, "malformed"),
+        (Self::HandoffOrphaned, "handoff_orphaned"),
+        (Self::HandoffSocket, "handoff_socket"),
+        (Self::MapFull, "map_full"),
+    ];
+}
+
+/// Clones count together.
+#[derive(Clone)]
+pub struct Telemetry {
+    /// Probes that hyper answered with 200.
+    pub healthy: Counter,
+    /// Probes that hyper answered with 503.
+    pub unhealthy: Counter,
+    refusals: [Counter; Refusal::ALL.len()],
+    pub source_errors: Counter,
+    /// Lasting differences from the service proxy that `--observe` found.
+    pub differences: Counter,
+    /// Seconds from a watch event to the map.
+    pub publish_delay: Histogram,
+}
+
+impl Default for Telemetry {
+    fn default() -> Self {
+        Self {
+            healthy: Counter::default(),
+            unhealthy: Counter::default(),
+            refusals: Default::default(),
+            source_errors: Counter::default(),
+            differences: Counter::default(),
+            publish_delay: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
+        }
+    }
+}
+
+impl Telemetry {
+    pub fn refuse(&self, refusal: Refusal) {
+        self.refusals[refusal as usize].inc();
+    }
+
+    pub fn refused(&self, refusal: Refusal) -> u64 {
+        self.refusals[refusal as usize].get()
+    }
+}

@@ -1,0 +1,46 @@
+//! `cargo xtask demo`: a node, a load balancer, and the agent on the example manifests.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use nodepulse_lab::{Lab, eventually};
+
+const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
+const PORT: u16 = 30080;
+
+fn main() {
+    let lab = Lab::new();
+    let node = lab.node();
+    let say = |text: &str| println!("\n# {text}");
+    let show = |command: &str, output: String| println!("$ {command}\n{}", output.trim_end());
+    let curl = || {
+        let command = format!("curl -q --silent --include --noproxy * http://{}/healthz", node.v4(PORT));
+        show(&format!("curl -i http://{}/healthz", node.v4(PORT)), lab.lb.sh(&command));
+    };
+
+    say("A node and a load balancer are in two network namespaces. The agent reads examples/web.yaml.");
+    let manifests = lab.file("web.yaml", EXAMPLE);
+    let agent = node.start_agent(&format!("--manifests {} --datapath tc", manifests.display())).ready();
+    say("Two of the Service's endpoints are on this node, so the load balancer hears 200 and weight 2.");
+    curl();
+
+    say("The kernel sends that answer. It does so even with the agent's process stopped.");
+    agent.freeze();
+    curl();
+    agent.signal(Signal::SIGCONT);
+
+    for (failing, expected, story) in
+        [(1, (200, 1), "One endpoint stops being ready: the weight drops."), (2, (503, 0), "So does the other: 503.")]
+    {
+        say(story);
+        fs::write(&manifests, EXAMPLE.replacen("ready: true", "ready: false", failing)).expect("editing the manifests");
+        eventually("the answer changes", Ok(expected), || lab.lb.probe(node.v4(PORT)));
+        curl();
+    }
+
+    say("The agent says why.");
+    show("nodepulse explain default/web", String::from_utf8_lossy(&node.cli("explain default/web").stdout).into());
+    drop(agent);
+    say("The agent is gone. This takes its programs off, and the namespaces end with the demo.");
+    show("nodepulse cleanup", node.cli_text("cleanup"));
+}

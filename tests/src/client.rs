@@ -1,0 +1,192 @@
+//! Probing as load balancers do, with ordinary sockets, and checking every response.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Write},
+    net::{SocketAddr, TcpStream},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+
+use crate::{Host, eventually};
+
+pub const GET: &[u8] = b"GET /healthz HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n";
+pub const HEAD: &[u8] = b"HEAD /healthz HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n";
+pub const OPTIONS: &[u8] = b"OPTIONS / HTTP/1.0\r\n\r\n";
+pub const POST: &[u8] = b"POST /any HTTP/1.1\r\nHost: node\r\nConnection: close\r\nContent-Length: 2\r\n\r\nhi";
+pub const VERBOSE: &[u8] = b"GET /healthz?verbose HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n";
+/// As Google Cloud words it.
+pub const CLOUD: &[u8] =
+    b"GET /healthz HTTP/1.1\r\nHost: 198.18.1.2\r\nUser-Agent: GoogleHC/1.0\r\nConnection: Keep-alive\r\n\r\n";
+pub const PROXY_V1: &[u8] = b"PROXY TCP4 198.18.1.1 198.18.1.2 40000 30000\r\n";
+
+/// A version 2 header as AWS sends it: LOCAL, with 84 bytes of padding in a TLV.
+pub fn proxy_v2() -> Vec<u8> {
+    [b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\x54\x04\0\x51".as_slice(), &[0; 81]].concat()
+}
+
+/// Longer than any exchange takes that works, also with packets lost.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A whole, well-formed response.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    pub status: u16,
+    /// By lower-case name.
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+}
+
+impl Reply {
+    pub fn parse(bytes: &[u8], head_only: bool) -> io::Result<Self> {
+        let malformed = |why: &str| io::Error::other(format!("{why}: {:?}", String::from_utf8_lossy(bytes)));
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut response = httparse::Response::new(&mut headers);
+        let Ok(httparse::Status::Complete(body_at)) = response.parse(bytes) else {
+            return Err(malformed("no whole head"));
+        };
+        let header =
+            |header: &httparse::Header| (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into());
+        let reply = Self {
+            status: response.code.unwrap_or_default(),
+            headers: response.headers.iter().map(header).collect(),
+            body: String::from_utf8_lossy(&bytes[body_at..]).into(),
+        };
+        let promised =
+            if head_only { Some(0) } else { reply.header("content-length").and_then(|len| len.parse().ok()) };
+        if promised.is_some_and(|len: usize| len != bytes.len() - body_at) {
+            return Err(malformed("the body has the wrong length"));
+        }
+        if reply.header("date").is_some_and(|date| httpdate::parse_http_date(date).is_err()) {
+            return Err(malformed("the date is malformed"));
+        }
+        Ok(reply)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(String::as_str)
+    }
+
+    pub fn weight(&self) -> Option<u32> {
+        self.header("x-load-balancing-endpoint-weight")?.parse().ok()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// The status and the weight, which is what most tests are about.
+    pub fn summary(&self) -> (u16, u32) {
+        (self.status, self.weight().unwrap_or(u32::MAX))
+    }
+
+    /// Without what parity with kube-proxy leaves out.
+    #[must_use]
+    pub fn comparable(mut self) -> Self {
+        self.headers.remove("connection");
+        self.headers.entry("date".into()).and_modify(String::clear);
+        self
+    }
+}
+
+/// Connects from the calling thread's host.
+pub fn connect(to: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect_timeout(&to, PATIENCE)?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    Ok(stream)
+}
+
+/// Sends each piece in a segment of its own, and reads until the server's FIN.
+pub fn exchange(stream: &mut TcpStream, pieces: &[&[u8]]) -> io::Result<Reply> {
+    pieces.iter().try_for_each(|piece| stream.write_all(piece))?;
+    let mut bytes = Vec::with_capacity(1024);
+    stream.read_to_end(&mut bytes)?;
+    Reply::parse(&bytes, pieces.iter().any(|piece| piece.starts_with(b"HEAD")))
+}
+
+/// One request from the calling thread's host.
+pub fn send(to: SocketAddr, pieces: &[&[u8]]) -> io::Result<Reply> {
+    exchange(&mut connect(to)?, pieces)
+}
+
+impl Host {
+    pub fn send(&self, to: SocketAddr, pieces: &[&[u8]]) -> io::Result<Reply> {
+        self.run(|| send(to, pieces))
+    }
+
+    pub fn get(&self, to: SocketAddr, path: &str) -> io::Result<Reply> {
+        self.send(to, &[format!("GET {path} HTTP/1.0\r\nHost: {to}\r\n\r\n").as_bytes()])
+    }
+
+    /// The status and weight that a probe gets, or the kind of its error.
+    pub fn probe(&self, to: SocketAddr) -> Result<(u16, u32), io::ErrorKind> {
+        self.send(to, &[GET]).map(|reply| reply.summary()).map_err(|error| error.kind())
+    }
+}
+
+/// Probes 200 times a second in the background, for ten minutes at most, and tallies what comes back.
+pub struct Prober {
+    shared: Arc<Tally>,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    stop: AtomicBool,
+    sent: AtomicU64,
+    outcomes: Mutex<BTreeMap<String, u64>>,
+}
+
+impl Prober {
+    pub fn start(from: &Host, to: SocketAddr, pieces: &[&[u8]]) -> Self {
+        let (shared, from) = (Arc::<Tally>::default(), from.clone());
+        let (tally, pieces) = (shared.clone(), pieces.iter().map(|piece| piece.to_vec()).collect::<Vec<_>>());
+        let thread = thread::spawn(move || {
+            from.enter();
+            let pieces: Vec<_> = pieces.iter().map(Vec::as_slice).collect();
+            let started = Instant::now();
+            while !tally.stop.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(600) {
+                let outcome = match send(to, &pieces).map(|reply| reply.summary()) {
+                    Ok((status, weight)) => format!("{status} weight {weight}"),
+                    Err(error) => error.to_string(),
+                };
+                *tally.outcomes.lock().expect("the tally").entry(outcome).or_default() += 1;
+                let due = Duration::from_millis(5 * (tally.sent.fetch_add(1, Ordering::Relaxed) + 1));
+                thread::sleep(due.saturating_sub(started.elapsed()));
+            }
+        });
+        Self { shared, thread: Some(thread) }
+    }
+
+    /// Waits for this many more probes.
+    pub fn await_probes(&self, count: u64) {
+        let goal = self.shared.sent.load(Ordering::Relaxed) + count;
+        eventually("the prober goes on", true, || self.shared.sent.load(Ordering::Relaxed) >= goal);
+    }
+
+    /// Each distinct outcome, such as `200 weight 2`.
+    pub fn finish(mut self) -> Vec<String> {
+        self.await_probes(10);
+        self.stop();
+        self.shared.outcomes.lock().expect("the tally").keys().cloned().collect()
+    }
+
+    fn stop(&mut self) {
+        self.shared.stop.store(true, Ordering::Relaxed);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Prober {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

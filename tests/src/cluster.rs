@@ -1,0 +1,190 @@
+//! A real control plane: etcd and kube-apiserver, on the load balancer's host.
+
+use std::path::{Path, PathBuf};
+
+use futures_util::{StreamExt, stream};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::{Host, Lab, Node, Process, eventually, lab::write_file, objects};
+
+const SERVER: &str = "https://198.18.0.1:6443";
+const TOKENS: &str = "admin,admin,1,system:masters\nagent,nodepulse,2\n";
+
+pub struct Cluster {
+    host: Host,
+    api_server: Process,
+    api_command: String,
+    _etcd: Process,
+    client: kube::Client,
+    runtime: Runtime,
+    /// An administrator's.
+    pub kubeconfig: PathBuf,
+    /// With the permissions of [`Cluster::agent_role`] alone.
+    agent_kubeconfig: PathBuf,
+    /// The API server's certificate, which is its own authority.
+    pub certificate: PathBuf,
+}
+
+impl Cluster {
+    /// A cluster that knows this node.
+    pub fn start(lab: &Lab, node: &Node) -> Self {
+        let (host, folder) = (lab.lb.clone(), lab.folder("cluster"));
+        let (at, tokens) = (folder.display(), write_file("tokens.csv", TOKENS));
+        let etcd = host.start(&format!("etcd --data-dir {at}/etcd --unsafe-no-fsync --log-level error"));
+        host.sh(&format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=lab \
+             -addext subjectAltName=IP:198.18.0.1,DNS:api.lab.test -addext basicConstraints=CA:FALSE \
+             -keyout {at}/key.pem -out {at}/certificate.pem"
+        ));
+        let api_command = format!(
+            "kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 198.18.0.1 \
+             --tls-cert-file {at}/certificate.pem --tls-private-key-file {at}/key.pem --token-auth-file {} \
+             --service-account-key-file {at}/key.pem --service-account-signing-key-file {at}/key.pem \
+             --service-account-issuer {SERVER} --authorization-mode RBAC --allow-privileged \
+             --service-cluster-ip-range 198.18.128.0/17,fd18:ffff::/112 --service-node-port-range 20000-32767 \
+             --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false",
+            tokens.display()
+        );
+        let certificate = folder.join("certificate.pem");
+        let (kubeconfig, agent_kubeconfig) =
+            (write_kubeconfig("admin", &certificate), write_kubeconfig("agent", &certificate));
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+        let client = runtime.block_on(async {
+            let file = Kubeconfig::read_from(&kubeconfig).expect("the kubeconfig");
+            let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+            let mut config = config.expect("the kubeconfig");
+            (config.default_retry, config.proxy_url) = (false, None);
+            kube::Client::try_from(config).expect("a client")
+        });
+        let api_server = host.start(&api_command);
+        let cluster = Self {
+            host,
+            api_server,
+            api_command,
+            _etcd: etcd,
+            client,
+            runtime,
+            kubeconfig,
+            agent_kubeconfig,
+            certificate,
+        };
+        cluster.await_api();
+        cluster.apply(&[Self::agent_role(), Self::agent_binding(), objects::node(node)]);
+        cluster
+    }
+
+    pub fn agent_role() -> Value {
+        let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({ "apiGroups": [group], "resources": resources, "verbs": verbs });
+        let rules = [
+            rule("", &["services", "nodes"], &["list", "watch"]),
+            rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
+            rule("", &["events"], &["create"]),
+        ];
+        json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "lab-agent" }, "rules": rules })
+    }
+
+    pub fn agent_binding() -> Value {
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": { "name": "lab-agent" },
+            "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "lab-agent" },
+            "subjects": [{ "apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": "nodepulse" }],
+        })
+    }
+
+    pub fn agent_flag(&self) -> String {
+        format!("--kubeconfig {}", self.agent_kubeconfig.display())
+    }
+
+    pub fn kill_api(&mut self) {
+        self.api_server.kill();
+    }
+
+    pub fn restart_api(&mut self) {
+        self.api_server.kill();
+        self.api_server = self.host.start(&self.api_command);
+        self.await_api();
+    }
+
+    fn await_api(&self) {
+        for path in ["/readyz", "/api/v1/namespaces/default/services/kubernetes"] {
+            eventually("the API server is ready", Ok(()), || self.request("GET", path, &Value::Null).map(drop));
+        }
+    }
+
+    /// Makes each object so, in order. A `status` is applied too.
+    #[track_caller]
+    pub fn apply(&self, objects: &[Value]) {
+        for object in objects {
+            let (path, query) = (path(object), "?fieldManager=lab&force=true");
+            self.must("PATCH", &format!("{path}{query}"), object);
+            if object.get("status").is_some() {
+                self.must("PATCH", &format!("{path}/status{query}"), object);
+            }
+        }
+    }
+
+    /// Creates many objects, several at a time.
+    pub fn create_all(&self, objects: &[Value]) {
+        let create = async |object: &Value| {
+            let path = path(object);
+            let collection = path.rsplit_once('/').map_or("", |(collection, _)| collection);
+            self.send("POST", collection, object).await.unwrap_or_else(|error| panic!("{path}: {error}"));
+        };
+        self.host.run(|| self.runtime.block_on(stream::iter(objects).for_each_concurrent(8, create)));
+    }
+
+    #[track_caller]
+    pub fn delete(&self, object: &Value) {
+        self.must("DELETE", &format!("{}?gracePeriodSeconds=0", path(object)), &Value::Null);
+    }
+
+    /// The stored form of an object.
+    #[track_caller]
+    pub fn fetch(&self, object: &Value) -> Value {
+        self.must("GET", &path(object), &Value::Null)
+    }
+
+    #[track_caller]
+    pub fn must(&self, method: &str, path: &str, body: &Value) -> Value {
+        let text = self.request(method, path, body).unwrap_or_else(|error| panic!("{method} {path}: {error}"));
+        serde_json::from_str(&text).expect("JSON from the API server")
+    }
+
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> Result<String, String> {
+        self.host.run(|| self.runtime.block_on(self.send(method, path, body)))
+    }
+
+    async fn send(&self, method: &str, path: &str, body: &Value) -> Result<String, String> {
+        let content_type = if method == "PATCH" { "application/apply-patch+yaml" } else { "application/json" };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request =
+            hyper::Request::builder().method(method).uri(path).header("content-type", content_type).body(body);
+        self.client.request_text(request.expect("a request")).await.map_err(|error| error.to_string())
+    }
+}
+
+fn path(object: &Value) -> String {
+    let text = |value: &Value| value.as_str().map(String::from);
+    let (version, kind) = (text(&object["apiVersion"]).expect("apiVersion"), text(&object["kind"]).expect("kind"));
+    let root = if version == "v1" { "api" } else { "apis" };
+    let namespace =
+        text(&object["metadata"]["namespace"]).map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    format!(
+        "/{root}/{version}{namespace}/{}s/{}",
+        kind.to_lowercase(),
+        text(&object["metadata"]["name"]).expect("a name")
+    )
+}
+
+fn write_kubeconfig(token: &str, certificate: &Path) -> PathBuf {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+        "clusters": [{ "name": "lab", "cluster": { "server": SERVER, "certificate-authority": certificate } }],
+        "users": [{ "name": "lab", "user": { "token": token } }],
+        "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": "lab" } }],
+    });
+    write_file("kubeconfig", config.to_string())
+}

@@ -1,0 +1,110 @@
+//! A network namespace.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
+};
+
+use nix::sched::{CloneFlags, setns, unshare};
+
+use crate::{Process, tool};
+
+/// The lab's files, in a file system that only the lab sees.
+pub(crate) const FILES: &str = "/run";
+
+/// A new path for a file of the lab's.
+pub(crate) fn fresh_path(name: &str) -> PathBuf {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    Path::new(FILES).join(format!("{}-{name}", COUNT.fetch_add(1, Ordering::Relaxed)))
+}
+
+#[derive(Clone)]
+pub struct Host(Arc<File>);
+
+impl Host {
+    pub(crate) fn new() -> Self {
+        let namespace = thread::spawn(|| {
+            unshare(CloneFlags::CLONE_NEWNET).expect("making a network namespace");
+            File::open("/proc/thread-self/ns/net").expect("opening the namespace")
+        });
+        let host = Self(Arc::new(namespace.join().expect("the namespace's thread")));
+        host.sysctl("ipv6/conf/default/accept_dad", "0");
+        host.sh("ip link set lo up");
+        host
+    }
+
+    /// A path that other programs can open the namespace by.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
+
+    /// Moves this thread to the host for good.
+    pub fn enter(&self) {
+        setns(&*self.0, CloneFlags::CLONE_NEWNET).expect("entering a namespace");
+    }
+
+    /// Runs `work` on the host. Sockets that it opens stay there.
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Return(Host);
+        impl Drop for Return {
+            fn drop(&mut self) {
+                self.0.enter();
+            }
+        }
+        let _return = Return(Self(Arc::new(File::open("/proc/thread-self/ns/net").expect("opening our namespace"))));
+        self.enter();
+        work()
+    }
+
+    /// A program on this host, which dies with the calling thread.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(tool("nsenter"));
+        command.arg(format!("--net={}", self.path())).arg(tool("setpriv")).args(["--pdeathsig", "KILL"]).arg(program);
+        command
+    }
+
+    /// Runs a command line, whose words hold no spaces, and gives its output.
+    #[track_caller]
+    pub fn sh(&self, line: &str) -> String {
+        let mut words = line.split_whitespace();
+        let output =
+            self.command(tool(words.next().unwrap_or_default())).args(words).output().expect("running nsenter");
+        assert!(output.status.success(), "`{line}` failed: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    /// Starts a command line, whose words hold no spaces.
+    pub fn start(&self, line: &str) -> Process {
+        let mut words = line.split_whitespace();
+        let program = words.next().unwrap_or_default();
+        self.spawn(program, self.command(tool(program)).args(words))
+    }
+
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
+        Process::spawn(command, &fresh_path(&format!("{name}.log")))
+    }
+
+    /// Sets a value below `/proc/sys/net`.
+    pub fn sysctl(&self, name: &str, value: &str) {
+        self.run(|| fs::write(format!("/proc/sys/net/{name}"), value))
+            .unwrap_or_else(|error| panic!("{name}: {error}"));
+    }
+
+    /// A counter from `/proc/net/snmp` or `/proc/net/netstat`, such as `Tcp` and `OutRsts`.
+    pub fn counter(&self, group: &str, name: &str) -> u64 {
+        let read = |file| fs::read_to_string(format!("/proc/thread-self/net/{file}")).expect("reading counters");
+        let text = self.run(|| read("snmp") + &read("netstat"));
+        let mut rows =
+            text.lines().filter_map(|line| line.strip_prefix(group)?.strip_prefix(':')).map(str::split_whitespace);
+        let (names, values) = (rows.next().expect("names"), rows.next().expect("values"));
+        names.zip(values).find(|(own, _)| *own == name).and_then(|(_, value)| value.parse().ok()).expect("the counter")
+    }
+}

@@ -1,0 +1,102 @@
+//! Programs that the lab starts.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    time::Duration,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    time::ClockId,
+    unistd::Pid,
+};
+
+use crate::eventually;
+
+/// The path of a program on `PATH`.
+#[track_caller]
+pub fn tool(name: &str) -> PathBuf {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path).map(|directory| directory.join(name)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not on PATH: use `cargo xtask test`, which installs it"))
+}
+
+/// A running program, which is killed when this is dropped. A failing test shows the end of its log.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub(crate) fn spawn(command: &mut Command, log: &Path) -> Self {
+        let file = fs::File::create(log).expect("creating a log");
+        command.stdin(Stdio::null()).stdout(file.try_clone().expect("sharing a log")).stderr(file);
+        Self { child: command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")), log: log.into() }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).expect("signalling our own child");
+    }
+
+    /// Stops the process where it is, as a hang would.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        eventually("the process stops", true, || self.status("State").starts_with('T'));
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    pub fn exited(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("waiting for our own child")
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the process exits", true, || self.exited().is_some());
+        self.child.wait().expect("waiting for our own child")
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), true, || self.log().contains(text));
+    }
+
+    /// CPU time so far, of all its threads.
+    pub fn cpu(&self) -> Duration {
+        ClockId::pid_cpu_clock_id(self.pid()).and_then(ClockId::now).expect("reading a CPU clock").into()
+    }
+
+    /// Resident memory, in bytes.
+    pub fn resident(&self) -> u64 {
+        self.status("VmRSS").trim_end_matches(" kB").parse::<u64>().expect("VmRSS") * 1024
+    }
+
+    fn status(&self, field: &str) -> String {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process runs");
+        status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap_or_default().trim().into()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().map(|line| line.chars().take(300).collect::<String>()).collect();
+            eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(15)..].join("\n"));
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Waiting for conditions.
+
+use std::{
+    fmt::Debug,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+const POLL: Duration = Duration::from_millis(20);
+
+/// Waits until `observe` gives `expected`. The limit only ends a test that has failed.
+#[track_caller]
+pub fn eventually<T: PartialEq + Debug>(what: &str, expected: T, observe: impl FnMut() -> T) {
+    eventually_within(Duration::from_secs(90), what, expected, observe);
+}
+
+#[track_caller]
+pub fn eventually_within<T: PartialEq + Debug>(
+    limit: Duration,
+    what: &str,
+    expected: T,
+    mut observe: impl FnMut() -> T,
+) {
+    let started = Instant::now();
+    loop {
+        let seen = observe();
+        if seen == expected {
+            return;
+        }
+        assert!(started.elapsed() < limit, "{what}: after {limit:?}\nexpected {expected:?}\n     saw {seen:?}");
+        sleep(POLL);
+    }
+}
+
+/// Checks that `observe` gives `expected` for a whole span of time.
+#[track_caller]
+pub fn throughout<T: PartialEq + Debug>(span: Duration, what: &str, expected: T, mut observe: impl FnMut() -> T) {
+    let started = Instant::now();
+    while started.elapsed() < span {
+        assert_eq!(observe(), expected, "{what}: after {:?}", started.elapsed());
+        sleep(POLL);
+    }
+}

@@ -1,0 +1,87 @@
+//! The demo, the tests and the benchmark: built as the user, and run as root.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    setup::{self, Need},
+    shell::{self, step},
+};
+
+/// Every crate but the kernel programs. Building them together keeps their dependencies' features the same.
+pub const HOST_CRATES: [&str; 4] = ["--locked", "--workspace", "--exclude", "nodepulse-ebpf"];
+
+pub fn demo() -> anyhow::Result<()> {
+    setup::run(Need::Demo)?;
+    build_and_run("demo", "dev", &[])
+}
+
+pub fn bench(arguments: &[String]) -> anyhow::Result<()> {
+    setup::run(Need::Bench)?;
+    build_and_run("bench", "release", arguments)
+}
+
+pub fn test(arguments: &[String]) -> anyhow::Result<()> {
+    setup::run(Need::Test)?;
+    let (binaries, debug) = (shell::target_dir().join("lab"), shell::target_dir().join("debug"));
+    fs::create_dir_all(&binaries)?;
+    for (name, features) in [("nodepulse-next", "nodepulse/next-layout"), ("nodepulse", "")] {
+        step(&format!("Building {name}"));
+        shell::run(shell::cargo(&["build", "--bin", "nodepulse", "--features", features]).args(HOST_CRATES))?;
+        fs::copy(debug.join("nodepulse"), binaries.join(name))?;
+    }
+    install_from_git(&binaries)?;
+
+    step("Running the tests, as root");
+    let runner = format!("target.'cfg(all())'.runner={:?}", shell::as_root(&variables(&binaries))?);
+    shell::run(
+        shell::cargo(&["test", "--no-fail-fast", "--config", &runner]).args(HOST_CRATES).arg("--").args(arguments),
+    )
+}
+
+fn build_and_run(program: &str, profile: &str, arguments: &[String]) -> anyhow::Result<()> {
+    step("Building");
+    shell::run(
+        shell::cargo(&["build", "--profile", profile, "--bin", "nodepulse", "--bin", program]).args(HOST_CRATES),
+    )?;
+    let binaries = shell::target_dir().join(if profile == "dev" { "debug" } else { profile });
+    step(&format!("Running the {program} as root, in network namespaces of its own"));
+    shell::run(shell::root_command(&variables(&binaries))?.arg(binaries.join(program)).args(arguments))
+}
+
+/// What the lab is told.
+fn variables(binaries: &Path) -> Vec<(&'static str, OsString)> {
+    let mut variables = vec![("LAB_BINARIES", binaries.into()), ("LAB_TOOLS", shell::tools_dir().into())];
+    variables
+        .extend(["GATEWAY_API_CRDS", "RUST_BACKTRACE"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    variables
+}
+
+/// Installs the working tree as a user would install a release: from a Git repository, outside the checkout.
+fn install_from_git(binaries: &Path) -> anyhow::Result<()> {
+    step("Installing nodepulse with `cargo install --git`, for the test of that binary");
+    let repository: PathBuf = binaries.join("source.git");
+    let _ = fs::remove_dir_all(&repository);
+    // With a fixed author and date, the same files make the same commit, and cargo need not build it again.
+    let git = |arguments: &[&str]| {
+        let mut git = shell::command("git");
+        git.env("GIT_DIR", &repository).env("GIT_WORK_TREE", shell::workspace()).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        for role in ["AUTHOR", "COMMITTER"] {
+            let identity = [("NAME", "xtask"), ("EMAIL", "xtask@localhost"), ("DATE", "2000-01-01T00:00:00Z")];
+            git.envs(identity.map(|(field, value)| (format!("GIT_{role}_{field}"), value)));
+        }
+        shell::run(git.args(arguments))
+    };
+    git(&["init", "--quiet", "--initial-branch=main"])?;
+    git(&["add", "--all"])?;
+    git(&["commit", "--quiet", "--message=The working tree"])?;
+
+    let url = format!("file://{}", repository.display());
+    let mut install = shell::cargo(&["install", "--locked", "--force", "--git", &url, "nodepulse", "--root"]);
+    install.arg(binaries.join("installed")).arg("--target-dir").arg(shell::target_dir().join("install"));
+    shell::run(install.current_dir(env::temp_dir()))
+}

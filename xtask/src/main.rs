@@ -1,0 +1,68 @@
+//! `cargo xtask`: set-up, builds, tests and benchmarks. It must build on a machine that has only Rust.
+
+#[path = "../../agent-ebpf/toolchain.rs"]
+mod toolchain;
+
+mod shell;
+
+mod setup;
+
+mod lab;
+mod lint;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use setup::Need;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what is missing, saying what and from where
+    Setup {
+        /// How much to install
+        #[arg(default_value = "test")]
+        need: Need,
+    },
+    /// Build the kernel programs alone; `cargo build` does this too
+    BuildEbpf,
+    /// Show the agent answering probes in a small lab
+    Demo,
+    /// Run every test
+    Test {
+        /// Passed on to the test programs: a filter such as `parity`, or `--nocapture`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Check the formatting, and run clippy with warnings denied
+    Lint,
+    /// Measure the agent beside kube-proxy and nginx
+    Bench {
+        /// The parts to run [default: all]
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    let done = match Task::parse() {
+        Task::Setup { need } => setup::run(need),
+        Task::BuildEbpf => build_ebpf(),
+        Task::Demo => lab::demo(),
+        Task::Test { arguments } => lab::test(&arguments),
+        Task::Lint => lint::run(),
+        Task::Bench { arguments } => lab::bench(&arguments),
+    };
+    done.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn build_ebpf() -> anyhow::Result<()> {
+    setup::run(Need::Build)?;
+    let target_dir = shell::target_dir().join("ebpf");
+    shell::run(toolchain::cargo("build", &shell::workspace(), &target_dir).arg("--bins"))?;
+    shell::step(&format!("The objects are in {}", target_dir.join(toolchain::target()).join("ebpf").display()));
+    Ok(())
+}
