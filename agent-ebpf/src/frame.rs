@@ -20,8 +20,8 @@ use crate::bounded;
 
 /// `PACKET_HOST` in `linux/if_packet.h`.
 const PACKET_HOST: u32 = 0;
-/// The part of XDP's 256 bytes of headroom that the kernel does not need for itself when it sends the frame.
-const HEADROOM: i32 = 192;
+/// XDP has 256 bytes of headroom. To send the frame the kernel needs 40 of them, and virtio_net 12 more.
+const HEADROOM: i32 = 200;
 
 /// What differs between the hooks.
 pub trait Packet {

@@ -14,7 +14,7 @@ mod telemetry;
 
 mod http;
 
-mod source;
+pub mod source;
 
 pub mod kernel;
 

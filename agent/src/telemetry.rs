@@ -16,7 +16,7 @@ pub enum Refusal {
     Stalled,
     HeadTooLarge,
     Malformed,
-    /// An earlier piece of the request is missing, or the port has closed.
+    /// An earlier piece of the request went to an agent that is gone.
     HandoffOrphaned,
     /// No socket could be built for a handoff.
     HandoffSocket,

@@ -1,1 +1,44 @@
+//! End-to-end tests of the built agent. They need root and the tools that `cargo xtask test` installs.
 
+mod admin;
+mod api_faults;
+mod cli;
+mod floods;
+mod handoff;
+mod harmless;
+mod install;
+mod interfaces;
+mod kernel;
+mod manifests;
+mod modes;
+mod old_kernels;
+mod packets;
+mod parity;
+mod probers;
+mod proxy;
+mod restarts;
+mod weights;
+
+use std::io::ErrorKind;
+
+use nodepulse_lab::{Lab, Node, objects::*};
+use serde_json::Value;
+
+/// The health port of the Service `web`.
+const PORT: u16 = 30000;
+/// Beside a proxy that is not there. Nothing listens, so whatever answers is the responder.
+const ALONE: &str = "--mode beside-proxy --proxy-health-url none";
+const REFUSED: Result<(u16, u32), ErrorKind> = Err(ErrorKind::ConnectionRefused);
+
+/// The dual-stack Service `web`, with this many endpoints in each family.
+fn web(count: u32) -> [Value; 3] {
+    [dual_stack(service("web", PORT)), ready("web", count), ready_v6("web", count)]
+}
+
+/// A node whose manifests hold [`web`] with two endpoints.
+fn web_node() -> (Lab, Node) {
+    let lab = Lab::new();
+    let node = lab.node();
+    node.set_manifests(&web(2));
+    (lab, node)
+}

@@ -7,7 +7,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::{Host, Lab, Node, Process, eventually, lab::write_file, objects};
+use crate::{
+    Host, Lab, Node, Process, eventually,
+    lab::write_file,
+    objects::{self, Edit},
+};
 
 const SERVER: &str = "https://198.18.0.1:6443";
 const TOKENS: &str = "admin,admin,1,system:masters\nagent,nodepulse,2\n";
@@ -30,11 +34,16 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster that knows this node.
     pub fn start(lab: &Lab, node: &Node) -> Self {
+        Self::start_with(lab, node, "")
+    }
+
+    /// With more flags for the API server.
+    pub fn start_with(lab: &Lab, node: &Node, flags: &str) -> Self {
         let (host, folder) = (lab.lb.clone(), lab.folder("cluster"));
         let (at, tokens) = (folder.display(), write_file("tokens.csv", TOKENS));
         let etcd = host.start(&format!("etcd --data-dir {at}/etcd --unsafe-no-fsync --log-level error"));
         host.sh(&format!(
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=lab \
+            "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=lab \
              -addext subjectAltName=IP:198.18.0.1,DNS:api.lab.test -addext basicConstraints=CA:FALSE \
              -keyout {at}/key.pem -out {at}/certificate.pem"
         ));
@@ -44,7 +53,7 @@ impl Cluster {
              --service-account-key-file {at}/key.pem --service-account-signing-key-file {at}/key.pem \
              --service-account-issuer {SERVER} --authorization-mode RBAC --allow-privileged \
              --service-cluster-ip-range 198.18.128.0/17,fd18:ffff::/112 --service-node-port-range 20000-32767 \
-             --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false",
+             --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false {flags}",
             tokens.display()
         );
         let certificate = folder.join("certificate.pem");
@@ -118,10 +127,14 @@ impl Cluster {
     #[track_caller]
     pub fn apply(&self, objects: &[Value]) {
         for object in objects {
-            let (path, query) = (path(object), "?fieldManager=lab&force=true");
-            self.must("PATCH", &format!("{path}{query}"), object);
-            if object.get("status").is_some() {
-                self.must("PATCH", &format!("{path}/status{query}"), object);
+            let path = path(object);
+            self.must(
+                "PATCH",
+                &format!("{path}?fieldManager=lab&force=true"),
+                &object.clone().with("status", Value::Null),
+            );
+            if let Some(status) = object.get("status") {
+                self.must("PATCH", &format!("{path}/status"), &json!({ "status": status }));
             }
         }
     }
@@ -158,7 +171,11 @@ impl Cluster {
     }
 
     async fn send(&self, method: &str, path: &str, body: &Value) -> Result<String, String> {
-        let content_type = if method == "PATCH" { "application/apply-patch+yaml" } else { "application/json" };
+        let content_type = match method {
+            "PATCH" if path.ends_with("/status") => "application/merge-patch+json",
+            "PATCH" => "application/apply-patch+yaml",
+            _ => "application/json",
+        };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request =
             hyper::Request::builder().method(method).uri(path).header("content-type", content_type).body(body);

@@ -31,14 +31,19 @@ pub struct Host(Arc<File>);
 
 impl Host {
     pub(crate) fn new() -> Self {
-        let namespace = thread::spawn(|| {
+        let host = thread::spawn(|| {
             unshare(CloneFlags::CLONE_NEWNET).expect("making a network namespace");
-            File::open("/proc/thread-self/ns/net").expect("opening the namespace")
+            Self::current()
         });
-        let host = Self(Arc::new(namespace.join().expect("the namespace's thread")));
+        let host = host.join().expect("the namespace's thread");
         host.sysctl("ipv6/conf/default/accept_dad", "0");
         host.sh("ip link set lo up");
         host
+    }
+
+    /// The host that the calling thread is on.
+    pub fn current() -> Self {
+        Self(Arc::new(File::open("/proc/thread-self/ns/net").expect("opening our namespace")))
     }
 
     /// A path that other programs can open the namespace by.
@@ -59,7 +64,7 @@ impl Host {
                 self.0.enter();
             }
         }
-        let _return = Return(Self(Arc::new(File::open("/proc/thread-self/ns/net").expect("opening our namespace"))));
+        let _return = Return(Self::current());
         self.enter();
         work()
     }
@@ -90,6 +95,14 @@ impl Host {
 
     pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
         Process::spawn(command, &fresh_path(&format!("{name}.log")))
+    }
+
+    /// Applies an nftables script.
+    #[track_caller]
+    pub fn nft(&self, script: &str) {
+        let path = fresh_path("rules.nft");
+        fs::write(&path, format!("{script}\n")).expect("writing the rules");
+        self.sh(&format!("nft -f {}", path.display()));
     }
 
     /// Sets a value below `/proc/sys/net`.

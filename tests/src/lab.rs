@@ -75,6 +75,20 @@ impl Lab {
         Node { host, lb, name, index, pin_dir, manifests, pods: Cell::new(0) }
     }
 
+    /// A client on the far side of the load balancer's host, which routes for it.
+    pub fn remote(&self) -> Host {
+        let remote = Host::new();
+        self.lb.sysctl("ipv4/ip_forward", "1");
+        self.lb.sh(&format!("ip link add remote up type veth peer name eth0 netns {}", remote.path()));
+        self.lb.sh("ip address add 198.18.100.1/24 dev remote");
+        for command in
+            ["address add 198.18.100.2/24 dev eth0", "link set eth0 up", "route add default via 198.18.100.1"]
+        {
+            remote.sh(&format!("ip {command}"));
+        }
+        remote
+    }
+
     /// Writes a file that lasts as long as the lab.
     pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         write_file(name, contents)

@@ -14,11 +14,14 @@ mod lab;
 pub mod objects;
 
 mod agent;
+mod bystander;
 mod cluster;
 mod peers;
+pub mod rig;
 pub mod vm;
 
 pub use agent::{Agent, binary};
+pub use bystander::Bystander;
 pub use client::{Prober, Reply};
 pub use cluster::Cluster;
 pub use host::Host;

@@ -34,6 +34,12 @@ pub fn test(arguments: &[String]) -> anyhow::Result<()> {
         shell::run(shell::cargo(&["build", "--bin", "nodepulse", "--features", features]).args(HOST_CRATES))?;
         fs::copy(debug.join("nodepulse"), binaries.join(name))?;
     }
+    // The agent's build script on its own, so that a test can run it without the tools.
+    shell::run(
+        shell::command("rustc")
+            .args(["--edition=2024", "agent/build/main.rs", "-o"])
+            .arg(binaries.join("build-script")),
+    )?;
     install_from_git(&binaries)?;
 
     step("Running the tests, as root");
@@ -56,6 +62,8 @@ fn build_and_run(program: &str, profile: &str, arguments: &[String]) -> anyhow::
 /// What the lab is told.
 fn variables(binaries: &Path) -> Vec<(&'static str, OsString)> {
     let mut variables = vec![("LAB_BINARIES", binaries.into()), ("LAB_TOOLS", shell::tools_dir().into())];
+    // Most tests spend their time waiting, for a lease to end or a peer to notice something.
+    variables.push(("RUST_TEST_THREADS", env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| "5".into())));
     variables
         .extend(["GATEWAY_API_CRDS", "RUST_BACKTRACE"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
     variables

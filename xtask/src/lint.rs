@@ -15,5 +15,9 @@ pub fn run() -> anyhow::Result<()> {
     step("clippy");
     shell::run(shell::cargo(&["clippy", "--all-targets"]).args(crate::lab::HOST_CRATES).args(DENY))?;
     step("clippy, for the kernel programs");
-    shell::run(toolchain::cargo("clippy", &shell::workspace(), &shell::target_dir().join("ebpf")).args(DENY))
+    shell::run(
+        toolchain::cargo("clippy", &shell::workspace(), &shell::target_dir().join("ebpf"))
+            .args(["--bins", "--examples"])
+            .args(DENY),
+    )
 }

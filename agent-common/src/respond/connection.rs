@@ -17,6 +17,8 @@ pub(super) struct Connection<'a, F, H> {
     pub lease: &'a Lease,
     pub now: u64,
     pub flow: Flow,
+    /// More than the cookie shows that the connection is ours.
+    pub vouched: bool,
 }
 
 /// What is left to do once a segment has been understood. Each reply is written in one place only, which keeps
@@ -53,7 +55,12 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         if flow.stage == Stage::HANDED_OFF && (acknowledges_us || self.host.has_socket(&segment.tuple)) {
             return Step::Done(Outcome::StackOwned);
         }
-        if segment.has(flag::RST) || segment.len == 0 && !segment.has(flag::FIN) {
+        let is_plain = !segment.has(flag::RST | flag::FIN);
+        let is_keep_alive = is_plain && segment.len <= 1 && self.offset().wrapping_add(1) == flow.consumed;
+        if is_keep_alive && !acknowledges_us {
+            return Step::AckConsumed;
+        }
+        if segment.has(flag::RST) || is_plain && segment.len == 0 {
             return Step::Done(Outcome::Absorbed);
         }
         if acknowledges_us {
@@ -124,6 +131,11 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
                 return Some(Step::Answer);
             }
         }
+        // One segment in two billion matches a cookie by chance. A flood can make us forget a cookie that we did
+        // issue, so it is enough that the bytes look like a request.
+        if !self.vouched && !request::could_start(scratch.bytes.get(..len)?) {
+            return Some(Step::Done(Outcome::NotOurs));
+        }
         self.hand_off(scratch, len, reason)
     }
 
@@ -171,7 +183,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
     /// Sends the acknowledgement, the whole response and our FIN in one segment.
     #[inline(always)]
     fn answer(self) -> Outcome {
-        let Self { frame, segment, host, lease, now, flow } = self;
+        let Self { frame, segment, host, lease, now, flow, .. } = self;
         let Some(answer) = host.answer(segment.tuple.port) else { return Outcome::AnswerChanged };
         let revision = host.revision(answer);
         let port = answer.port;

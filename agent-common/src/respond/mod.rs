@@ -48,7 +48,9 @@ pub fn respond(frame: &mut impl Frame, port: Port, host: &impl Host, scratch: &m
         _ if now >= lease.deadline => Outcome::LeaseEnded,
         _ if segment.has(flag::SYN) || !segment.has(flag::ACK) => Outcome::NotOurs,
         _ => match prove(&segment, host, now) {
-            Ok(flow) => Connection { frame, segment: &segment, host, lease, now, flow }.receive(scratch),
+            Ok((flow, vouched)) => {
+                Connection { frame, segment: &segment, host, lease, now, flow, vouched }.receive(scratch)
+            }
             Err(outcome) => outcome,
         },
     }
@@ -74,29 +76,35 @@ fn accept(frame: &mut impl Frame, segment: &Segment, host: &impl Host, now: u64)
     sent(Reply { seq: cookie, ack: theirs, flags: flag::SYN | flag::ACK }.write_bare(frame, segment), Outcome::SynAck)
 }
 
-/// Finds the connection of ours that a segment belongs to, or says what to do with it instead.
+/// Finds the connection of ours that a segment belongs to, or says what to do with it instead. Also says whether
+/// anything but the cookie vouches for it.
+///
+/// `ack - seq` of a long download takes every value sooner or later. So an offset that is merely close to 0 counts
+/// only if we also remember having issued this very cookie.
 #[inline(always)]
-fn prove(segment: &Segment, host: &impl Host, now: u64) -> Result<Flow, Outcome> {
+fn prove(segment: &Segment, host: &impl Host, now: u64) -> Result<(Flow, bool), Outcome> {
     let epoch = cookie::epoch(now);
     if let Some(flow) = host.flow(&segment.tuple)
         && epoch.wrapping_sub(flow.epoch) <= 2
         && segment.ack.wrapping_sub(flow.ours) < OUR_SPAN
         && segment.seq.wrapping_sub(flow.theirs) < THEIR_SPAN
     {
-        return Ok(flow);
+        return Ok((flow, true));
     }
 
     let secret = host.secret().ok_or(Outcome::NotOurs)?;
     for age in 0..2 {
         let mac = Mac::new(secret, &segment.tuple, epoch.wrapping_sub(age));
         let offset = mac.offset(segment.seq, segment.ack);
-        if offset == 0 {
-            let (ours, theirs) = (segment.ack, segment.seq);
-            return Ok(Flow { ours, theirs, epoch, stage: Stage::OPEN, request_at: 0, consumed: 0, tail: 0 });
+        let issued = host.recent_cookie(mac.slot()) == Some(segment.ack.wrapping_sub(1));
+        // A keep-alive stands one byte before the first.
+        if offset == 0 || issued && offset == u32::MAX && segment.len <= 1 {
+            let (ours, theirs) = (segment.ack, segment.seq.wrapping_sub(offset));
+            let flow = Flow { ours, theirs, epoch, stage: Stage::OPEN, request_at: 0, consumed: 0, tail: 0 };
+            return Ok((flow, issued));
         }
-        // A segment that overtook the first one must not reach the stack, which would reset the connection. A
-        // small offset alone is no proof: `ack - seq` of a long download takes every value sooner or later.
-        if offset < OUR_SPAN && host.recent_cookie(mac.slot()) == Some(segment.ack.wrapping_sub(1)) {
+        // It overtook the first segment. The stack would reset the connection.
+        if issued && offset < OUR_SPAN {
             return Err(Outcome::Early);
         }
     }

@@ -55,6 +55,12 @@ pub fn line(bytes: &[u8]) -> Line {
     Line::Other
 }
 
+/// Whether `bytes` could be the start of a request: its first four are capitals, or a method's closing space.
+#[inline(always)]
+pub fn could_start(bytes: &[u8]) -> bool {
+    (0..4).all(|at| bytes.get(at).is_none_or(|&byte| byte.is_ascii_uppercase() || at == 3 && byte == b' '))
+}
+
 /// Whether the last bytes of a stream, newest lowest, are a blank line. Lines may end with a bare LF.
 #[inline(always)]
 pub fn is_blank_line(tail: u32) -> bool {

@@ -61,7 +61,7 @@ pub struct Run {
     #[arg(long, env = "NODEPULSE_PROBE_SOURCES", value_name = "CIDR", value_delimiter = ',', value_parser = range)]
     pub probe_sources: Vec<IpNet>,
 
-    /// The service proxy's liveness URL, or `none` [default: http://127.0.0.1:10256/livez beside a proxy]
+    /// The service proxy's liveness URL, or `none` to ask the proxy nothing [default: http://127.0.0.1:10256/livez beside a proxy]
     #[arg(long, env = "NODEPULSE_PROXY_HEALTH_URL", value_name = "URL", value_parser = proxy_health_url)]
     proxy_health_url: Option<ProxyHealthUrl>,
 

@@ -145,7 +145,7 @@ async fn load_responder(flags: &Run) -> anyhow::Result<Option<Responder>> {
     match PinDir::wait_for(&flags.pins.pin_dir).await.and_then(|pins| Responder::load(pins, flags.policy())) {
         Ok(responder) => Ok(Some(responder)),
         Err(error) if flags.may_fall_back() => {
-            warn!(cause = ?format!("{error:#}"), "the kernel programs cannot be loaded, so hyper answers everything");
+            warn!(cause = format!("{error:#}"), "the kernel programs cannot be loaded, so hyper answers everything");
             Ok(None)
         }
         Err(error) => Err(error.context("cannot load the kernel programs")),

@@ -99,7 +99,7 @@ impl Ledger {
             } else {
                 &decision.tree.reason
             };
-            info!(service = %key, verdict = decision.tree.verdict.word(), ?reason, "verdict changed");
+            info!(service = %key, verdict = decision.tree.verdict.word(), reason, "verdict changed");
         }
 
         for port in old.ports.iter().filter(|port| !new.ports.contains(port)) {

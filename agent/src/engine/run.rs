@@ -111,7 +111,7 @@ impl Engine {
             |node: &crate::model::Node| node.deleting || node.taints.iter().any(|taint| taint == AUTOSCALER_TAINT);
         outlets.board.set_node(NodeHealth {
             serving: outlets.open,
-            fresh: state.synced && state.lost.is_none(),
+            fresh: !state.is_stale(),
             proxy_healthy: verdict::proxy_healthy(state, now) == Some(true),
             drained: verdict::drain(state).is_some(),
             leaving: state.node.as_ref().is_some_and(leaving),
@@ -127,7 +127,7 @@ impl Engine {
         // The sources report their own trouble.
         let blocker = failing.filter(|_| self.state.synced).map(|check| check.detail);
         if let Some(reason) = blocker.as_ref().filter(|_| blocker != self.blocker) {
-            warn!(?reason, "not ready");
+            warn!(reason, "not ready");
         }
         self.blocker = blocker;
     }

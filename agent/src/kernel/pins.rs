@@ -74,7 +74,10 @@ impl PinDir {
                 return Ok(pins);
             }
             if !std::mem::replace(&mut announced, true) {
-                tracing::info!(pin_dir = ?root, "another agent holds the pin directory; waiting for it to leave");
+                tracing::info!(
+                    pin_dir = root.to_string_lossy().as_ref(),
+                    "another agent holds the pin directory; waiting for it to leave"
+                );
             }
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }

@@ -54,7 +54,7 @@ impl Responder {
             match self.attach_to(target) {
                 Ok(attachment) => {
                     let Attachment { interface, tc, xdp, why_no_xdp } = &attachment;
-                    info!(?interface, tc, xdp, why_no_xdp, "attached");
+                    info!(interface, tc, xdp, why_no_xdp, "attached");
                     self.attached.insert(target.index, (target.clone(), attachment));
                 }
                 // What was asked for by name cannot be had: better to say so at once than to run without it.
@@ -76,7 +76,7 @@ impl Responder {
         if obstacles.is_empty() {
             self.pins.remove_versions(|version| version != VERSION).context("cannot unpin another layout's maps")?;
         } else if self.obstacles.as_ref() != Some(&obstacles) {
-            warn!(?obstacles, "not attached everywhere; trying again");
+            warn!(obstacles = obstacles.join("; "), "not attached everywhere; trying again");
         }
         self.obstacles = Some(obstacles);
         Ok(())

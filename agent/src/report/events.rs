@@ -64,7 +64,7 @@ async fn run(client: Client, mut queue: mpsc::Receiver<(Subject, Problem)>) -> I
             Err(elapsed) => elapsed.to_string(),
         };
         if !std::mem::replace(&mut complained, true) {
-            warn!(?cause, "cannot create an Event; problems still show here and in `nodepulse explain`");
+            warn!(cause, "cannot create an Event; problems still show here and in `nodepulse explain`");
         }
     }
     std::future::pending().await

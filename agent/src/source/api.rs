@@ -65,7 +65,7 @@ pub async fn watch(client: Client, node_name: String, inputs: Inputs, telemetry:
         telemetry.source_errors.inc();
         let cause = error.to_string();
         if complained.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
-            warn!(?cause, "the API server cannot be watched; retrying, and keeping the last state");
+            warn!(cause, "the API server cannot be watched; retrying, and keeping the last state");
             complained = Some(Instant::now());
         }
         inputs.send(Input::SourceLost(cause)).await;
@@ -161,7 +161,7 @@ where
 {
     let slim = move |object: &K| {
         let complain =
-            |invalid: &Invalid| warn!(kind = %K::kind(&()), name = ?object.name_any(), %invalid, "ignoring an object");
+            |invalid: &Invalid| warn!(kind = %K::kind(&()), name = object.name_any(), %invalid, "ignoring an object");
         slim(object).inspect_err(complain).ok()
     };
     let key = |object: &K| Key::long(&object.namespace()?, &object.name_any()).ok();

@@ -79,7 +79,7 @@ impl State {
                     self.restored.clear();
                 }
                 // While the source was away the counts were the proxy's; now they are ours again.
-                let was_stale = !self.synced || self.lost.is_some();
+                let was_stale = self.is_stale();
                 (self.synced, self.lost) = (true, None);
                 let mut touched: HashSet<_> = changes.into_iter().flat_map(|change| self.change(change)).collect();
                 if was_stale {
@@ -116,6 +116,11 @@ impl State {
             }
             Input::ProxyReply { service, port, reply } => self.hear_port(service, port, &reply, now),
         }
+    }
+
+    /// Whether the objects may be out of date, so that the service proxy knows better.
+    pub fn is_stale(&self) -> bool {
+        !self.synced || self.lost.is_some()
     }
 
     /// The Services whose verdict may have changed since the last call.
@@ -171,7 +176,7 @@ impl State {
                     let (port, ready) = (family.port(number), self.ready_here(service, family));
                     let gate = match old.gates.get(&port) {
                         // The proxy is not asked about this port now, and must confirm the next endpoint afresh.
-                        _ if ready.is_empty() && !self.settings.observe => Some(Heard::saying(Said::NOTHING)),
+                        _ if ready.is_empty() && !self.settings.observe => Some(Heard::presuming(Said::NOTHING)),
                         gate => gate.copied(),
                     };
                     new.gates.extend(gate.map(|gate| (port, gate)));
@@ -205,8 +210,9 @@ impl State {
 
     /// Whether the service proxy's own port for this Service has anything to tell us.
     pub fn asks_proxy(&self, service: &Service, family: Family) -> bool {
-        let gated = self.settings.gates() && service.options.assume_endpoints.is_none() && !service.options.ignore;
-        let wants_count = self.settings.observe || self.lost.is_some();
+        let by_slices = service.options.assume_endpoints.is_none() || self.settings.observe;
+        let gated = self.settings.gates() && by_slices && !service.options.ignore;
+        let wants_count = self.settings.observe || self.is_stale();
         gated && (wants_count || !self.ready_here(service, family).is_empty())
     }
 

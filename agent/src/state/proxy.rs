@@ -25,23 +25,31 @@ impl From<&Answer> for Said {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heard<T> {
     last: Option<T>,
+    /// The last word was never said, only expected. It gets no grace.
+    presumed: bool,
     silent_since: Option<Instant>,
 }
 
 impl<T> Default for Heard<T> {
     fn default() -> Self {
-        Self { last: None, silent_since: None }
+        Self { last: None, presumed: false, silent_since: None }
     }
 }
 
 impl<T: Copy + PartialEq> Heard<T> {
     pub(super) fn saying(word: T) -> Self {
-        Self { last: Some(word), silent_since: None }
+        Self { last: Some(word), ..Self::default() }
+    }
+
+    pub(super) fn presuming(word: T) -> Self {
+        Self { presumed: true, ..Self::saying(word) }
     }
 
     /// Notes a word, or silence. Says whether that is news.
     pub(super) fn hear(&mut self, word: Option<T>, now: Instant) -> bool {
-        let new = word.map_or(Self { silent_since: self.silent_since.or(Some(now)), ..*self }, Self::saying);
+        let last = self.last.filter(|_| !self.presumed);
+        let silent = Self { last, presumed: false, silent_since: self.silent_since.or(Some(now)) };
+        let new = word.map_or(silent, Self::saying);
         std::mem::replace(self, new) != new
     }
 

@@ -88,11 +88,11 @@ impl Judge<'_> {
                 proxy_healthy &= said.proxy_healthy;
                 let says = format!("counts {}", ready_endpoints(said.count));
                 reasons.push(Reason::new("proxy's port", Verdict::of_count(said.count), says));
-                if said.count == 0 && weight.count > 0 && state.lost.is_none() {
+                if said.count == 0 && weight.count > 0 && !state.is_stale() {
                     doubt = Some("waiting for the proxy");
                 }
                 // Without the API server, the proxy may know better than we do.
-                if said.count == 0 || state.lost.is_some() && said.count != weight.count {
+                if said.count == 0 || state.is_stale() && said.count != weight.count {
                     weight = Weight { count: said.count, warmth: said.count.into(), ..weight };
                 }
             }
@@ -167,7 +167,7 @@ impl Judge<'_> {
         let state = self.state;
         let pace = match state.gate(&self.service.key, port) {
             None => Pace::First,
-            Some(_) if state.lost.is_some() || state.settings.observe => Pace::Follow,
+            Some(_) if state.is_stale() || state.settings.observe => Pace::Follow,
             Some(gate) if gate.last() == Some(expected) && !gate.is_silent() => Pace::Seldom,
             Some(_) => Pace::Until(expected),
         };

@@ -1,1 +1,228 @@
+//! Verdicts over time, with the clock in the test's hands.
 
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::{
+    model::*,
+    source::manifests,
+    state::{Mode, Settings, State},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct World {
+    state: State,
+    now: Instant,
+    web: Key,
+}
+
+/// `web` with this many local endpoints and these annotations, and `other`.
+fn objects(count: u32, annotations: &str) -> Vec<Change> {
+    let service = |name: &str, port: u16, annotations: &str| {
+        let spec = format!("{{type: LoadBalancer, externalTrafficPolicy: Local, healthCheckNodePort: {port}}}");
+        format!("kind: Service\nmetadata: {{name: {name}, annotations: {{{annotations}}}}}\nspec: {spec}\n---\n")
+    };
+    let endpoints: Vec<_> = (1..=count).map(|n| format!("{{addresses: [10.0.0.{n}], nodeName: here}}")).collect();
+    let slice = format!(
+        "kind: EndpointSlice\nmetadata: {{name: web, labels: {{kubernetes.io/service-name: web}}}}\n\
+         addressType: IPv4\nports: [{{port: 80}}]\nendpoints: [{}]",
+        endpoints.join(", ")
+    );
+    manifests::parse((service("web", 30000, annotations) + &service("other", 30001, "") + &slice).as_bytes(), "here")
+        .unwrap()
+}
+
+impl World {
+    fn new(mode: Mode) -> Self {
+        let settings = Settings {
+            node_name: "here".into(),
+            mode,
+            follows_proxy: mode == Mode::BesideProxy,
+            proxy_grace: 60 * SECOND,
+            observe: false,
+            node_port_addresses: Vec::new(),
+            drain_taints: Vec::new(),
+        };
+        let mut world = Self { state: State::new(settings), now: Instant::now(), web: "default/web".parse().unwrap() };
+        world.apply(Input::Network(Network::default()));
+        world
+    }
+
+    fn beside_a_healthy_proxy(count: u32) -> Self {
+        let mut world = Self::new(Mode::BesideProxy);
+        world.apply(Input::ProxyHealth(Ok(true)));
+        world.sync(count, "");
+        world
+    }
+
+    fn apply(&mut self, input: Input) {
+        self.state.apply(input, self.now);
+    }
+
+    fn sync(&mut self, count: u32, annotations: &str) {
+        self.apply(Input::Synced(objects(count, annotations)));
+    }
+
+    fn proxy_replies(&mut self, reply: ProxyReply) {
+        self.apply(Input::ProxyReply { service: self.web.clone(), port: Family::V4.port(30000), reply });
+    }
+
+    fn proxy_counts(&mut self, count: u32) {
+        let answer = Answer {
+            service: self.web.clone(),
+            healthy: count > 0,
+            local_endpoints: count,
+            weight: count,
+            proxy_healthy: true,
+        };
+        self.proxy_replies(ProxyReply::Answer(answer));
+    }
+
+    fn decide(&self) -> Decision {
+        decide(&self.state, &self.web, None, self.now)
+    }
+
+    /// The status and weight offered.
+    fn offered(&self) -> Option<(u16, u32)> {
+        self.decide().offers().next().map(|offer| (offer.answer.status(), offer.answer.weight))
+    }
+
+    fn pace(&self) -> Option<Pace> {
+        self.decide().families[0].question.as_ref().map(|question| question.pace)
+    }
+}
+
+#[test]
+fn nothing_is_trusted_before_the_first_sync() {
+    let mut world = World::new(Mode::Standalone);
+    assert_eq!((standing(&world.state, world.now), world.decide().tree.verdict), (Standing::Hold, Verdict::Fail));
+    world.sync(1, "");
+    assert_eq!((standing(&world.state, world.now), world.decide().tree.verdict), (Standing::Serve, Verdict::Bound));
+}
+
+#[test]
+fn a_change_touches_only_its_own_service() {
+    let mut world = World::beside_a_healthy_proxy(1);
+    assert_eq!(world.state.take_dirty().len(), 2);
+    world.sync(1, "");
+    assert_eq!(world.state.take_dirty().len(), 0, "a relist of the same objects");
+    world.sync(2, "");
+    assert_eq!(Vec::from_iter(world.state.take_dirty()), [world.web.clone()]);
+}
+
+#[test]
+fn the_proxy_must_confirm_every_return_from_zero() {
+    let mut world = World::beside_a_healthy_proxy(2);
+    assert_eq!((world.offered(), world.pace()), (None, Some(Pace::First)), "it may be serving 200 already");
+    world.proxy_counts(2);
+    assert_eq!((world.offered(), world.pace()), (Some((200, 2)), Some(Pace::Seldom)));
+
+    world.sync(0, "");
+    world.proxy_counts(2);
+    assert_eq!((world.offered(), world.pace()), (Some((503, 0)), None));
+    world.sync(3, "");
+    assert!(
+        matches!((world.offered(), world.pace()), (Some((503, 0)), Some(Pace::Until(_)))),
+        "a late reply opens nothing"
+    );
+    world.proxy_counts(1);
+    assert_eq!(world.offered(), Some((200, 3)));
+    world.proxy_counts(0);
+    assert_eq!(world.offered(), Some((503, 0)));
+}
+
+#[test]
+fn a_refusal_is_no_503_and_holds_only_for_the_grace() {
+    let mut world = World::beside_a_healthy_proxy(2);
+    world.proxy_counts(2);
+    world.proxy_replies(ProxyReply::Unreachable);
+    assert_eq!((world.offered(), world.decide().again), (Some((200, 2)), Some(world.now + 60 * SECOND)));
+    world.now += 60 * SECOND;
+    assert_eq!(world.offered(), None);
+
+    world.proxy_counts(2);
+    world.proxy_replies(ProxyReply::Foreign);
+    assert_eq!(world.offered(), None, "another Service's answer gets no grace");
+}
+
+#[test]
+fn a_proxy_whose_port_cannot_be_reached_is_not_taken_to_say_503() {
+    let mut world = World::beside_a_healthy_proxy(0);
+    world.sync(1, "");
+    world.proxy_replies(ProxyReply::Unreachable);
+    assert_eq!(world.offered(), None);
+}
+
+#[test]
+fn the_longest_response_fits_and_reads_back() {
+    let service = Key::new(&"n".repeat(63), &"s".repeat(63)).unwrap();
+    let answer = Answer { service, healthy: false, local_endpoints: u32::MAX, weight: 1000, proxy_healthy: false };
+    let memo = Memo { endpoint_weight: 1000, assumed: 0, drained: 0 };
+    let offer = Offer { port: Family::V6.port(1), answer: answer.clone(), ingress: Vec::new(), memo };
+    assert_eq!(response::parse(&response::render(&offer, 0)), Some(answer));
+}
+
+#[test]
+fn an_earlier_agents_offers_are_made_again_unchanged() {
+    for annotations in ["", "nodepulse.io/weight-per-endpoint: 7", "nodepulse.io/assume-endpoints: 4"] {
+        let mut old = World::beside_a_healthy_proxy(3);
+        old.sync(3, annotations);
+        old.proxy_counts(3);
+        let offers: Vec<_> = old.decide().offers().cloned().collect();
+
+        let mut new = World::new(Mode::BesideProxy);
+        new.apply(Input::Restored(offers.clone()));
+        assert_eq!(standing(&new.state, new.now), Standing::Serve);
+        assert_eq!(new.decide().offers().cloned().collect::<Vec<_>>(), offers);
+
+        if !annotations.contains("assume") {
+            assert_eq!(new.pace(), Some(Pace::Follow));
+            new.proxy_counts(0);
+            assert_eq!(new.offered(), Some((503, 0)), "until the first sync, the proxy knows better");
+        }
+    }
+}
+
+#[test]
+fn slow_start_is_linear_and_shows_its_arithmetic() {
+    const RAMPED: &str = "nodepulse.io/weight-per-endpoint: 10, nodepulse.io/slow-start: 100s";
+    let mut world = World::new(Mode::Standalone);
+    world.sync(1, RAMPED);
+    world.sync(3, RAMPED);
+    world.now += 25 * SECOND;
+    let decision = world.decide();
+    assert_eq!(
+        decision.tree.children[1].children[0].reason,
+        "1.50 of 3 (slow start) × 10 per endpoint × 1 for the node = 15"
+    );
+    assert_eq!(decision.again, Some(world.now + SECOND));
+    world.now += 75 * SECOND;
+    assert_eq!((world.offered(), world.decide().again), (Some((200, 30)), None));
+
+    world.sync(0, RAMPED);
+    world.sync(1, RAMPED);
+    assert_eq!(world.offered(), Some((200, 1)), "a healthy Service weighs at least 1");
+}
+
+#[test]
+fn settings_that_are_invalid_or_defeated_are_problems_and_fail_nothing() {
+    for (annotations, weight, message) in [
+        ("nodepulse.io/slow-start: 30s", 2, "slow-start has little or no effect"),
+        ("nodepulse.io/weight-per-endpoint: 600", 1000, "the weight is capped"),
+        ("nodepulse.io/weight-per-endpoint: 0", 2, "nodepulse.io/weight-per-endpoint is ignored: \"0\" is not"),
+        ("nodepulse.io/slow-start: soon", 2, "nodepulse.io/slow-start is ignored"),
+        ("nodepulse.io/drain: true", 2, "\"nodepulse.io/drain\" is ignored: a Service has no such annotation"),
+    ] {
+        let mut world = World::new(Mode::Standalone);
+        world.sync(2, annotations);
+        let decision = world.decide();
+        assert!(
+            matches!(&decision.problems[..], [problem] if problem.message.starts_with(message)),
+            "{:?}",
+            decision.problems
+        );
+        assert_eq!(decision.tree.children.last().unwrap().children[0].reason, decision.problems[0].message);
+        assert_eq!((decision.tree.verdict, world.offered()), (Verdict::Bound, Some((200, weight))));
+    }
+}

@@ -7,8 +7,13 @@ use anyhow::ensure;
 use crate::shell::{self, has, step};
 
 /// Packages that start a service when they are installed. The lab starts its own, in its own namespaces.
-const SERVICES: &[(&str, &str)] =
-    &[("nginx-light", "nginx"), ("haproxy", "haproxy"), ("keepalived", "keepalived"), ("prometheus", "prometheus")];
+const SERVICES: &[(&str, &str)] = &[
+    ("etcd-server", "etcd"),
+    ("nginx-light", "nginx"),
+    ("haproxy", "haproxy"),
+    ("keepalived", "keepalived"),
+    ("prometheus", "prometheus"),
+];
 
 fn update() -> anyhow::Result<()> {
     static UPDATED: Once = Once::new();

@@ -41,8 +41,7 @@ const TOOLS: &[Tool] = &[
     Tool("nginx", Need::Bench, Some("nginx-light"), None),
     Tool("iperf3", Need::Bench, Some("iperf3"), None),
     Tool("openssl", Need::Bench, Some("openssl"), None),
-    // Debian's etcd is older than Kubernetes supports, and it has no Kubernetes server.
-    Tool("etcd", Need::Bench, None, Some("etcd")),
+    Tool("etcd", Need::Bench, Some("etcd-server"), Some("etcd")),
     Tool("kube-apiserver", Need::Bench, None, Some("kubernetes-server=1.34")),
     Tool("kube-proxy", Need::Bench, None, Some("kubernetes-server=1.34")),
     Tool("git", Need::Test, Some("git"), None),
@@ -51,6 +50,7 @@ const TOOLS: &[Tool] = &[
     Tool("promtool", Need::Test, Some("prometheus"), Some("prometheus")),
     Tool("qemu-system-x86_64", Need::Test, Some("qemu-system-x86"), None),
     Tool("busybox", Need::Test, Some("busybox-static"), None),
+    Tool("strip", Need::Test, Some("binutils"), None),
     Tool("cpio", Need::Test, Some("cpio"), None),
     Tool("xz", Need::Test, Some("xz-utils"), None),
     Tool("script", Need::Test, Some("bsdutils"), None),

@@ -1,7 +1,7 @@
 //! Putting the pieces of requests together. A request that stalls costs a buffer, and no socket.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     net::SocketAddr,
     time::Instant,
 };
@@ -12,13 +12,13 @@ use crate::{http::Server, telemetry::Refusal};
 
 /// Requests whose head has not ended yet.
 const UNFINISHED: usize = 1024;
+/// Connections remembered after they were taken over or reset, so that a piece sent again does nothing.
+const SETTLED: usize = 4096;
 
 /// A connection as the kernel program left it.
 #[derive(Debug)]
 pub struct Request {
-    pub port: Port,
-    pub local: SocketAddr,
-    pub peer: SocketAddr,
+    tuple: Tuple,
     /// The sequence number of our next byte.
     pub ours: u32,
     /// The sequence number of the peer's next byte.
@@ -28,57 +28,93 @@ pub struct Request {
     pub bytes: Vec<u8>,
 }
 
+impl Request {
+    pub fn port(&self) -> Port {
+        self.tuple.port
+    }
+
+    pub fn local(&self) -> SocketAddr {
+        self.address(self.tuple.local, self.tuple.port.number)
+    }
+
+    pub fn peer(&self) -> SocketAddr {
+        self.address(self.tuple.peer, self.tuple.peer_port as u16)
+    }
+
+    fn address(&self, address: Address, port: u16) -> SocketAddr {
+        SocketAddr::new(address.to_ip(self.tuple.port.version), port)
+    }
+}
+
+/// What is to be done with a connection.
+pub enum Due {
+    Answer(Request),
+    Reset(Request, Refusal),
+}
+
 #[derive(Default)]
 pub struct Collector {
     /// By order of arrival, each with its deadline.
-    unfinished: BTreeMap<u64, (Instant, Tuple, Request)>,
+    unfinished: BTreeMap<u64, (Instant, Request)>,
     ids: HashMap<Tuple, u64>,
     last_id: u64,
+    settled: HashSet<(Tuple, u32)>,
+    settled_in_order: VecDeque<(Tuple, u32)>,
 }
 
 impl Collector {
-    /// Adds a piece, and gives the request if that was its last.
-    pub fn add(&mut self, piece: PieceHeader, bytes: &[u8], now: Instant) -> Result<Option<Request>, Refusal> {
+    pub fn add(&mut self, piece: PieceHeader, bytes: &[u8], now: Instant) -> Option<Due> {
         let PieceHeader { tuple, ours, seq, offset, window, last } = piece;
+        if self.settled.contains(&(tuple, ours)) {
+            return None;
+        }
         let earlier = self.ids.remove(&tuple).and_then(|id| Some((id, self.unfinished.remove(&id)?)));
-        let (id, deadline, mut request) = match earlier {
-            _ if offset == 0 => {
-                let address = |address: Address, port| SocketAddr::new(address.to_ip(tuple.port.version), port);
-                let (local, peer) =
-                    (address(tuple.local, tuple.port.number), address(tuple.peer, tuple.peer_port as u16));
-                self.last_id += 1;
-                let request = Request { port: tuple.port, local, peer, ours, theirs: seq, window, bytes: Vec::new() };
-                (self.last_id, now + Server::PATIENCE, request)
-            }
-            Some((id, (deadline, _, request))) if (request.ours, request.theirs) == (ours, seq) => {
-                (id, deadline, request)
-            }
-            _ => return Err(Refusal::HandoffOrphaned),
-        };
+        let earlier = earlier.filter(|(_, (_, request))| (request.ours, request.theirs) == (ours, seq));
+        let orphaned = earlier.is_none() && offset != 0;
+        let (id, (deadline, mut request)) = earlier.unwrap_or_else(|| {
+            self.last_id += 1;
+            (self.last_id, (now + Server::PATIENCE, Request { tuple, ours, theirs: seq, window, bytes: Vec::new() }))
+        });
         request.theirs = seq.wrapping_add(bytes.len() as u32);
         request.window = window;
         request.bytes.extend(bytes);
+
+        if orphaned {
+            return Some(Due::Reset(request, Refusal::HandoffOrphaned));
+        }
         if last != 0 {
-            return Ok(Some(request));
+            return Some(Due::Answer(request));
         }
         self.ids.insert(tuple, id);
-        self.unfinished.insert(id, (deadline, tuple, request));
-        Ok(None)
+        self.unfinished.insert(id, (deadline, request));
+        None
+    }
+
+    /// Notes that a connection has had its socket.
+    pub fn settle(&mut self, request: &Request) {
+        let connection = (request.tuple, request.ours);
+        self.settled.insert(connection);
+        self.settled_in_order.push_back(connection);
+        if self.settled_in_order.len() > SETTLED
+            && let Some(oldest) = self.settled_in_order.pop_front()
+        {
+            self.settled.remove(&oldest);
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.unfinished.first_key_value().map(|(_, (deadline, ..))| *deadline)
+        self.unfinished.first_key_value().map(|(_, (deadline, _))| *deadline)
     }
 
     /// The oldest request, if it has taken too long or there are too many.
-    pub fn give_up(&mut self, now: Instant) -> Option<(Request, Refusal)> {
+    pub fn give_up(&mut self, now: Instant) -> Option<Due> {
         let refusal = match self.next_deadline()? {
             _ if self.unfinished.len() > UNFINISHED => Refusal::HandoffLimit,
             deadline if deadline <= now => Refusal::Stalled,
             _ => return None,
         };
-        let (_, (_, tuple, request)) = self.unfinished.pop_first()?;
-        self.ids.remove(&tuple);
-        Some((request, refusal))
+        let (_, (_, request)) = self.unfinished.pop_first()?;
+        self.ids.remove(&request.tuple);
+        Some(Due::Reset(request, refusal))
     }
 }

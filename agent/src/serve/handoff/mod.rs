@@ -1,6 +1,6 @@
 //! Taking over a connection that the kernel program accepted.
 
-mod time_wait;
+mod stale;
 
 mod repair;
 
@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::Context;
-use collector::{Collector, Request};
+use collector::{Collector, Due};
 use nodepulse_common::layout::PieceHeader;
 use tokio::{net::TcpStream, time::sleep_until};
 use tracing::{debug, warn};
@@ -29,10 +29,8 @@ pub async fn run(mut ring: Ring, server: HealthServer) -> anyhow::Result<Infalli
             read = ring.read(|header, bytes| taker.take(header, bytes)) => read.context("cannot read the handoff ring")?,
             () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
         }
-        while let Some((request, refusal)) = taker.collector.give_up(Instant::now()) {
-            taker.server.telemetry.refuse(refusal);
-            // A reset tells the peer at once, and leaves nothing behind.
-            let _ = repair::socket(&request).and_then(|socket| socket.set_linger(Some(Duration::ZERO)));
+        while let Some(due) = taker.collector.give_up(Instant::now()) {
+            taker.carry_out(due);
         }
     }
 }
@@ -45,29 +43,36 @@ struct Taker {
 
 impl Taker {
     fn take(&mut self, header: PieceHeader, bytes: &[u8]) {
-        match self.collector.add(header, bytes, Instant::now()) {
-            Ok(Some(request)) => self.answer(request),
-            Ok(None) => {}
-            Err(refusal) => self.server.telemetry.refuse(refusal),
+        if let Some(due) = self.collector.add(header, bytes, Instant::now()) {
+            self.carry_out(due);
         }
     }
 
-    fn answer(&mut self, request: Request) {
-        let (port, peer) = (request.port, request.peer);
-        if self.server.board.posted(port).is_none() {
-            return self.server.telemetry.refuse(Refusal::HandoffOrphaned);
+    fn carry_out(&mut self, due: Due) {
+        let Err(error) = self.take_over(due) else { return };
+        self.server.telemetry.refuse(Refusal::HandoffSocket);
+        if std::mem::replace(&mut self.complained, true) {
+            debug!(%error, "cannot take a connection over");
+        } else {
+            warn!(%error, "cannot take a connection over; any more are only counted");
         }
-        match repair::socket(&request).and_then(|socket| TcpStream::from_std(socket.into())) {
-            Ok(stream) => self.server.serve(stream, request.bytes, port, peer.ip()),
-            // The peer sent its request again before we had built the socket.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            Err(error) => {
-                self.server.telemetry.refuse(Refusal::HandoffSocket);
-                if std::mem::replace(&mut self.complained, true) {
-                    debug!(%peer, %error, "cannot take a connection over");
-                } else {
-                    warn!(%peer, %error, "cannot take a connection over; any more are only counted");
-                }
+    }
+
+    /// After an error the peer sends its last piece again, and that is another try.
+    fn take_over(&mut self, due: Due) -> io::Result<()> {
+        let (Due::Answer(request) | Due::Reset(request, _)) = &due;
+        let socket = repair::socket(request)?;
+        self.collector.settle(request);
+        match due {
+            Due::Answer(request) => {
+                let (port, from) = (request.port(), request.peer().ip());
+                self.server.serve(TcpStream::from_std(socket.into())?, request.bytes, port, from);
+                Ok(())
+            }
+            // A reset tells the peer at once, and leaves nothing behind.
+            Due::Reset(_, refusal) => {
+                self.server.telemetry.refuse(refusal);
+                socket.set_linger(Some(Duration::ZERO))
             }
         }
     }

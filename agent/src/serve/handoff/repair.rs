@@ -5,7 +5,7 @@ use std::{io, os::fd::AsRawFd};
 
 use socket2::{Domain, Socket, Type};
 
-use super::{collector::Request, time_wait};
+use super::{collector::Request, stale};
 
 // From linux/tcp.h.
 const REPAIR_ON: i32 = 1;
@@ -16,11 +16,11 @@ const SEND_QUEUE: i32 = 2;
 /// The largest window without scaling, which our SYN-ACK did not offer.
 const UNSCALED_WINDOW: u32 = 65535;
 
-/// A socket that carries on where the kernel program stopped. `AlreadyExists` means that there is one.
+/// A socket that carries on where the kernel program stopped.
 pub fn socket(request: &Request) -> io::Result<Socket> {
     let socket = match connect(request) {
         Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
-            time_wait::end(request.local, request.peer)?;
+            stale::end(request.local(), request.peer())?;
             connect(request)
         }
         result => result,
@@ -36,7 +36,7 @@ pub fn socket(request: &Request) -> io::Result<Socket> {
 }
 
 fn connect(request: &Request) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(request.local), Type::STREAM.nonblocking(), None)?;
+    let socket = Socket::new(Domain::for_address(request.local()), Type::STREAM.nonblocking(), None)?;
     set(&socket, libc::TCP_REPAIR, REPAIR_ON)?;
     for (queue, seq) in [(SEND_QUEUE, request.ours), (RECEIVE_QUEUE, request.theirs)] {
         set(&socket, libc::TCP_REPAIR_QUEUE, queue)?;
@@ -44,12 +44,12 @@ fn connect(request: &Request) -> io::Result<Socket> {
     }
     // The window scale is chosen at `connect`, from this.
     set(&socket, libc::TCP_WINDOW_CLAMP, UNSCALED_WINDOW)?;
-    if request.local.is_ipv6() {
+    if request.local().is_ipv6() {
         // A load-balancer IP has a route here, but is no address of the node.
         socket.set_freebind_v6(true)?;
     }
-    socket.bind(&request.local.into())?;
-    socket.connect(&request.peer.into())?;
+    socket.bind(&request.local().into())?;
+    socket.connect(&request.peer().into())?;
     Ok(socket)
 }
 

@@ -57,7 +57,7 @@ impl Manifests {
                 }
                 Err(cause) => {
                     telemetry.source_errors.inc();
-                    warn!(?cause, "the manifests are broken; keeping the last good state");
+                    warn!(cause, "the manifests are broken; keeping the last good state");
                     inputs.send(Input::SourceLost(cause)).await;
                 }
             }
@@ -80,13 +80,20 @@ impl Manifests {
     }
 }
 
+/// Reads one file's bytes. An error starts with its line.
+pub fn parse(bytes: &[u8], node_name: &str) -> Result<Vec<Change>, String> {
+    let mut objects = Objects::new(node_name, false);
+    objects.add_file(&files::decode(bytes)).map_err(|fault| format!("{}: {}", fault.line, fault.cause))?;
+    Ok(objects.into_changes())
+}
+
 fn read(listing: &Listing, node_name: &str) -> anyhow::Result<Vec<Change>> {
     let mut objects = Objects::new(node_name, listing.is_folder);
     for path in listing.paths() {
         let added = objects.add_file(&files::text(path)?);
         added.map_err(|fault| anyhow::anyhow!("{}:{}: {}", path.display(), fault.line, fault.cause))?;
         for warning in objects.take_warnings() {
-            warn!(file = ?path, "{warning}");
+            warn!(file = path.to_string_lossy().as_ref(), "{warning}");
         }
     }
     Ok(objects.into_changes())

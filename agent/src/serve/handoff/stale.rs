@@ -1,4 +1,4 @@
-//! Ending a TIME_WAIT socket whose addresses a new connection has taken.
+//! Ending an old socket, most often in TIME_WAIT, whose addresses a new connection has taken.
 //!
 //! The stack does this itself when it sees the new SYN, but that SYN was answered before the stack.
 
@@ -14,7 +14,7 @@ use netlink_sys::{Socket, protocols::NETLINK_SOCK_DIAG};
 /// `INET_DIAG_NOCOOKIE`: whichever socket has these addresses.
 const ANY_SOCKET: [u8; 8] = [0xff; 8];
 
-/// Frees the pair of addresses. `AlreadyExists` means that a live connection has them.
+/// Frees the pair of addresses.
 pub fn end(local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
     let netlink = Socket::new(NETLINK_SOCK_DIAG)?;
     // The kernel answers within the call that sends, so nothing ever has to be waited for.
@@ -37,9 +37,6 @@ pub fn end(local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
     // first, and then ended by its cookie.
     let found = exchange(&netlink, SOCK_DIAG_BY_FAMILY, 0, &request)?;
     let Some(found) = found.filter(|found| found.socket_id.destination_port == peer.port()) else { return Ok(()) };
-    if found.inode != 0 {
-        return Err(io::ErrorKind::AlreadyExists.into());
-    }
     request.socket_id.cookie = found.socket_id.cookie;
     exchange(&netlink, SOCK_DESTROY, NLM_F_ACK, &request).map(drop)
 }
@@ -59,10 +56,7 @@ fn exchange(netlink: &Socket, kind: u16, flags: u16, request: &InetRequest) -> i
         NetlinkPayload::Error(error)
             if error.code.is_some_and(|code| ![libc::ENOENT, libc::ESTALE].contains(&-code.get())) =>
         {
-            Err(io::Error::other(format!(
-                "cannot end a TIME_WAIT socket (CONFIG_INET_DIAG_DESTROY?): {}",
-                error.to_io()
-            )))
+            Err(io::Error::other(format!("cannot end an old socket (CONFIG_INET_DIAG_DESTROY?): {}", error.to_io())))
         }
         _ => Ok(None),
     }

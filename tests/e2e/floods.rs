@@ -1,0 +1,193 @@
+//! Loss, floods and limits. Every load is bounded, and stays between the lab's own hosts.
+
+use std::{
+    collections::BTreeMap,
+    io::{ErrorKind, Write},
+    net::Shutdown,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
+
+use nodepulse_common::{
+    layout::MAX_PORTS,
+    outcome::{Hook, Outcome},
+};
+use nodepulse_lab::{
+    Prober,
+    client::{self, GET, PROXY_V1, VERBOSE},
+    eventually,
+    objects::*,
+    rig::{Rig, Segment},
+};
+use socket2::{Domain, Protocol, Socket, Type};
+
+use crate::{ALONE, PORT, REFUSED, web, web_node};
+
+#[test]
+fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
+    let (lab, node) = web_node();
+    let (remote, to, done) = (lab.remote(), node.v4(PORT), AtomicBool::new(false));
+    let _agent = node.agent(ALONE);
+    let valid = [0, 2, 100].map(|count| {
+        node.set_manifests(&web(count));
+        eventually("the answer", Ok(count), || lab.lb.probe(to).map(|(_, weight)| weight));
+        lab.lb.send(to, &[GET]).unwrap().comparable()
+    });
+    lab.lb
+        .nft("table ip lossy { chain through { type filter hook forward priority 0; numgen random mod 10 0 drop; }; }");
+
+    let kinds: [(&[&[u8]], bool); 6] = [
+        (&[GET], false),
+        (&[GET], true),
+        (&[PROXY_V1, GET], false),
+        (&[PROXY_V1, GET], true),
+        (&[&GET[..9], &GET[9..]], false),
+        (&[&GET[..9], &GET[9..]], true),
+    ];
+    let probe = |(pieces, half_close): (&[&[u8]], bool)| {
+        let mut stream = client::connect(to)?;
+        pieces.iter().try_for_each(|piece| stream.write_all(piece))?;
+        if half_close {
+            stream.shutdown(Shutdown::Write)?;
+        }
+        client::exchange(&mut stream, &[])
+    };
+    let mut outcomes = BTreeMap::<_, u32>::new();
+    thread::scope(|scope| {
+        let client = |kind| {
+            remote.enter();
+            (0..10).map(|_| probe(kind)).collect::<Vec<_>>()
+        };
+        let clients: Vec<_> = kinds.iter().cycle().take(90).map(|kind| scope.spawn(move || client(*kind))).collect();
+        for count in [0, 2, 100].into_iter().cycle().take(1000) {
+            if done.fetch_or(clients.iter().all(|client| client.is_finished()), Ordering::Relaxed) {
+                break;
+            }
+            node.set_manifests(&web(count));
+            thread::sleep(Duration::from_millis(500));
+        }
+        for result in clients.into_iter().flat_map(|client| client.join().unwrap()) {
+            let outcome = match result {
+                Ok(reply) => valid
+                    .iter()
+                    .position(|valid| *valid == reply.clone().comparable())
+                    .unwrap_or_else(|| panic!("{reply:?}"))
+                    .to_string(),
+                // TCP's own back-off, after several losses in a row.
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => "timeout".into(),
+                Err(error) => panic!("{error}"),
+            };
+            *outcomes.entry(outcome).or_default() += 1;
+        }
+    });
+    assert!(outcomes.remove("timeout").unwrap_or(0) <= 18 && outcomes.len() >= 2, "{outcomes:?}");
+    assert!(remote.counter("Tcp", "RetransSegs") > 100 && node.count(Hook::Tc, Outcome::Early) > 0);
+}
+
+#[test]
+fn an_answer_that_is_replaced_all_the_time_is_never_torn() {
+    Rig::each(|rig| {
+        let request = rig.connect().then("PA", GET);
+        let mut writer = rig.writer();
+        thread::scope(|scope| {
+            let writing = scope.spawn(move || {
+                (0..20_000).for_each(|n| drop(writer(["a/b", "long-namespace/long-name"][n % 2], n as u32 % 3)))
+            });
+            while !writing.is_finished() {
+                // The rig checks the checksum, and the parser the length.
+                if let nodepulse_lab::rig::Effect::Replied(reply) = rig.send(&request) {
+                    let reply = nodepulse_lab::Reply::parse(&reply.payload, false).unwrap();
+                    let count = reply.json()["localEndpoints"].as_u64().unwrap() as u32;
+                    assert_eq!(reply.summary(), (if count == 0 { 503 } else { 200 }, count));
+                }
+            }
+        });
+    });
+}
+
+#[test]
+fn a_syn_flood_costs_no_probe_and_no_memory() {
+    const SYNS: u32 = 300_000;
+    let (lab, node) = web_node();
+    let agent = node.agent(ALONE);
+    let probers =
+        [&[GET][..], &[PROXY_V1, GET], &[VERBOSE]].map(|pieces| Prober::start(&lab.lb, node.v4(PORT), pieces));
+    probers[2].await_probes(100);
+    let resident = agent.resident();
+
+    let raw = lab.lb.run(|| Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP))).unwrap();
+    // From ports that the probers do not use, so that each flow in the map is known by its port.
+    let syn = Segment {
+        from: node.lb_v4(0),
+        to: node.v4(PORT),
+        seq: 0,
+        ack: 0,
+        flags: "S".into(),
+        options: Vec::new(),
+        payload: Vec::new(),
+    };
+    let mut tcp = syn.frame().split_off(34);
+    for n in 0..SYNS {
+        tcp[..2].copy_from_slice(&(1024 + (n % 30_000) as u16).to_be_bytes());
+        tcp[4..8].copy_from_slice(&n.to_be_bytes());
+        raw.send_to(&tcp, &node.v4(0).into()).unwrap();
+    }
+    assert_eq!(probers.map(Prober::finish), [["200 weight 2"]; 3]);
+    assert!(node.count(Hook::Tc, Outcome::SynAck) > u64::from(SYNS) * 9 / 10);
+    assert!(agent.resident() < resident + (4 << 20));
+
+    let flows = aya::maps::MapData::from_pin(node.pin_dir.join("shared/np_flows"))
+        .and_then(aya::maps::Map::from_map_data)
+        .unwrap();
+    let flows = aya::maps::HashMap::<_, [u32; 10], [u32; 7]>::try_from(flows).unwrap();
+    assert!(flows.keys().all(|tuple| tuple.unwrap()[9] >= 33000), "a SYN made a flow");
+}
+
+#[test]
+fn ten_thousand_stalled_connections_cost_no_probe_and_little_memory() {
+    let cases = [
+        (ALONE, b"GET / HT".as_slice(), "handoff_limit"),
+        (ALONE, &[b'x'; 2048], "connection_limit"),
+        ("--datapath userspace", b"GET", "connection_limit"),
+    ];
+    for (flags, start, reason) in cases {
+        let (lab, node) = web_node();
+        let agent = node.agent(flags);
+        let probers = [&[GET][..], &[VERBOSE]].map(|pieces| Prober::start(&lab.lb, node.v4(PORT), pieces));
+        let mut resident = Vec::new();
+        let mut stalled = Vec::new();
+        for _ in 0..100 {
+            for _ in 0..100 {
+                let mut stream = lab.lb.run(|| client::connect(node.v6(PORT))).unwrap();
+                stream.write_all(start).unwrap();
+                stalled.push(stream);
+            }
+            // A handoff behind them in the ring shows that the agent has kept up.
+            assert_eq!(lab.lb.send(node.v6(PORT), &[VERBOSE]).unwrap().status, 200);
+            resident.push(agent.resident());
+        }
+        assert_eq!(probers.map(Prober::finish), [["200 weight 2"]; 2]);
+        let refused = |reason| agent.metric("refusals_total", &[reason]);
+        assert!(refused(reason) > 0.0 && refused(reason) + refused("stalled") >= 10_000.0 - 1024.0, "{reason}");
+        assert!(resident[99] < resident[29] + (8 << 20), "{resident:?}");
+    }
+}
+
+#[test]
+fn ports_beyond_the_limit_are_refused_counted_and_taken_once_there_is_room() {
+    let (lab, node) = web_node();
+    let ports =
+        |count: u32| (0..count as u16).map(|n| dual_stack(service(&format!("s{n}"), 20000 + n))).collect::<Vec<_>>();
+    let last = 20000 + MAX_PORTS as u16;
+    node.set_manifests(&ports(MAX_PORTS));
+    let agent = node.agent(&format!("{ALONE} --lease 5m"));
+    assert_eq!([node.v4(20000), node.v6(last - 1)].map(|to| lab.lb.probe(to)), [Ok((503, 0)); 2]);
+
+    node.set_manifests(&[ports(MAX_PORTS + 1), vec![ready("s1", 1)]].concat());
+    eventually("a full map still takes changes", Ok((200, 1)), || lab.lb.probe(node.v4(20001)));
+    assert_eq!((agent.metric("refusals_total", &["map_full"]), lab.lb.probe(node.v4(last))), (2.0, REFUSED));
+
+    node.set_manifests(&ports(MAX_PORTS + 1)[1..]);
+    eventually("it gets the room", Ok((503, 0)), || lab.lb.probe(node.v4(last)));
+}

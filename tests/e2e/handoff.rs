@@ -1,0 +1,164 @@
+//! What the kernel does not answer goes to hyper, on the same connection.
+
+use std::{
+    io::Write,
+    net::{SocketAddr, TcpStream},
+    time::Duration,
+};
+
+use nodepulse_common::outcome::{Hook, Outcome};
+use nodepulse_lab::{
+    Cluster, KubeProxy, Lab, Node,
+    client::{self, GET, POST, VERBOSE},
+    eventually,
+    objects::*,
+};
+use serde_json::json;
+use socket2::{Domain, Socket, Type};
+
+use crate::{ALONE, PORT, web_node};
+
+fn connect_from(from: SocketAddr, to: SocketAddr) -> TcpStream {
+    let mut connected = None;
+    // The port's last connection may still wait for our last ACK.
+    eventually("the source port is free", Ok(()), || {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        let result = socket.bind(&from.into()).and_then(|()| socket.connect(&to.into()));
+        connected = Some(socket.into());
+        result.map_err(|error| error.kind())
+    });
+    connected.unwrap()
+}
+
+fn from_reused_ports(node: &Node, count: u16, request: &[u8]) {
+    node.lb.run(|| {
+        for n in 0..count {
+            let mut stream = connect_from(node.lb_v4(20000 + n % 8), node.v4(PORT));
+            let reply =
+                client::exchange(&mut stream, &[request]).unwrap_or_else(|error| panic!("request {n}: {error}"));
+            assert_eq!(reply.summary(), (200, 2));
+            assert_eq!(reply.json()["verdict"].is_string(), request == VERBOSE);
+        }
+    });
+}
+
+fn three_thousand_of_each(node: &Node, hook: Hook) {
+    from_reused_ports(node, 3000, VERBOSE);
+    node.lb.run(|| {
+        let mut random = fastrand::Rng::with_seed(3);
+        for n in 0..3000 {
+            let (one, two) = (random.usize(1..20), random.usize(20..GET.len()));
+            let reply = client::send(node.v4(PORT), &[&GET[..one], &GET[one..two], &GET[two..]]);
+            assert_eq!(reply.unwrap_or_else(|error| panic!("request {n}: {error}")).summary(), (200, 2));
+        }
+    });
+    assert!(node.count(hook, Outcome::HandoffVerbose) >= 3000);
+    // The client's own stack joins pieces now and then.
+    assert!(node.count(hook, Outcome::HandoffSplit) >= 2000);
+}
+
+#[test]
+fn split_and_verbose_requests_are_all_answered() {
+    for (hook, flags) in [(Hook::Xdp, "--mode standalone --datapath xdp"), (Hook::Tc, ALONE)] {
+        let (_lab, node) = web_node();
+        let agent = node.agent(flags);
+        three_thousand_of_each(&node, hook);
+        assert_eq!(agent.metric("refusals_total", &[]), 0.0);
+        assert_eq!(node.host.counter("Tcp", "EstabResets"), 0);
+    }
+}
+
+#[test]
+fn split_and_verbose_requests_are_all_answered_beside_kube_proxy() {
+    let lab = Lab::new();
+    let node = lab.node();
+    let cluster = Cluster::start(&lab, &node);
+    cluster.apply(&[service("web", PORT), ready("web", 2)]);
+    let _proxy = KubeProxy::start(&node, &cluster, "iptables", KubeProxy::EAGER);
+    eventually("kube-proxy answers", Ok((200, 2)), || lab.lb.probe(node.v4(PORT)));
+    // These leave kube-proxy's sockets in TIME_WAIT, on the ports that come next.
+    from_reused_ports(&node, 8, GET);
+
+    let _agent = node.agent_in(&cluster, "");
+    three_thousand_of_each(&node, Hook::Tc);
+    assert_eq!(node.host.probe(node.v4(PORT)), Ok((200, 2)), "kube-proxy still has its listener");
+}
+
+#[test]
+fn a_request_whose_first_piece_died_with_the_agent_is_reset_at_once() {
+    let (lab, node) = web_node();
+    let agent = node.agent(ALONE);
+    let mut stream = lab.lb.run(|| client::connect(node.v4(PORT))).unwrap();
+    stream.write_all(&GET[..9]).unwrap();
+    // This comes behind the piece in the ring.
+    lab.lb.send(node.v4(PORT), &[VERBOSE]).unwrap();
+    drop(agent);
+    let agent = node.agent(ALONE);
+    assert_eq!(client::exchange(&mut stream, &[&GET[9..]]).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    assert_eq!(agent.metric("refusals_total", &["handoff_orphaned"]), 1.0);
+}
+
+#[test]
+fn a_live_socket_whose_peer_has_vanished_gives_way_to_a_handoff() {
+    let (lab, node) = web_node();
+    let listener = node.host.run(|| std::net::TcpListener::bind(node.v4(PORT))).unwrap();
+    let old = lab.lb.run(|| connect_from(node.lb_v4(20000), node.v4(PORT)));
+    let _kept_alive = listener.accept().unwrap();
+    lab.lb.nft("table ip mute { chain out { type filter hook output priority 0; tcp flags rst drop; }; }");
+    socket2::SockRef::from(&old).set_linger(Some(Duration::ZERO)).unwrap();
+    drop(old);
+    let _agent = node.agent(ALONE);
+    from_reused_ports(&node, 1, VERBOSE);
+}
+
+#[test]
+fn verbose_adds_checks_and_counts_and_no_address() {
+    let (lab, node) = web_node();
+    let _agent = node.agent(ALONE);
+    let expected = json!({
+        "service": { "namespace": "default", "name": "web" }, "localEndpoints": 2, "serviceProxyHealthy": true,
+        "verdict": "bound", "weight": 2, "ipFamily": "IPv6", "remoteEndpoints": 0,
+        "checks": { "upToDate": true, "proxyHealthy": true, "drained": false },
+    });
+    assert_eq!(lab.lb.send(node.v6(PORT), &[VERBOSE]).unwrap().json(), expected);
+    assert_eq!(lab.lb.get(node.v4(PORT), "/verbose").unwrap().body, lab.lb.get(node.v4(PORT), "/").unwrap().body);
+}
+
+#[test]
+fn bodies_and_long_heads_are_taken_whole_without_a_reset() {
+    let (lab, node) = web_node();
+    let _agent = node.agent(ALONE);
+    let body = vec![b'x'; 1 << 20];
+    let upload = format!("PUT / HTTP/1.1\r\nHost: node\r\nContent-Length: {}\r\n\r\n", body.len());
+    let long = format!("GET /?verbose HTTP/1.1\r\nHost: node\r\nCookie: {}\r\n\r\n", "x".repeat(6000));
+    for to in [node.v4(PORT), node.v6(PORT)] {
+        for pieces in [&[POST][..], &[upload.as_bytes(), &body], &[long.as_bytes()], &[GET, GET]] {
+            assert_eq!(lab.lb.send(to, pieces).unwrap().summary(), (200, 2));
+        }
+    }
+    assert_eq!(lab.lb.counter("Tcp", "EstabResets"), 0);
+}
+
+#[test]
+fn bad_requests_are_refused_and_counted() {
+    for flags in [ALONE, "--datapath userspace"] {
+        let (lab, node) = web_node();
+        let agent = node.agent(flags);
+        let mut stalled = lab.lb.run(|| client::connect(node.v4(PORT))).unwrap();
+        stalled.write_all(b"GET / HT").unwrap();
+
+        let huge = format!("GET / HTTP/1.1\r\nCookie: {}\r\n\r\n", "x".repeat(20_000));
+        let pieces: Vec<_> = huge.as_bytes().chunks(1000).collect();
+        let mut stream = lab.lb.run(|| client::connect(node.v4(PORT))).unwrap();
+        // The last piece is held back: the refusal must not wait for it.
+        assert_eq!(client::exchange(&mut stream, &pieces[..pieces.len() - 1]).unwrap().status, 431);
+        assert_eq!(lab.lb.send(node.v4(PORT), &[b"\x16\x03\x01 not HTTP\r\n\r\n"]).unwrap().status, 400);
+
+        assert!(client::exchange(&mut stalled, &[]).is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock));
+        for reason in ["head_too_large", "malformed", "stalled"] {
+            eventually(reason, 1.0, || agent.metric("refusals_total", &[reason]));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The oldest kernel supported, which has no TCX, and the next long-term one, under QEMU.
+
+use std::io::Write;
+
+use nodepulse_lab::vm;
+
+const ON_BOTH: &[&str] = &[
+    "packets::a_probe_is_four_segments_in_and_three_out",
+    "packets::the_verifier_needs_under_half_of_its_budget",
+    "interfaces::auto_takes_native_xdp_on_virtio_until_a_cni_may_want_it",
+    "interfaces::a_vlan_is_answered",
+    "interfaces::a_bond_is_answered",
+];
+
+const WITHOUT_TCX: &[&str] = &[
+    "restarts::a_restart_an_upgrade_and_a_rollback_cost_no_probe",
+    "restarts::cleanup_removes_all_of_ours_and_nothing_else",
+    "harmless::another_tc_program_works_whether_it_came_before_or_after",
+];
+
+fn pass_on(series: &str, tests: &[&str]) {
+    let output = vm::run_tests(series, &format!("--include-ignored --exact {}", tests.join(" ")));
+    for line in output.lines().filter(|line| line.starts_with("verified instructions")) {
+        writeln!(std::io::stdout(), "{line}").unwrap();
+    }
+    assert!(output.contains(&format!("on Linux {series}.")), "{output}");
+    assert!(output.contains(&format!("ok. {} passed; 0 failed", tests.len())), "{output}");
+}
+
+#[test]
+fn linux_6_1() {
+    pass_on("6.1", &[ON_BOTH, WITHOUT_TCX].concat());
+}
+
+#[test]
+fn linux_6_12() {
+    pass_on("6.12", ON_BOTH);
+}

@@ -1,0 +1,133 @@
+//! The ways in which load balancers and scripts probe. None of them may see a reset.
+
+use std::{
+    io::{Read, Write},
+    net::Shutdown,
+    thread::sleep,
+    time::Duration,
+};
+
+use nodepulse_common::outcome::{Hook, Outcome};
+use nodepulse_lab::{
+    Host,
+    client::{self, CLOUD, GET, OPTIONS, PROXY_V1, proxy_v2},
+    eventually, haproxy, keepalived,
+};
+
+use crate::{ALONE, PORT, web, web_node};
+
+/// Counts the resets that reach a host from the health port.
+fn count_resets(host: &Host) -> impl Fn() -> String {
+    host.nft(&format!("table inet seen {{ counter resets {{ }}; chain in {{ type filter hook prerouting priority raw; tcp sport {PORT} tcp flags rst counter name resets; }}; }}"));
+    || {
+        host.sh("nft list counter inet seen resets")
+            .split_whitespace()
+            .skip_while(|word| *word != "packets")
+            .nth(1)
+            .unwrap()
+            .into()
+    }
+}
+
+#[test]
+fn every_kind_of_prober_is_answered_without_a_reset() {
+    for flags in [&format!("{ALONE} --datapath xdp"), ALONE, "--datapath userspace"] {
+        let (lab, node) = web_node();
+        let (agent, resets, v2) = (node.agent(flags), count_resets(&lab.lb), proxy_v2());
+        lab.lb.enter();
+        for to in [node.v4(PORT), node.v6(PORT)] {
+            let (v1_joined, v2_joined) = ([PROXY_V1, GET].concat(), [&v2, GET].concat());
+            let in_kernel: [&[&[u8]]; 7] = [
+                &[CLOUD],
+                &[OPTIONS],
+                &[&v2, GET],
+                &[PROXY_V1, GET],
+                &[&v1_joined],
+                &[&v2_joined],
+                &[b"GET / HTTP/1.0\n\n"],
+            ];
+            let by_hyper = || node.host.run(|| agent.metric("probes_total", &["userspace"]));
+            let before = by_hyper();
+            for pieces in in_kernel {
+                let reply = client::send(to, pieces).unwrap();
+                assert_eq!(reply.summary(), (200, 2), "{flags}");
+                // Envoy and Google Cloud would use the connection again.
+                assert!(pieces != [CLOUD] || reply.header("connection") == Some("close"));
+            }
+            assert_eq!(by_hyper() - before, if flags.contains("userspace") { 7.0 } else { 0.0 });
+
+            // A script that writes a byte at a time, with and without Nagle's algorithm.
+            for (request, nodelay) in [(GET, true), (GET, false), (&v1_joined, true), (&v2_joined, false)] {
+                let mut stream = client::connect(to).unwrap();
+                stream.set_nodelay(nodelay).unwrap();
+                assert_eq!(
+                    client::exchange(&mut stream, &request.chunks(1).collect::<Vec<_>>()).unwrap().status,
+                    200,
+                    "{flags}"
+                );
+            }
+            for request in [GET, client::VERBOSE] {
+                let mut half_closed = client::connect(to).unwrap();
+                half_closed.write_all(request).and_then(|()| half_closed.shutdown(Shutdown::Write)).unwrap();
+                assert_eq!(client::exchange(&mut half_closed, &[]).unwrap().status, 200, "{flags}");
+            }
+
+            // TCP-only checks, which end with a FIN or a RST, at once or later.
+            for wait in [0, 1500] {
+                let (mut polite, rude) = (client::connect(to).unwrap(), client::connect(to).unwrap());
+                sleep(Duration::from_millis(wait));
+                polite.shutdown(Shutdown::Write).unwrap();
+                assert_eq!(polite.read(&mut [0]).unwrap(), 0);
+                socket2::SockRef::from(&rude).set_linger(Some(Duration::ZERO)).unwrap();
+            }
+        }
+        eventually("every connection has ended", String::new(), || lab.lb.sh("ss -Htn exclude time-wait"));
+        assert_eq!(resets(), "0", "{flags}");
+    }
+}
+
+#[test]
+fn haproxy_follows_the_answer_plain_and_with_proxy_headers() {
+    let (lab, node) = web_node();
+    let (_agent, resets, to) = (node.agent(ALONE), count_resets(&lab.lb), node.v4(PORT));
+    let checks = "check inter 50ms rise 1 fall 1";
+    let _haproxy = haproxy(
+        &lab.lb,
+        &format!(
+            "defaults\n mode http\n timeout connect 5s\n timeout client 5s\n timeout server 5s\n timeout check 5s\n\
+         listen stats\n bind 127.0.0.1:8404\n stats enable\n stats uri /\n\
+         backend nodes\n option httpchk\n server plain {to} {checks}\n\
+         server v1 {to} {checks} send-proxy check-send-proxy\n server v2 {to} {checks} send-proxy-v2 check-send-proxy\n"
+        ),
+    );
+    let column = |name| crate::weights::haproxy_column(&lab.lb, name);
+    eventually("all are up", vec!["200".to_owned(); 3], || column("check_code"));
+    eventually("many checks have passed", true, || node.count(Hook::Tc, Outcome::Healthy) > 150);
+    assert_eq!(column("chkfail"), ["0"; 3]);
+
+    node.set_manifests(&web(0));
+    eventually("all are down", vec!["DOWN".to_owned(); 3], || column("status"));
+    assert_eq!((column("check_code"), resets()), (vec!["503".to_owned(); 3], "0".into()));
+}
+
+#[test]
+fn keepalived_follows_the_answer() {
+    let (lab, node) = web_node();
+    let (_agent, resets) = (node.agent(ALONE), count_resets(&lab.lb));
+    let check = "HTTP_GET {\n url {\n path /healthz\n status_code 200\n }\n retry 0\n connect_timeout 5\n warmup 0\n }";
+    let keepalived = keepalived(
+        &lab.lb,
+        &format!(
+            "virtual_server 198.18.50.1 80 {{\n delay_loop 0.1\n lb_algo rr\n lb_kind NAT\n protocol TCP\n alpha\n\
+         real_server {} {PORT} {{\n {check}\n }}\n}}\n",
+            node.v4(0).ip()
+        ),
+    );
+    keepalived.await_log("success");
+    eventually("many checks have passed", true, || node.count(Hook::Tc, Outcome::Healthy) > 20);
+    assert!(!keepalived.log().contains("HTTP_CHECK on service"));
+
+    node.set_manifests(&web(0));
+    keepalived.await_log("HTTP_CHECK on service");
+    assert_eq!(resets(), "0");
+}

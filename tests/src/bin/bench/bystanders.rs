@@ -1,0 +1,87 @@
+//! What the agent costs traffic that is not a probe.
+
+use aya::{TestRun, TestRunOptions};
+use nodepulse_common::outcome::{Fate, Hook};
+use nodepulse_lab::{Bystander, Host, Lab, Node, objects::*, rig::Rig};
+use serde_json::Value;
+
+use crate::report::{Bound, Report, Samples};
+
+const RUNS: u32 = 1_000_000;
+const ROUNDS: usize = 7;
+
+pub fn run(report: &mut Report) {
+    per_packet(report);
+    throughput(report);
+}
+
+fn per_packet(report: &mut Report) {
+    Rig::each(|rig| {
+        if rig.server.is_ipv6() {
+            return;
+        }
+        let mut segment = rig.syn().then("A", &[0; 1000]);
+        segment.to.set_port(443);
+        let (frame, mut baseline) = (segment.frame(), Bystander::load(&Host::current()));
+        let [mut ours, mut theirs] = <[Samples; 2]>::default();
+        // The kernel rounds its own mean to whole nanoseconds.
+        let nanoseconds = |work: &mut dyn FnMut()| {
+            let started = std::time::Instant::now();
+            work();
+            started.elapsed().as_secs_f64() * 1e9 / f64::from(RUNS)
+        };
+        for _ in 0..ROUNDS {
+            ours.add(nanoseconds(&mut || assert_eq!(rig.repeat(&frame, RUNS).0, Fate::Pass)));
+            theirs.add(nanoseconds(&mut || {
+                let options = TestRunOptions { data_in: Some(&frame), repeat: RUNS, ..TestRunOptions::new() };
+                if rig.hook == Hook::Tc { baseline.tc().test_run(options) } else { baseline.xdp().test_run(options) }
+                    .expect("a test run");
+            }));
+        }
+        let hook = rig.hook.name().to_uppercase();
+        report.target(
+            &format!("another packet at {hook}, over one hash look-up"),
+            ours.median() / theirs.median(),
+            Bound::AtMost(1.0),
+        );
+        report.measure(&format!("another packet at {hook}"), "ns", [("nodepulse", ours), ("one hash look-up", theirs)]);
+    });
+}
+
+fn throughput(report: &mut Report) {
+    let lab = Lab::new();
+    let nodes = [(); 3].map(|()| lab.node());
+    let _agents = [(1, "tc"), (2, "xdp")].map(|(at, datapath)| {
+        nodes[at].set_manifests(&[service("web", 30000), ready("web", 2)]);
+        nodes[at].agent(&format!("--datapath {datapath}"))
+    });
+    let _servers = nodes.each_ref().map(|node| {
+        let server = node.host.start("iperf3 --server --forceflush --affinity 1");
+        server.await_log("listening");
+        server
+    });
+    let iperf = |node: &Node, flags: &str| -> Value {
+        let text = lab.lb.sh(&format!("iperf3 --client {} --time 1 --json --affinity 0 {flags}", node.v4(0).ip()));
+        serde_json::from_str::<Value>(&text).expect("iperf3's JSON")["end"]["sum_received"].take()
+    };
+    let kinds = [
+        ("iperf3, TCP", "Gbit/s", "", 1e9),
+        ("iperf3, UDP of 64 bytes", "thousand packets/s", "--udp --length 64 --bitrate 0", 512e3),
+    ];
+    for (name, unit, flags, bits) in kinds {
+        let mut rates = <[Samples; 3]>::default();
+        for _ in 0..ROUNDS {
+            for (node, rates) in nodes.iter().zip(&mut rates) {
+                rates.add(iperf(node, flags)["bits_per_second"].as_f64().expect("a rate") / bits);
+            }
+        }
+        let [plain, tc, xdp] = rates;
+        let allowed = 100.0 * plain.noise().max(0.03);
+        report.target(
+            &format!("{name}: % lost at TC (3, or the noise)"),
+            100.0 * (1.0 - tc.median() / plain.median()),
+            Bound::AtMost(allowed),
+        );
+        report.measure(name, unit, [("no agent", plain), ("nodepulse, TC", tc), ("nodepulse, XDP on veth", xdp)]);
+    }
+}

@@ -1,0 +1,180 @@
+//! One probe: how many a second, how long it takes, and what it costs the node.
+
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
+
+use aya::{
+    programs::{
+        links::{FdLink, PinnedLink},
+        loaded_programs,
+    },
+    sys::{Stats, enable_stats},
+};
+use nodepulse_lab::{
+    Cluster, Host, KubeProxy, Lab, Node, Process,
+    client::{GET, VERBOSE},
+    eventually, nginx,
+    objects::*,
+};
+
+use crate::{
+    load::{self, Burst},
+    report::{Bound, Report, Samples},
+};
+
+const PORT: u16 = 30000;
+const ROUNDS: usize = 7;
+const SECOND: Duration = Duration::from_secs(1);
+
+struct Peer<'a> {
+    name: &'static str,
+    node: &'a Node,
+    process: &'a Process,
+    request: &'static [u8],
+}
+
+impl Peer<'_> {
+    fn burst(&self, length: Duration, pause: Duration) -> Burst {
+        load::burst(self.node.v4(PORT), self.request, length, pause)
+    }
+}
+
+/// Measures each peer in turn, round after round, so that a slow moment hits them all alike.
+fn interleaved<const N: usize, const M: usize>(
+    peers: [&Peer; N],
+    mut measure: impl FnMut(&Peer) -> [f64; M],
+) -> [[(&'static str, Samples); N]; M] {
+    let mut all = [(); M].map(|()| peers.map(|peer| (peer.name, Samples::default())));
+    for _ in 0..ROUNDS {
+        for (at, peer) in peers.iter().enumerate() {
+            all.iter_mut().zip(measure(peer)).for_each(|(row, value)| row[at].1.add(value));
+        }
+    }
+    all
+}
+
+fn medians<const N: usize>(row: &[(&str, Samples); N]) -> [f64; N] {
+    row.each_ref().map(|(_, samples)| samples.median())
+}
+
+pub fn run(report: &mut Report) {
+    let lab = Lab::new();
+    let nodes = [(); 4].map(|()| lab.node());
+    let cluster = Cluster::start(&lab, &nodes[0]);
+    cluster.apply(&[service("web", PORT), ready("web", 2)]);
+    let proxy = KubeProxy::start(&nodes[0], &cluster, "iptables", "");
+    let agents = [(1, "tc"), (2, "xdp")]
+        .map(|(at, datapath)| nodes[at].agent_in(&cluster, &format!("--proxy-health-url none --datapath {datapath}")));
+    let body = lab.lb.send(nodes[1].v4(PORT), &[GET]).expect("an answer").body;
+    let fixed = nginx(
+        &nodes[3].host,
+        &format!("server {{ listen {PORT}; default_type application/json; return 200 '{body}'; }}"),
+    );
+    eventually("kube-proxy answers", Ok((200, 2)), || lab.lb.probe(nodes[0].v4(PORT)));
+    // Only XDP needs the far end of its veth to poll, which costs the client time.
+    [0, 1, 3].into_iter().for_each(|at| drop(lab.lb.sh(&format!("ethtool -K {} gro off", nodes[at].far_end()))));
+
+    let peer = |name, at: usize, process, request| Peer { name, node: &nodes[at], process, request };
+    let (tc, xdp) = (peer("nodepulse, TC", 1, &agents[0], GET), peer("nodepulse, XDP", 2, &agents[1], GET));
+    let verbose = peer("nodepulse, ?verbose", 1, &agents[0], VERBOSE);
+    let (nginx, proxy) = (peer("nginx", 3, &fixed, GET), peer("kube-proxy", 0, &proxy, GET));
+    lab.lb.enter();
+
+    let [rate, p50, p99, cpu] = interleaved([&tc, &xdp, &verbose, &nginx, &proxy], |peer| {
+        let (before, burst) = (peer.process.cpu(), peer.burst(SECOND, Duration::ZERO));
+        let cpu = (peer.process.cpu() - before).as_secs_f64() * 1e6 / burst.count;
+        [burst.rate(), burst.latencies.median(), burst.latencies.quantile(0.99), cpu]
+    });
+    let ([tc_rate, _, verbose_rate, nginx_rate, proxy_rate], [.., proxy_cpu]) = (medians(&rate), medians(&cpu));
+    report.target("probes/s at TC, over kube-proxy's", tc_rate / proxy_rate, Bound::AtLeast(5.0));
+    report.target("probes/s at TC, over nginx's", tc_rate / nginx_rate, Bound::AtLeast(2.0));
+    report.target("`?verbose` probes/s, over kube-proxy's plain ones", verbose_rate / proxy_rate, Bound::AtLeast(1.0));
+
+    let [inside] = interleaved([&tc, &xdp], |peer| [time_in_programs(peer.node, PORT)]);
+    for (hook, time) in ["TC", "XDP"].into_iter().zip(medians(&inside)) {
+        report.target(
+            &format!("time in the programs at {hook}, as % of kube-proxy's process CPU"),
+            100.0 * time / proxy_cpu,
+            Bound::AtMost(1.5),
+        );
+    }
+    // On a veth our programs run inside the client's own system calls, so the rest of the time is the client's.
+    let ceiling = ("the client's own ceiling", Samples::one(1e6 / (1e6 / tc_rate - medians(&inside)[0])));
+    report.measure("probes", "per second", [ceiling].into_iter().chain(rate));
+    report.measure("p50", "µs", p50);
+    report.measure("p99", "µs", p99);
+    report.measure("process CPU for a probe", "µs", cpu);
+    report.measure("time in the programs for a probe", "µs", inside);
+
+    let [busy] = interleaved([&tc, &xdp, &nginx, &proxy], |peer| [p99_under_load(peer)]);
+    report.target(
+        "p99 with eight busy loops, over kube-proxy's",
+        medians(&busy)[0] / medians(&busy)[3],
+        Bound::AtMost(0.05),
+    );
+    report.measure("p99 with eight busy loops", "µs", busy);
+
+    node_cpu(report, &lab, [&tc, &verbose, &nginx, &proxy]);
+}
+
+/// Microseconds for one whole probe, by the kernel's own statistics, which add two clock readings to each run.
+pub fn time_in_programs(node: &Node, port: u16) -> f64 {
+    let links = fs::read_dir(node.pin_dir.join("links")).expect("the links").flatten();
+    let program = |link: fs::DirEntry| {
+        FdLink::from(PinnedLink::from_pin(link.path()).expect("a link: Linux 6.6 or later")).info()
+    };
+    let ids: Vec<_> = links.map(|link| program(link).expect("the link's program").program_id()).collect();
+    let total = || {
+        loaded_programs()
+            .flatten()
+            .filter(|info| ids.contains(&info.id()))
+            .map(|info| info.run_time())
+            .sum::<Duration>()
+    };
+    let _statistics = enable_stats(Stats::RunTime).expect("BPF statistics");
+    let (before, burst) = (total(), node.lb.run(|| load::burst(node.v4(port), GET, SECOND / 2, Duration::ZERO)));
+    (total() - before).as_secs_f64() * 1e6 / burst.count
+}
+
+/// A load balancer is another machine, so the client pauses between probes and is not starved itself.
+fn p99_under_load(peer: &Peer) -> f64 {
+    let until = Instant::now() + SECOND;
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| while Instant::now() < until {});
+        }
+        peer.burst(SECOND, Duration::from_micros(500)).latencies.quantile(0.99)
+    })
+}
+
+/// Gives the node a CPU of its own, with RPS for its softirq, and counts all the time that this CPU is not idle.
+fn node_cpu(report: &mut Report, lab: &Lab, peers: [&Peer; 4]) {
+    let steer = |host: &Host, link: &str, mask: &str| {
+        let sysfs = lab.folder("sysfs");
+        host.sh(&format!("mount -t sysfs sysfs {}", sysfs.display()));
+        fs::write(sysfs.join(format!("class/net/{link}/queues/rx-0/rps_cpus")), mask).expect("RPS");
+    };
+    for peer in peers {
+        steer(&peer.node.host, "eth0", "2");
+        steer(&lab.lb, &peer.node.far_end(), "1");
+        load::pin_process(peer.process.pid(), 1);
+    }
+    load::pin_thread(0);
+    let busy = |work: &dyn Fn() -> f64| {
+        let (started, idle, count) = (Instant::now(), load::idle_seconds(1), work());
+        (started.elapsed().as_secs_f64() - (load::idle_seconds(1) - idle), count)
+    };
+    let [cpu, error] = interleaved(peers, |peer| {
+        let (background, _) = busy(&|| {
+            thread::sleep(SECOND / 2);
+            0.0
+        });
+        let (seconds, count) = busy(&|| peer.burst(SECOND, Duration::ZERO).count);
+        // What the lab's other processes would have used, and one tick of the idle counter.
+        [seconds * 1e6 / count, (2.0 * background.abs() + 0.01) * 1e6 / count]
+    });
+    report.measure("node CPU for a probe, softirq included", "µs", cpu);
+    report.measure("that method's error, at most", "µs", error);
+}

@@ -1,0 +1,154 @@
+//! A large cluster: memory, the time to be ready, and the cost of doing nothing.
+
+use std::{
+    collections::HashMap,
+    fs, thread,
+    time::{Duration, Instant},
+};
+
+use nodepulse_lab::{Cluster, KubeProxy, Lab, Node, Process, eventually_within, objects::*};
+use serde_json::Value;
+
+use crate::{
+    report::{Bound, Report, Samples},
+    responders::time_in_programs,
+};
+
+const FULL: u32 = 5000;
+const ENDPOINTS_EACH: u32 = 20;
+/// The first Service's health port. It has two local endpoints.
+const PORT: u16 = 20000;
+const MIB: f64 = 1024.0 * 1024.0;
+const STARTS: usize = 3;
+
+/// Two Services in five have a health port, and one in forty has two endpoints on this node.
+fn objects(n: u32) -> [Value; 2] {
+    let name = format!("s{n}");
+    let endpoint = |e: u32| {
+        // These are names in objects; nothing is ever sent to them.
+        let endpoint = endpoint(std::net::Ipv4Addr::from(0x0a40_0001 + n * ENDPOINTS_EACH + e));
+        let pod = serde_json::json!({ "kind": "Pod", "namespace": "default", "name": format!("{name}-{e}") });
+        let local = n.is_multiple_of(40) && e < 2;
+        if local { endpoint } else { endpoint.with("nodeName", format!("other-{}", (n + e) % 400)) }
+            .with("targetRef", pod)
+    };
+    let service = if n % 5 < 2 { service(&name, PORT + n as u16) } else { cluster_ip(&name) };
+    [service, slice(&name, &name, &(0..ENDPOINTS_EACH).map(endpoint).collect::<Vec<_>>())]
+}
+
+/// Resident memory and the BPF maps that the process holds, in MiB.
+fn memory(process: &Process) -> f64 {
+    let map = |entry: fs::DirEntry| {
+        let info = fs::read_to_string(entry.path()).ok()?;
+        let field = |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+        Some((field("map_id:")?, field("memlock:")?))
+    };
+    let maps: HashMap<_, _> = fs::read_dir(format!("/proc/{}/fdinfo", process.pid()))
+        .expect("descriptors")
+        .flatten()
+        .filter_map(map)
+        .collect();
+    (process.resident() + maps.values().sum::<u64>()) as f64 / MIB
+}
+
+fn await_answer(node: &Node) {
+    eventually_within(Duration::from_secs(900), "the health port answers", Ok((200, 2)), || {
+        node.lb.probe(node.v4(PORT))
+    });
+}
+
+#[derive(Default)]
+struct Start {
+    seconds: Samples,
+    memory: Samples,
+}
+
+impl Start {
+    /// Times a start until the first right answer, and reads the memory a little later.
+    fn add<P: std::ops::Deref<Target = Process>>(&mut self, node: &Node, start: impl FnOnce() -> P) -> P {
+        let (started, process) = (Instant::now(), start());
+        await_answer(node);
+        self.seconds.add(started.elapsed().as_secs_f64());
+        thread::sleep(Duration::from_secs(2));
+        self.memory.add(memory(&process));
+        process
+    }
+}
+
+pub fn run(report: &mut Report) {
+    let lab = Lab::new();
+    let (node, lone) = (lab.node(), lab.node());
+    let cluster = Cluster::start(&lab, &node);
+    let mut sizes = Vec::new();
+    for range in [0..FULL / 10, FULL / 10..FULL] {
+        cluster.create_all(&range.flat_map(objects).collect::<Vec<_>>());
+        let mut ours = Start::default();
+        for _ in 0..STARTS {
+            drop(ours.add(&node, || node.agent_in(&cluster, "--mode standalone")));
+            node.cli_text("cleanup");
+        }
+        sizes.push(ours);
+    }
+    // Once only: it takes a long time to write its rules.
+    let mut theirs = Start::default();
+    let _proxy = theirs.add(&node, || KubeProxy::start(&node, &cluster, "iptables", ""));
+
+    let (tenth, full) = (&sizes[0], &sizes[1]);
+    report.target(
+        "memory at full size, over kube-proxy's",
+        full.memory.median() / theirs.memory.median(),
+        Bound::AtMost(1.0 / 3.0),
+    );
+    report.target(
+        "time to ready at full size, over kube-proxy's",
+        full.seconds.median() / theirs.seconds.median(),
+        Bound::AtMost(0.5),
+    );
+    report.target(
+        "memory at full size, over that at a tenth",
+        full.memory.median() / tenth.memory.median(),
+        Bound::AtMost(10.0),
+    );
+    report.target(
+        "time to ready at full size, over that at a tenth",
+        full.seconds.median() / tenth.seconds.median(),
+        Bound::AtMost(10.0),
+    );
+    report.measure(
+        "memory, full size",
+        "MiB",
+        [("nodepulse, with its maps", full.memory.clone()), ("kube-proxy", theirs.memory)],
+    );
+    report.measure(
+        "time to ready, full size",
+        "s",
+        [("nodepulse", full.seconds.clone()), ("kube-proxy", theirs.seconds)],
+    );
+    report.measure("memory, a tenth of the size", "MiB", [("nodepulse, with its maps", tenth.memory.clone())]);
+    report.measure("time to ready, a tenth of the size", "s", [("nodepulse", tenth.seconds.clone())]);
+
+    // Beside kube-proxy, where it has the most to do: the gate's questions and the proxy's health.
+    let agent = node.agent_in(&cluster, "");
+    let mut idle = Samples::default();
+    for _ in 0..3 {
+        let (before, span) = (agent.cpu(), Duration::from_secs(20));
+        thread::sleep(span);
+        idle.add(100.0 * (agent.cpu() - before).div_duration_f64(span));
+    }
+    report.target("idle at full size, % of a core", idle.median(), Bound::AtMost(0.5));
+    report.measure("idle at full size, beside kube-proxy", "% of a core", [("nodepulse", idle)]);
+
+    lone.set_manifests(&objects(0));
+    let _lone_agent = lone.agent("");
+    let [mut many, mut one] = <[Samples; 2]>::default();
+    for _ in 0..7 {
+        many.add(time_in_programs(&node, PORT));
+        one.add(time_in_programs(&lone, PORT));
+    }
+    report.target(
+        "time in the programs at full size, over one Service's (1, and the noise)",
+        many.median() / one.median(),
+        Bound::AtMost(1.0 + one.noise() + many.noise()),
+    );
+    report.measure("time in the programs, by size", "µs", [("full size", many), ("one Service", one)]);
+}
