@@ -1,10 +1,8 @@
-//! The kernel's side of nodepulse: packet and map access. The decisions are in `nodepulse-common`.
+//! The kernel's side of nodepulse: what its two objects share. The decisions are in `nodepulse-common`.
 
 #![no_std]
-#![feature(asm_experimental_arch)]
 
 pub mod frame;
-pub mod host;
 
 /// The verifier refuses any program that can reach this.
 #[panic_handler]

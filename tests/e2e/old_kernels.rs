@@ -34,5 +34,5 @@ fn linux_6_1() {
 
 #[test]
 fn linux_6_12() {
-    pass_on("6.12", ON_BOTH);
+    pass_on("6.12", &[ON_BOTH, &["probers::keepalived_follows_the_answer"]].concat());
 }

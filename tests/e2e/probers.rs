@@ -16,24 +16,17 @@ use nodepulse_lab::{
 
 use crate::{ALONE, PORT, web, web_node};
 
-/// Counts the resets that reach a host from the health port.
-fn count_resets(host: &Host) -> impl Fn() -> String {
-    host.nft(&format!("table inet seen {{ counter resets {{ }}; chain in {{ type filter hook prerouting priority raw; tcp sport {PORT} tcp flags rst counter name resets; }}; }}"));
-    || {
-        host.sh("nft list counter inet seen resets")
-            .split_whitespace()
-            .skip_while(|word| *word != "packets")
-            .nth(1)
-            .unwrap()
-            .into()
-    }
+/// Counts the resets that a node's stack sends from now on. The kernel programs never send one.
+fn count_resets(node: &Host) -> impl Fn() -> u64 {
+    let before = node.counter("Tcp", "OutRsts");
+    move || node.counter("Tcp", "OutRsts") - before
 }
 
 #[test]
 fn every_kind_of_prober_is_answered_without_a_reset() {
     for flags in [&format!("{ALONE} --datapath xdp"), ALONE, "--datapath userspace"] {
         let (lab, node) = web_node();
-        let (agent, resets, v2) = (node.agent(flags), count_resets(&lab.lb), proxy_v2());
+        let (agent, resets, v2) = (node.agent(flags), count_resets(&node.host), proxy_v2());
         lab.lb.enter();
         for to in [node.v4(PORT), node.v6(PORT)] {
             let (v1_joined, v2_joined) = ([PROXY_V1, GET].concat(), [&v2, GET].concat());
@@ -82,14 +75,14 @@ fn every_kind_of_prober_is_answered_without_a_reset() {
             }
         }
         eventually("every connection has ended", String::new(), || lab.lb.sh("ss -Htn exclude time-wait"));
-        assert_eq!(resets(), "0", "{flags}");
+        assert_eq!(resets(), 0, "{flags}");
     }
 }
 
 #[test]
 fn haproxy_follows_the_answer_plain_and_with_proxy_headers() {
     let (lab, node) = web_node();
-    let (_agent, resets, to) = (node.agent(ALONE), count_resets(&lab.lb), node.v4(PORT));
+    let (_agent, resets, to) = (node.agent(ALONE), count_resets(&node.host), node.v4(PORT));
     let checks = "check inter 50ms rise 1 fall 1";
     let _haproxy = haproxy(
         &lab.lb,
@@ -107,13 +100,14 @@ fn haproxy_follows_the_answer_plain_and_with_proxy_headers() {
 
     node.set_manifests(&web(0));
     eventually("all are down", vec!["DOWN".to_owned(); 3], || column("status"));
-    assert_eq!((column("check_code"), resets()), (vec!["503".to_owned(); 3], "0".into()));
+    assert_eq!((column("check_code"), resets()), (vec!["503".to_owned(); 3], 0));
 }
 
 #[test]
+#[ignore = "needs IPVS: `old_kernels` runs it in a guest"]
 fn keepalived_follows_the_answer() {
     let (lab, node) = web_node();
-    let (_agent, resets) = (node.agent(ALONE), count_resets(&lab.lb));
+    let (_agent, resets) = (node.agent(ALONE), count_resets(&node.host));
     let check = "HTTP_GET {\n url {\n path /healthz\n status_code 200\n }\n retry 0\n connect_timeout 5\n warmup 0\n }";
     let keepalived = keepalived(
         &lab.lb,
@@ -129,5 +123,5 @@ fn keepalived_follows_the_answer() {
 
     node.set_manifests(&web(0));
     keepalived.await_log("HTTP_CHECK on service");
-    assert_eq!(resets(), "0");
+    assert_eq!(resets(), 0);
 }

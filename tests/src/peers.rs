@@ -91,7 +91,7 @@ pub fn haproxy(host: &Host, config: &str) -> Process {
     host.start(&format!("haproxy -db -f {}", write_file("haproxy.cfg", config).display()))
 }
 
-/// keepalived, with its VRRP part alone, or its checkers alone.
+/// keepalived, with its checkers alone.
 pub fn keepalived(host: &Host, config: &str) -> Process {
     let (config, pid) = (write_file("keepalived.conf", config), fresh_path("keepalived"));
     let pid = pid.display();

@@ -10,8 +10,8 @@ use std::{
 
 use crate::{Lab, binary, eventually_within, tool};
 
-const TOOLS: &[&str] = &["ip", "tc", "nsenter", "setpriv", "ethtool", "busybox"];
-/// In an order that loads. Those that a kernel has built in are not found, and not needed.
+const TOOLS: &[&str] = &["ip", "tc", "nsenter", "setpriv", "ethtool", "keepalived", "busybox"];
+/// Each is tried twice, since kernels differ in what needs what. Those that a kernel has built in are not found, and not needed.
 const MODULES: &[&str] = &[
     "veth",
     "sch_ingress",
@@ -25,6 +25,13 @@ const MODULES: &[&str] = &[
     "8021q",
     "tls",
     "bonding",
+    "crc32c_generic",
+    "libcrc32c",
+    "nf_defrag_ipv4",
+    "nf_defrag_ipv6",
+    "nf_conntrack",
+    "ip_vs",
+    "ip_vs_rr",
     "virtio",
     "virtio_ring",
     "virtio_pci_modern_dev",
@@ -66,7 +73,7 @@ pub fn run_tests(series: &str, arguments: &str) -> String {
         "#!/bin/sh\nexport PATH=/bin LAB_BINARIES=/lab\n\
          busybox mount -t proc proc /proc; busybox mount -t sysfs sys /sys; busybox mount -t devtmpfs dev /dev\n\
          busybox mount -t cgroup2 cgroup /sys/fs/cgroup\n\
-         for module in /modules/*; do busybox insmod $module; done\n\
+         for module in /modules/* /modules/*; do busybox insmod $module 2> /dev/null; done\n\
          /lab/tests --test-threads 1 --color never {arguments}\nbusybox poweroff -f\n"
     );
     fs::write(root.join("init"), init).expect("init");

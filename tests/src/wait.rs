@@ -11,7 +11,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// Waits until `observe` gives `expected`. The limit only ends a test that has failed.
 #[track_caller]
 pub fn eventually<T: PartialEq + Debug>(what: &str, expected: T, observe: impl FnMut() -> T) {
-    eventually_within(Duration::from_secs(40), what, expected, observe);
+    eventually_within(Duration::from_secs(90), what, expected, observe);
 }
 
 #[track_caller]

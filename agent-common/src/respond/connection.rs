@@ -110,10 +110,10 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
     fn read_request(&mut self, scratch: &mut Piece) -> Option<Step> {
         let mut len = self.load(scratch)?;
         if self.flow.consumed == 0
-            && let proxy::Header::Whole(header_len) = proxy::header(scratch.bytes.get(..len)?)
+            && let proxy::Header::Whole(header_len) = proxy::header(loaded(scratch, len)?)
         {
-            self.flow.consumed = header_len as u32;
-            self.flow.request_at = header_len as u32;
+            self.flow.consumed = blurred(scratch, header_len) as u32;
+            self.flow.request_at = self.flow.consumed;
             if self.fresh() == 0 {
                 self.host.remember(&self.segment.tuple, &self.flow);
                 return Some(self.without_request());
@@ -123,7 +123,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
 
         let mut reason = Outcome::HandoffSplit;
         if self.flow.consumed == self.flow.request_at {
-            let line = request::line(scratch.bytes.get(..len)?);
+            let line = request::line(loaded(scratch, len)?);
             reason = if line == Line::Verbose { Outcome::HandoffVerbose } else { Outcome::HandoffOther };
             if self.flow.stage == Stage::OPEN && matches!(line, Line::Whole | Line::Head) && self.can_answer()? {
                 self.flow.stage = if line == Line::Head { Stage::ANSWERED_HEAD } else { Stage::ANSWERED };
@@ -133,7 +133,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         }
         // One segment in two billion matches a cookie by chance. A flood can make us forget a cookie that we did
         // issue, so it is enough that the bytes look like a request.
-        if !self.vouched && !request::could_start(scratch.bytes.get(..len)?) {
+        if !self.vouched && !request::could_start(loaded(scratch, len)?) {
             return Some(Step::Done(Outcome::NotOurs));
         }
         self.hand_off(scratch, len, reason)
@@ -155,8 +155,8 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
     fn hand_off(&mut self, scratch: &mut Piece, len: usize, reason: Outcome) -> Option<Step> {
         let Self { segment, flow, host, .. } = *self;
         let consumed = flow.consumed + len as u32;
-        let may_continue = flow.stage != Stage::HANDED_OFF && len < SEGMENT_MAX && consumed < HEAD_MAX;
-        let tail = request::head_continues(flow.tail, scratch.bytes.get(..len)?).filter(|_| may_continue);
+        let may_continue = flow.stage != Stage::HANDED_OFF && consumed < HEAD_MAX;
+        let tail = request::head_continues(flow.tail, loaded(scratch, len)?).filter(|_| may_continue);
         scratch.header = PieceHeader {
             tuple: segment.tuple,
             ours: flow.ours,
@@ -203,4 +203,21 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         host.note_probe(&segment.tuple, now);
         success
     }
+}
+
+/// The first `len` bytes of the buffer, for one scan.
+#[inline(always)]
+fn loaded(scratch: &mut Piece, len: usize) -> Option<&[u8]> {
+    let len = blurred(scratch, len);
+    scratch.bytes.get(..len)
+}
+
+/// Gives `number` back by way of a map's memory, whose contents the verifier does not follow.
+///
+/// Each way out of a scan tells it something else about a length. Linux 6.1 and 6.12 would walk the rest of the
+/// program once for each, and give up.
+#[inline(always)]
+fn blurred(scratch: &mut Piece, number: usize) -> usize {
+    scratch.header.offset = number as u32;
+    core::hint::black_box(scratch).header.offset as usize
 }

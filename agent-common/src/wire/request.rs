@@ -68,15 +68,16 @@ pub fn is_blank_line(tail: u32) -> bool {
 }
 
 /// Looks for the blank line that ends a request's head, in a piece that follows the bytes in `tail`.
-/// Gives the new tail if the head goes on.
+/// Gives the new tail if the head goes on, and can be followed: a piece that fills the buffer may have been cut.
 #[inline(always)]
 pub fn head_continues(mut tail: u32, piece: &[u8]) -> Option<u32> {
     for at in 0..SEGMENT_MAX {
-        let Some(&byte) = piece.get(at) else { break };
+        // The compiler would test for equality alone, from which Linux 6.1 learns no bound.
+        let Some(&byte) = piece.get(core::hint::black_box(at)) else { return Some(tail) };
         tail = tail << 8 | u32::from(byte);
         if is_blank_line(tail) {
-            return None;
+            break;
         }
     }
-    Some(tail)
+    None
 }

@@ -124,8 +124,9 @@ impl Engine {
 
     fn log_blocker(&mut self, now: Instant) {
         let failing = verdict::checks(&self.state, now).into_iter().find(|check| !check.ok);
-        // The sources report their own trouble.
-        let blocker = failing.filter(|_| self.state.synced).map(|check| check.detail);
+        // The sources report their own trouble, and a proxy that has not been asked yet is none.
+        let asked = self.state.proxy_error.is_some();
+        let blocker = failing.filter(|check| self.state.synced && (asked || check.name != "proxy")).map(|check| check.detail);
         if let Some(reason) = blocker.as_ref().filter(|_| blocker != self.blocker) {
             warn!(reason, "not ready");
         }

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    programs::{SchedClassifier, Xdp},
+    programs::{ProgramError, SchedClassifier, Xdp},
 };
 use aya_log::EbpfLogger;
 use nodepulse_common::layout::VERSION;
@@ -40,6 +40,14 @@ pub(super) fn require_capabilities() -> anyhow::Result<()> {
     }
 }
 
+/// The verifier's log runs to megabytes, and its last lines say what is wrong.
+pub(super) fn brief(error: ProgramError) -> anyhow::Error {
+    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
+    let log = verifier_log.to_string();
+    let lines: Vec<_> = log.lines().collect();
+    anyhow!("{io_error}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"))
+}
+
 /// Both programs, verified and not yet attached.
 pub struct Programs(Ebpf);
 
@@ -68,8 +76,8 @@ impl Programs {
 
         const REMEDY: &str = "nodepulse needs Linux 6.1 or later, with BPF allowed; `nodepulse check` tells more";
         let mut programs = Self(loader.load(OBJECT).with_context(|| format!("cannot create the maps ({REMEDY})"))?);
-        programs.tc()?.load().with_context(|| format!("the kernel refused the TC program ({REMEDY})"))?;
-        programs.xdp()?.load().with_context(|| format!("the kernel refused the XDP program ({REMEDY})"))?;
+        programs.tc()?.load().map_err(brief).with_context(|| format!("the kernel refused the TC program ({REMEDY})"))?;
+        programs.xdp()?.load().map_err(brief).with_context(|| format!("the kernel refused the XDP program ({REMEDY})"))?;
         Ok(programs)
     }
 

@@ -213,7 +213,8 @@ impl State {
         let by_slices = service.options.assume_endpoints.is_none() || self.settings.observe;
         let gated = self.settings.gates() && by_slices && !service.options.ignore;
         let wants_count = self.settings.observe || self.is_stale();
-        gated && (wants_count || !self.ready_here(service, family).is_empty())
+        // The network tells where to ask.
+        gated && self.network.is_some() && (wants_count || !self.ready_here(service, family).is_empty())
     }
 
     /// Rebuilds as much of the cluster as the answers show, so that they can be kept without the API server.

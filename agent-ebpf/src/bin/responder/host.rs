@@ -14,8 +14,7 @@ use nodepulse_common::{
     outcome::{Hook, Outcome},
     respond::Host,
 };
-
-use crate::bounded;
+use nodepulse_ebpf::bounded;
 
 #[map(name = "np_ports")]
 static PORTS: Array<u64> = Array::with_max_entries(Port::BITMAP_WORDS, 0);

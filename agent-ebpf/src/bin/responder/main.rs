@@ -2,6 +2,9 @@
 
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
+
+mod host;
 
 use aya_ebpf::{
     EbpfContext,
@@ -10,14 +13,12 @@ use aya_ebpf::{
     programs::{TcContext, XdpContext},
 };
 use aya_log_ebpf::debug;
+use host::Kernel;
 use nodepulse_common::{
     outcome::{Fate, Hook, Outcome},
     respond::{health_port, respond},
 };
-use nodepulse_ebpf::{
-    frame::{self, HookFrame, Packet},
-    host::{self, Kernel},
-};
+use nodepulse_ebpf::frame::{self, HookFrame, Packet};
 
 #[xdp(frags)]
 fn nodepulse_xdp(context: XdpContext) -> u32 {
