@@ -11,5 +11,6 @@ pub mod outcome;
 pub mod wire;
 
 pub mod cookie;
+pub mod sample;
 
 pub mod respond;

@@ -5,7 +5,7 @@ mod toolchain;
 
 use std::{env, error::Error, fs, path::PathBuf};
 
-const OBJECTS: &[&str] = &["responder"];
+const OBJECTS: &[&str] = &["responder", "tap"];
 
 fn main() {
     if let Err(error) = build() {

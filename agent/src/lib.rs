@@ -10,15 +10,21 @@ pub mod state;
 pub mod verdict;
 
 // The edges.
+mod rate;
+mod recent;
 mod telemetry;
 
 mod http;
 
 pub mod source;
 
+mod probe;
+
 pub mod kernel;
 
 mod serve;
+
+pub mod mirror;
 
 mod report;
 

@@ -48,6 +48,8 @@ pub struct Telemetry {
     pub source_errors: Counter,
     /// Lasting differences from the service proxy that `--observe` found.
     pub differences: Counter,
+    /// Attempts at pods' probes that passed, that failed, and that the agent could not make.
+    pub pod_probes: [Counter; 3],
     /// Seconds from a watch event to the map.
     pub publish_delay: Histogram,
 }
@@ -60,6 +62,7 @@ impl Default for Telemetry {
             refusals: Default::default(),
             source_errors: Counter::default(),
             differences: Counter::default(),
+            pod_probes: Default::default(),
             publish_delay: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
         }
     }

@@ -1,11 +1,11 @@
 //! What a segment does to a connection that is proven ours.
 
-use super::{Host, sent};
+use super::{Host, scan, sent};
 use crate::{
     layout::{Flow, HEAD_MAX, Lease, Piece, PieceHeader, RESPONSE_MAX, SEGMENT_MAX, Stage},
     outcome::Outcome,
     wire::{
-        Frame, Reply, Segment, flag, proxy,
+        Frame, Reply, Segment, flag,
         request::{self, Line},
     },
 };
@@ -99,21 +99,21 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
 
     /// Copies the fresh bytes, or as many as fit, and says how many that was.
     #[inline(always)]
-    fn load(&self, scratch: &mut Piece) -> Option<usize> {
+    fn load(&self, scratch: &mut Piece) -> Option<u32> {
         let fresh = self.fresh();
         let len = fresh.min(SEGMENT_MAX as u32);
         self.frame.read_bytes(self.segment.payload_at + self.segment.len - fresh, &mut scratch.bytes, len)?;
-        Some(len as usize)
+        Some(len)
     }
 
     #[inline(always)]
     fn read_request(&mut self, scratch: &mut Piece) -> Option<Step> {
         let mut len = self.load(scratch)?;
         if self.flow.consumed == 0
-            && let proxy::Header::Whole(header_len) = proxy::header(loaded(scratch, len)?)
+            && let Some(header_len) = scan::proxy_header(self.host, scratch, len)
         {
-            self.flow.consumed = blurred(scratch, header_len) as u32;
-            self.flow.request_at = self.flow.consumed;
+            self.flow.consumed = header_len;
+            self.flow.request_at = header_len;
             if self.fresh() == 0 {
                 self.host.remember(&self.segment.tuple, &self.flow);
                 return Some(self.without_request());
@@ -123,7 +123,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
 
         let mut reason = Outcome::HandoffSplit;
         if self.flow.consumed == self.flow.request_at {
-            let line = request::line(loaded(scratch, len)?);
+            let line = scan::line(self.host, scratch, len);
             reason = if line == Line::Verbose { Outcome::HandoffVerbose } else { Outcome::HandoffOther };
             if self.flow.stage == Stage::OPEN && matches!(line, Line::Whole | Line::Head) && self.can_answer()? {
                 self.flow.stage = if line == Line::Head { Stage::ANSWERED_HEAD } else { Stage::ANSWERED };
@@ -133,10 +133,10 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         }
         // One segment in two billion matches a cookie by chance. A flood can make us forget a cookie that we did
         // issue, so it is enough that the bytes look like a request.
-        if !self.vouched && !request::could_start(loaded(scratch, len)?) {
+        if !self.vouched && !request::could_start(scratch.bytes.get(..len as usize)?) {
             return Some(Step::Done(Outcome::NotOurs));
         }
-        self.hand_off(scratch, len, reason)
+        Some(self.hand_off(scratch, len, reason))
     }
 
     /// Whether the request's head ends with this segment, and the peer has room for any response.
@@ -152,11 +152,11 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
     /// Pieces before the end of the head are acknowledged here, so that the peer sends on. The last is left for the
     /// agent's socket to acknowledge, and nothing after it is taken: the socket starts exactly where the ring ends.
     #[inline(always)]
-    fn hand_off(&mut self, scratch: &mut Piece, len: usize, reason: Outcome) -> Option<Step> {
+    fn hand_off(&mut self, scratch: &mut Piece, len: u32, reason: Outcome) -> Step {
         let Self { segment, flow, host, .. } = *self;
-        let consumed = flow.consumed + len as u32;
+        let consumed = flow.consumed + len;
         let may_continue = flow.stage != Stage::HANDED_OFF && consumed < HEAD_MAX;
-        let tail = request::head_continues(flow.tail, loaded(scratch, len)?).filter(|_| may_continue);
+        let tail = scan::head_continues(host, scratch, len, flow.tail).filter(|_| may_continue);
         scratch.header = PieceHeader {
             tuple: segment.tuple,
             ours: flow.ours,
@@ -172,12 +172,12 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
             None => Flow { stage: Stage::HANDED_OFF, ..flow },
         };
         host.remember(&segment.tuple, &next);
-        if host.hand_off(scratch, len as u32).is_none() {
+        if host.hand_off(scratch, len).is_none() {
             host.remember(&segment.tuple, &flow);
-            return Some(Step::Done(Outcome::RingFull));
+            return Step::Done(Outcome::RingFull);
         }
         self.flow = next;
-        Some(if tail.is_some() { Step::AckConsumed } else { Step::Done(reason) })
+        if tail.is_some() { Step::AckConsumed } else { Step::Done(reason) }
     }
 
     /// Sends the acknowledgement, the whole response and our FIN in one segment.
@@ -203,21 +203,4 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         host.note_probe(&segment.tuple, now);
         success
     }
-}
-
-/// The first `len` bytes of the buffer, for one scan.
-#[inline(always)]
-fn loaded(scratch: &mut Piece, len: usize) -> Option<&[u8]> {
-    let len = blurred(scratch, len);
-    scratch.bytes.get(..len)
-}
-
-/// Gives `number` back by way of a map's memory, whose contents the verifier does not follow.
-///
-/// Each way out of a scan tells it something else about a length. Linux 6.1 and 6.12 would walk the rest of the
-/// program once for each, and give up.
-#[inline(always)]
-fn blurred(scratch: &mut Piece, number: usize) -> usize {
-    scratch.header.offset = number as u32;
-    core::hint::black_box(scratch).header.offset as usize
 }

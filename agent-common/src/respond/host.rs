@@ -25,6 +25,8 @@ pub trait Host {
 
     /// Whether the stack has a socket for this connection. Listeners and TIME_WAIT do not count.
     fn has_socket(&self, tuple: &Tuple) -> bool;
+    /// Calls [`scan`](super::scan()).
+    fn scan(&self, piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32>;
     /// Sends the header and `len` bytes of a piece to the agent. Fails when the ring is full.
     fn hand_off(&self, piece: &Piece, len: u32) -> Option<()>;
 }

@@ -5,10 +5,13 @@
 
 mod host;
 
+mod scan;
+
 mod connection;
 
 use connection::Connection;
 pub use host::Host;
+pub use scan::scan;
 
 use crate::{
     cookie::{self, Mac},

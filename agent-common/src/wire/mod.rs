@@ -1,7 +1,7 @@
 //! Bytes on the wire: headers, checksums, the request line and the PROXY protocol.
 
 pub mod checksum;
-mod headers;
+pub mod headers;
 pub mod proxy;
 pub mod request;
 

@@ -17,6 +17,13 @@ pub enum Header {
     Whole(usize),
 }
 
+impl Header {
+    #[inline(always)]
+    pub fn whole(self) -> Option<usize> {
+        if let Self::Whole(len) = self { Some(len) } else { None }
+    }
+}
+
 #[inline(always)]
 pub fn header(bytes: &[u8]) -> Header {
     if could_start_with(bytes, V1_START) {

@@ -7,7 +7,7 @@ use nodepulse_common::{
     cookie::Mac,
     layout::*,
     outcome::{Fate, Outcome},
-    respond::{Host, health_port, respond},
+    respond::{Host, health_port, respond, scan},
     wire::{Frame, Segment, checksum::Sum, destination_port},
 };
 
@@ -160,6 +160,10 @@ impl Host for Memory {
 
     fn has_socket(&self, _: &Tuple) -> bool {
         false
+    }
+
+    fn scan(&self, piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
+        scan(piece, len, question, tail)
     }
 
     fn hand_off(&self, piece: &Piece, len: u32) -> Option<()> {

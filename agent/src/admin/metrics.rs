@@ -38,6 +38,7 @@ pub fn render(engine: &Engine) -> String {
     let mut scrape = Scrape(Registry::with_prefix("nodepulse"));
     services(&mut scrape, engine);
     traffic(&mut scrape, engine);
+    pods(&mut scrape, engine);
     agent(&mut scrape, engine);
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -59,6 +60,10 @@ fn services(scrape: &mut Scrape, engine: &Engine) {
         ports.extend(
             engine.ports(&key, &decision).into_iter().filter(|port| has_endpoint_here || port.local_endpoints > 0),
         );
+    }
+
+    for address in engine.shadow_addresses() {
+        *backends.entry((Strategy::Mirror, Family::of(address))).or_default() += 1;
     }
 
     let series = Strategy::ALL.into_iter().flat_map(|strategy| Family::ALL.map(|family| (strategy, family)));
@@ -120,6 +125,29 @@ fn traffic(scrape: &mut Scrape, engine: &Engine) {
     scrape.counters("handoffs", "Requests handed from the kernel to hyper", kernel("reason", Outcome::is_handoff));
     let refusals = Refusal::ALL.map(|(refusal, name)| (labels([("reason", name)]), telemetry.refused(refusal)));
     scrape.counters("refusals", "Connections and ports that the agent gave up on", refusals);
+}
+
+/// Active probes and mirroring.
+fn pods(scrape: &mut Scrape, engine: &Engine) {
+    let attempts = ["passed", "failed", "skipped"].into_iter().zip(&engine.telemetry().pod_probes);
+    let attempts = attempts.map(|(result, counter)| (labels([("result", result)]), counter.get()));
+    scrape.counters("pod_probes", "Attempts at the probes that local pods declare", attempts);
+
+    let (mut sampled, mut outcomes) = (Vec::new(), Vec::new());
+    for mirror in engine.mirrors().into_iter().filter(|mirror| mirror.sampled > 0) {
+        let service = labels([("namespace", &mirror.namespace), ("service", &mirror.name)]);
+        for ended in mirror.outcomes {
+            outcomes.push((
+                [service.clone(), labels([("shadow", &ended.shadow), ("outcome", &ended.outcome)])].concat(),
+                ended.count,
+            ));
+        }
+        sampled.push((service, mirror.sampled));
+    }
+    scrape.counters("mirror_sampled", "Requests sampled for mirroring", sampled);
+    scrape.counters("mirror_outcomes", "How sampled requests ended", outcomes);
+    let lost = [(Labels::new(), engine.tally().lost_segments())];
+    scrape.counters("mirror_lost_segments", "Sampled segments that the ring had no room for", lost);
 }
 
 fn agent(scrape: &mut Scrape, engine: &Engine) {

@@ -1,6 +1,6 @@
 //! The routes of `--admin-addr` and `--monitor-addr`.
 
-use std::fmt::Write;
+use std::{fmt::Write, time::Instant};
 
 use hyper::{Method, header::HeaderValue};
 use serde::Serialize;
@@ -9,10 +9,10 @@ use super::metrics;
 use crate::{
     engine::{Engine, Handle},
     http::{self, Request, Response},
-    model::Key,
+    model::{Key, ProbeKind},
     source::proxy_ports,
     state::Mode,
-    verdict::{Check, Scope, Verdict},
+    verdict::{Check, Scope, Verdict, probes},
 };
 
 const STARTING: &str = "starting: loading the programs, or waiting for another agent to leave the pin directory";
@@ -49,7 +49,10 @@ pub async fn route(request: Request, audience: Audience, engine: Handle) -> Resp
         }
         ["readyz"] => engine.ask(Engine::checks).await.map(|checks| readiness(&checks, verbose, operator)),
         ["metrics"] => engine.ask(metrics::render).await.map(|body| http::response(200, metrics::CONTENT_TYPE, body)),
-        ["health", namespace, name] => Some(health(&engine, namespace, name, scope, operator).await),
+        ["health", namespace, name] => Some(verdict(health(&engine, namespace, name, scope).await, operator)),
+        ["probes", namespace, pod, container, kind] => {
+            Some(verdict(probe(&engine, namespace, pod, container, kind).await, operator))
+        }
         ["v1", "status"] if operator => engine.ask(Engine::status).await.map(|status| json(&status)),
         ["v1", "services"] if operator => {
             let explain_all =
@@ -75,14 +78,26 @@ fn readiness(checks: &[Check], verbose: bool, operator: bool) -> Response {
     text(if ready { 200 } else { 503 }, &(body + if ready { "ok" } else { "not ready" }))
 }
 
-async fn health(engine: &Handle, namespace: &str, name: &str, scope: Option<Scope>, operator: bool) -> Response {
-    let (verdict, reason) = match Key::new(namespace, name) {
-        Ok(key) => match engine.ask(move |engine| engine.decide(&key, scope).tree).await {
-            Some(tree) => (tree.verdict, tree.reason),
-            None => (Verdict::Fail, STARTING.into()),
-        },
-        Err(_) => (Verdict::Neg, "no Service can have that name".into()),
+async fn health(engine: &Handle, namespace: &str, name: &str, scope: Option<Scope>) -> Option<(Verdict, String)> {
+    let Ok(key) = Key::new(namespace, name) else {
+        return Some((Verdict::Neg, "no Service can have that name".into()));
     };
+    engine.ask(move |engine| engine.decide(&key, scope).tree).await.map(|tree| (tree.verdict, tree.reason))
+}
+
+/// Only reads the last result: no request starts a probe.
+async fn probe(engine: &Handle, namespace: &str, pod: &str, container: &str, kind: &str) -> Option<(Verdict, String)> {
+    let (Ok(pod), Some(kind)) = (Key::long(namespace, pod), ProbeKind::ALL.into_iter().find(|own| own.route() == kind))
+    else {
+        return Some((Verdict::Neg, "expected /probes/NAMESPACE/POD/CONTAINER/ and readyz, livez or startupz".into()));
+    };
+    let container = container.to_owned();
+    engine.ask(move |engine| probes::report(engine.state(), &pod, &container, kind, Instant::now())).await
+}
+
+/// A verdict as a status code. There is none while the engine has not started.
+fn verdict(judged: Option<(Verdict, String)>, operator: bool) -> Response {
+    let (verdict, reason) = judged.unwrap_or_else(|| (Verdict::Fail, STARTING.into()));
     let word = verdict.word();
     let body = if operator { format!("{word}: {}", reason.replace(char::is_control, " ")) } else { word.into() };
     let mut response = text(verdict.status(), &body);

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 
-use super::{flags::Pins, terminal};
+use super::{flags::Pins, signals, terminal};
 use crate::kernel::{self, PinDir};
 
 #[derive(clap::Args)]
@@ -18,12 +18,12 @@ pub struct Flags {
 
 pub async fn run(Flags { pins: Pins { pin_dir }, stay }: Flags) -> anyhow::Result<()> {
     let shown = pin_dir.display();
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    let mut stop = std::pin::pin!(signals::stop()?);
     if pin_dir.try_exists().with_context(|| format!("cannot look at {shown}: run as root"))? {
         let pins = if stay {
             tokio::select! {
                 pins = PinDir::wait_for(&pin_dir) => pins?,
-                _ = terminate.recv() => return Ok(()),
+                () = &mut stop => return Ok(()),
             }
         } else {
             PinDir::lock(&pin_dir)?.with_context(|| format!("an agent is using {shown}: stop it first"))?
@@ -34,7 +34,7 @@ pub async fn run(Flags { pins: Pins { pin_dir }, stay }: Flags) -> anyhow::Resul
         terminal::print(&format!("Nothing to remove: {shown} does not exist.\n"))?;
     }
     if stay {
-        terminate.recv().await;
+        stop.await;
     }
     Ok(())
 }

@@ -4,12 +4,13 @@ use std::{fmt::Write, process::ExitCode};
 
 use super::{
     flags::{Admin, Output},
-    terminal::{self, paint, plain, seconds},
+    terminal::{self, plain, seconds},
+    trees,
 };
 use crate::{
     engine::view::{Explanation, PortDetail},
     model::Key,
-    verdict::{Reason, Scope, Verdict},
+    verdict::{Scope, Verdict},
 };
 
 #[derive(clap::Args)]
@@ -38,9 +39,11 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     match flags.output {
         Output::Json => terminal::print_json(&explanation)?,
         Output::Text => {
-            let mut text = String::new();
-            draw(&mut text, &explanation.tree, "", "");
+            let mut text = trees::draw(&explanation.tree);
             explanation.ports.iter().for_each(|port| describe(&mut text, port));
+            if let Some(mirror) = &explanation.mirror {
+                let _ = write!(text, "\nMirroring: {}\n{}", plain(&mirror.rules.reason), trees::outcomes(mirror));
+            }
             terminal::print(&text)?;
         }
     }
@@ -50,16 +53,6 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         Verdict::Neg => 4,
         Verdict::Fail => 5,
     }))
-}
-
-/// Draws a node after `lead`, and its children after `indent`.
-fn draw(text: &mut String, node: &Reason, lead: &str, indent: &str) {
-    let verdict = paint(node.verdict, &format!("[{}]", node.verdict.word()));
-    let _ = writeln!(text, "{lead}{verdict} {}: {}", plain(&node.name), plain(&node.reason));
-    for (at, child) in node.children.iter().enumerate() {
-        let (branch, below) = if at + 1 == node.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-        draw(text, child, &format!("{indent}{branch}"), &format!("{indent}{below}"));
-    }
 }
 
 fn describe(text: &mut String, PortDetail { status, kernel, proxy }: &PortDetail) {

@@ -1,10 +1,6 @@
 //! The flags of `run` and `check`, and those that other commands share.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
@@ -12,10 +8,12 @@ use ipnet::IpNet;
 use nodepulse_common::layout::MAX_SOURCES;
 use serde::de::DeserializeOwned;
 
+use super::values::{duration, node_name, range, rate, size, socket_address};
 use crate::{
     http::client::{self, Url},
     kernel::plan::{Datapath, Policy},
-    model::{Key, NodePortAddresses, quoted},
+    mirror::Limits,
+    model::{NodePortAddresses, quoted},
     state::{Mode, Settings},
 };
 
@@ -99,6 +97,60 @@ pub struct Run {
     #[command(flatten)]
     pub pins: Pins,
 
+    #[command(flatten)]
+    pub logging: Logging,
+
+    #[command(flatten)]
+    pub probes: Probes,
+
+    #[command(flatten)]
+    pub mirroring: Mirroring,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Active probes")]
+pub struct Probes {
+    /// Run the probes that local pods declare, for Services with nodepulse.io/probe-period
+    #[arg(long, env = "NODEPULSE_ENABLE_PROBES", value_parser = BoolishValueParser::new())]
+    enable_probes: bool,
+
+    /// The most probes a second, for all pods together
+    #[arg(long, env = "NODEPULSE_PROBE_RATE", value_name = "COUNT", default_value = "2000", value_parser = rate())]
+    pub probe_rate: u32,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Mirroring")]
+pub struct Mirroring {
+    /// Copy a share of requests to shadow Services, as annotations and HTTPRoutes ask
+    #[arg(long, env = "NODEPULSE_ENABLE_MIRRORING", value_parser = BoolishValueParser::new())]
+    enable_mirroring: bool,
+
+    /// The cgroup v2 directory that the pods are below [default: where cgroup v2 is mounted]
+    #[arg(long, env = "NODEPULSE_CGROUP_ROOT", value_name = "DIR")]
+    pub cgroup_root: Option<PathBuf>,
+
+    /// The largest body that is mirrored
+    #[arg(long, env = "NODEPULSE_MIRROR_MAX_BODY", value_name = "SIZE", default_value = "8Mi", value_parser = size)]
+    mirror_max_body: usize,
+
+    /// The most copies a second, for all shadows together
+    #[arg(long, env = "NODEPULSE_MIRROR_RATE", value_name = "COUNT", default_value = "1000", value_parser = rate())]
+    mirror_rate: u32,
+
+    /// How long a copy may wait for its turn and for the shadow's status
+    #[arg(long, env = "NODEPULSE_MIRROR_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = duration::<1>)]
+    mirror_timeout: Duration,
+}
+
+impl Mirroring {
+    pub fn limits(&self) -> Limits {
+        Limits { body: self.mirror_max_body, rate: self.mirror_rate, timeout: self.mirror_timeout }
+    }
+}
+
+#[derive(Args)]
+pub struct Logging {
     /// How log lines are written; RUST_LOG sets the level
     #[arg(long, env = "NODEPULSE_LOG_FORMAT", default_value = "text")]
     pub log_format: LogFormat,
@@ -162,6 +214,8 @@ impl Run {
             observe: self.observe,
             node_port_addresses: self.node_port_addresses.clone(),
             drain_taints: self.drain_on_taint.clone(),
+            probes: self.probes.enable_probes,
+            mirroring: self.mirroring.enable_mirroring,
         };
         let standalone = settings.mode == Mode::Standalone;
         ensure!(
@@ -175,6 +229,10 @@ impl Run {
         ensure!(
             !self.observe || settings.gates(),
             "--observe compares with a service proxy: it needs --mode beside-proxy and a --proxy-health-url"
+        );
+        ensure!(
+            !(self.observe && settings.mirroring),
+            "--observe attaches nothing, so it cannot mirror: drop one of the two"
         );
         ensure!(self.probe_sources.len() <= MAX_SOURCES as usize, "--probe-sources takes at most {MAX_SOURCES} ranges");
         Ok(settings)
@@ -209,34 +267,6 @@ impl Run {
     pub fn may_fall_back(&self) -> bool {
         self.datapath == Datapath::Auto && self.mode() == Mode::Standalone
     }
-}
-
-/// kubelet and kube-proxy both lower the case of a host name.
-fn node_name(text: &str) -> Result<String, String> {
-    let name = text.trim().to_ascii_lowercase();
-    Key::long("default", &name).map(|_| name).map_err(|invalid| invalid.cause)
-}
-
-fn duration<const MIN_SECONDS: u64>(text: &str) -> Result<Duration, String> {
-    let accepted = Duration::from_secs(MIN_SECONDS)..=Duration::from_secs(24 * 3600);
-    let duration = humantime::parse_duration(text).ok().filter(|duration| accepted.contains(duration));
-    duration.ok_or_else(|| format!("expected a duration from {MIN_SECONDS}s to 24h, such as 30s or 5m"))
-}
-
-fn range(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    text.parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        .or(Err("expected a range such as 10.0.0.0/8, or one address"))
-}
-
-fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let everywhere = text.strip_prefix(':').map(|port| format!("0.0.0.0:{port}"));
-    everywhere
-        .as_deref()
-        .unwrap_or(text)
-        .parse()
-        .or(Err("expected an address and a port, such as 127.0.0.1:10290, [::]:10290 or :10290"))
 }
 
 fn proxy_health_url(text: &str) -> Result<ProxyHealthUrl, String> {

@@ -1,12 +1,18 @@
 //! The command line: a file for each command.
 
+mod values;
+
 mod flags;
 mod logging;
+mod signals;
 mod terminal;
+
+mod trees;
 
 mod check;
 mod cleanup;
 mod explain;
+mod route_status;
 mod run;
 mod status;
 
@@ -41,6 +47,8 @@ enum Command {
     Check(Box<flags::Run>),
     /// Detach the programs and remove the pinned maps
     Cleanup(cleanup::Flags),
+    /// Write the status of the HTTPRoutes that ask for mirroring
+    RouteStatus(route_status::Flags),
     /// Print shell completions
     #[command(after_help = "Example:\n  nodepulse completions bash > /etc/bash_completion.d/nodepulse")]
     Completions { shell: clap_complete::Shell },
@@ -72,6 +80,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Explain(flags) => explain::run(flags).await,
         Command::Check(flags) => check::run(*flags).await,
         Command::Cleanup(flags) => cleanup::run(flags).await.map(|()| ExitCode::SUCCESS),
+        Command::RouteStatus(flags) => route_status::run(flags).await.map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nodepulse", &mut script);

@@ -8,37 +8,34 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-    task::JoinSet,
-};
+use tokio::{net::TcpListener, task::JoinSet};
 use tracing::{info, warn};
 
-use super::{flags::Run, logging};
+use super::{flags::Run, logging, signals};
 use crate::{
     admin::{self, Audience},
-    engine::{self, Engine, Ledger, Outlets, Serving},
-    kernel::{self, PinDir, Responder, plan::Datapath},
+    engine::{self, Engine, Errands, Ledger, Outlets, Serving},
+    kernel::{self, PinDir, Responder, Tap, plan::Datapath},
+    mirror::{self, Tally},
     model::Input,
+    probe,
     report::events::Reporter,
     serve::{self, Board, HealthServer, Listeners},
-    source::{self, Inputs, manifests::Manifests, proxy_ports::Asker},
+    source::{self, Inputs, Watcher, gateway::Routes, manifests::Manifests, proxy_ports::Asker},
     state::{Mode, Settings, State},
     telemetry::Telemetry,
 };
 
 pub async fn run(flags: Run) -> anyhow::Result<()> {
     let settings = flags.settings()?;
-    logging::start(flags.log_format);
+    logging::start(flags.logging.log_format);
     info!(version = env!("CARGO_PKG_VERSION"), node = settings.node_name, "starting");
     raise_limits();
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = signals::stop()?;
     tokio::select! {
         Err(error) = agent(&flags, settings) => return Err(error),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     info!("stopping; any kernel programs answer on until the lease ends, or until `nodepulse cleanup`");
     Ok(())
@@ -65,10 +62,10 @@ impl Tasks {
 async fn agent(flags: &Run, settings: Settings) -> anyhow::Result<Infallible> {
     let (mut tasks, telemetry, board) = (Tasks::default(), Telemetry::default(), Board::default());
     let (inputs, received) = source::channel();
-    let (handle, queries) = engine::handle();
+    let ((handle, queries), mut errands) = (engine::handle(), Errands::default());
 
     // A broken manifest or kubeconfig ends the agent before it has touched anything.
-    let reporter = start_objects(flags, &settings, &mut tasks, &inputs, &telemetry).await?;
+    let reporter = start_objects(flags, &settings, &mut tasks, &inputs, &telemetry, &errands).await?;
     let admin = listen("--admin-addr", flags.admin.admin_addr)?;
     tasks.start(admin::serve(admin, Audience::Operator, handle.clone(), telemetry.clone()));
     if let Some(address) = flags.monitor_addr {
@@ -80,6 +77,22 @@ async fn agent(flags: &Run, settings: Settings) -> anyhow::Result<Infallible> {
 
     let responder = load_responder(flags).await?;
     let ring = responder.as_ref().map(|_| kernel::handoffs(&flags.pins.pin_dir)).transpose()?;
+
+    if settings.probes {
+        tasks.start(probe::run(errands.jobs.subscribe(), flags.probes.probe_rate, inputs.clone(), telemetry.clone()));
+    }
+    if settings.mirroring {
+        let tap = kernel::cgroup_root(flags.mirroring.cgroup_root.as_deref()).and_then(|cgroup| Tap::load(&cgroup));
+        let (tap, ring, losses) = tap.context("cannot load the tap for --enable-mirroring")?;
+        errands.tally = Tally::new(losses);
+        tasks.start_fallible(mirror::run(
+            tap,
+            ring,
+            errands.plan.subscribe(),
+            flags.mirroring.limits(),
+            errands.tally.clone(),
+        ));
+    }
 
     tasks.start_fallible(source::network::watch(inputs.clone()));
     if let Some(url) = flags.proxy_health_url() {
@@ -111,18 +124,19 @@ async fn agent(flags: &Run, settings: Settings) -> anyhow::Result<Infallible> {
     }
 
     tasks.start_fallible(
-        Engine::new(State::new(settings), Ledger::new(asker, reporter), outlets).run(received, queries),
+        Engine::new(State::new(settings), Ledger::new(asker, reporter), outlets, errands).run(received, queries),
     );
     tasks.first_failure().await
 }
 
-/// Starts the source of Services, EndpointSlices and the Node.
+/// Starts the source of Kubernetes objects.
 async fn start_objects(
     flags: &Run,
     settings: &Settings,
     tasks: &mut Tasks,
     inputs: &Inputs,
     telemetry: &Telemetry,
+    errands: &Errands,
 ) -> anyhow::Result<Reporter> {
     let (node_name, inputs, telemetry) = (settings.node_name.clone(), inputs.clone(), telemetry.clone());
     if let Some(path) = &flags.manifests {
@@ -134,7 +148,15 @@ async fn start_objects(
     let client = source::api::connect(flags.kubeconfig.as_deref()).await?;
     let (reporter, reporting) = Reporter::new(client.clone());
     tasks.start(reporting);
-    tasks.start(source::api::watch(client, node_name, inputs, telemetry));
+    let watcher = Watcher { client, inputs, telemetry };
+    if settings.needs_pods() {
+        tasks.start(source::api::watch_pods(watcher.clone(), node_name.clone()));
+    }
+    if settings.mirroring {
+        tasks.start(source::gateway::watch(watcher.clone(), Routes::Labelled));
+        tasks.start(source::shadows::watch(watcher.clone(), errands.plan.subscribe()));
+    }
+    tasks.start(source::api::watch(watcher, node_name));
     Ok(reporter)
 }
 

@@ -5,12 +5,13 @@ use std::{fmt::Write, path::Path};
 use super::{
     flags::{Admin, Output, Pins},
     terminal::{self, paint, plain, seconds, table},
+    trees,
 };
 use crate::{
     engine::view::{PortStatus, Status},
     kernel::{Maps, pinned_attachments},
     model::{Family, Offer},
-    verdict::Verdict,
+    verdict::{Reason, Verdict},
 };
 
 #[derive(clap::Args)]
@@ -65,6 +66,7 @@ fn from_pins(pin_dir: &Path) -> anyhow::Result<Status> {
         lease_left_seconds: Some(lease_left.as_secs_f64()),
         interfaces: pinned_attachments(pin_dir),
         ports,
+        mirrors: Vec::new(),
     })
 }
 
@@ -116,5 +118,10 @@ fn render(status: &Status) -> String {
             table(["SERVICE", "FAMILY", "PORT", "VERDICT", "ENDPOINTS", "WEIGHT", "PROBES", "LAST"], rows)
         ),
     };
+
+    for mirror in &status.mirrors {
+        let rules = Reason { name: format!("mirroring {}/{}", mirror.namespace, mirror.name), ..mirror.rules.clone() };
+        let _ = write!(text, "\n{}{}", trees::draw(&rules), trees::outcomes(mirror));
+    }
     text
 }

@@ -8,7 +8,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{Ledger, Outlets, Queries, observer::Observer};
+use super::{Errands, Ledger, Outlets, Queries, observer::Observer};
 use crate::{
     model::{Change, Input},
     serve::NodeHealth,
@@ -25,6 +25,7 @@ pub struct Engine {
     pub(super) state: State,
     pub(super) ledger: Ledger,
     pub(super) outlets: Outlets,
+    pub(super) errands: Errands,
     pub(super) observer: Observer,
     /// What was last logged as keeping the agent from answering.
     blocker: Option<String>,
@@ -32,12 +33,12 @@ pub struct Engine {
 
 impl Engine {
     /// Starts from an earlier agent's answers, if their lease still runs.
-    pub fn new(mut state: State, ledger: Ledger, outlets: Outlets) -> Self {
+    pub fn new(mut state: State, ledger: Ledger, outlets: Outlets, errands: Errands) -> Self {
         let maps = outlets.responder.as_ref().map(|responder| responder.tables.maps());
         if let Some(maps) = maps.filter(|maps| !maps.lease_left().is_zero()) {
             state.apply(Input::Restored(maps.offers()), Instant::now());
         }
-        Self { state, ledger, outlets, observer: Observer::default(), blocker: None }
+        Self { state, ledger, outlets, errands, observer: Observer::default(), blocker: None }
     }
 
     pub async fn run(
@@ -60,8 +61,13 @@ impl Engine {
                     continue;
                 }
             }
-            let events: Vec<_> =
-                batch.iter().filter(|(_, input)| matches!(input, Input::Changed(_))).map(|(at, _)| *at).collect();
+            let events: Vec<_> = batch
+                .iter()
+                .filter(|(_, input)| {
+                    matches!(input, Input::Changed(Change::Services(_) | Change::Slices(_) | Change::Node(_)))
+                })
+                .map(|(at, _)| *at)
+                .collect();
             let now = Instant::now();
             for (_, input) in batch.drain(..) {
                 self.apply(input, now);
@@ -91,7 +97,8 @@ impl Engine {
     }
 
     fn settle(&mut self, renew: bool, now: Instant) -> anyhow::Result<()> {
-        let Self { state, ledger, outlets, observer, .. } = self;
+        let Self { state, ledger, outlets, errands, observer, .. } = self;
+        errands.update(state);
         ledger.update(state, outlets.has_served(), now);
         ledger.pending.iter().filter(|port| ledger.offer(**port).is_none()).for_each(|port| observer.forget(*port));
 
@@ -126,7 +133,8 @@ impl Engine {
         let failing = verdict::checks(&self.state, now).into_iter().find(|check| !check.ok);
         // The sources report their own trouble, and a proxy that has not been asked yet is none.
         let asked = self.state.proxy_error.is_some();
-        let blocker = failing.filter(|check| self.state.synced && (asked || check.name != "proxy")).map(|check| check.detail);
+        let blocker =
+            failing.filter(|check| self.state.synced && (asked || check.name != "proxy")).map(|check| check.detail);
         if let Some(reason) = blocker.as_ref().filter(|_| blocker != self.blocker) {
             warn!(reason, "not ready");
         }

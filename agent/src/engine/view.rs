@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+use super::{Engine, mirror_view::MirrorStatus};
 use crate::{
     kernel::{Attachment, Maps, Traffic, since_boot},
     model::{Family, Key},
@@ -25,6 +25,7 @@ pub struct Status {
     pub lease_left_seconds: Option<f64>,
     pub interfaces: Vec<Attachment>,
     pub ports: Vec<PortStatus>,
+    pub mirrors: Vec<MirrorStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,6 +72,8 @@ pub struct Explanation {
     #[serde(flatten)]
     pub tree: Reason,
     pub ports: Vec<PortDetail>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<MirrorStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -148,6 +151,7 @@ impl Engine {
             agent: Some(Agent { version, node, mode: mode.into(), checks: self.checks() }),
             lease_left_seconds: self.maps().map(|maps| maps.lease_left().as_secs_f64()),
             interfaces: self.attachments(),
+            mirrors: self.mirrors(),
             ports: self
                 .keys()
                 .into_iter()
@@ -172,7 +176,12 @@ impl Engine {
             };
             PortDetail { status, kernel, proxy: None }
         };
-        Explanation { scope: decision.scope, tree: decision.tree, ports: ports.into_iter().map(detail).collect() }
+        Explanation {
+            scope: decision.scope,
+            tree: decision.tree,
+            ports: ports.into_iter().map(detail).collect(),
+            mirror: self.mirror(key),
+        }
     }
 
     /// A Service's health port in each family, given its decision in the default scope.

@@ -42,8 +42,20 @@ pub async fn get(url: &Url, timeout: Duration, max_body: usize) -> anyhow::Resul
             let body = Limited::new(body, max_body).collect().await.map_err(|error| anyhow!(error))?;
             Ok(hyper::Response::from_parts(head, body.to_bytes()))
         };
-        // The connection ends when the sender is dropped, and its errors show in the response.
-        tokio::join!(response, connection).0
+        drive(connection, response).await
     };
     tokio::time::timeout(timeout, exchange).await.ok().with_context(|| format!("no answer within {timeout:?}"))?
+}
+
+/// Runs one of hyper's connections for as long as an `exchange` on it takes. Its errors show in the exchange.
+pub async fn drive<T>(connection: impl Future, exchange: impl Future<Output = T>) -> T {
+    let connection = async {
+        connection.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        done = exchange => done,
+        never = connection => never,
+    }
 }

@@ -13,6 +13,7 @@ pub mod plan;
 mod tables;
 
 mod responder;
+mod tap;
 
 pub use cgroup::cgroup_root;
 pub use clock::since_boot;
@@ -23,3 +24,4 @@ pub use programs::{Programs, missing_capabilities};
 pub use responder::{Responder, cleanup};
 pub use ring::Ring;
 pub use tables::Tables;
+pub use tap::{Losses, Tap};

@@ -15,6 +15,7 @@ use super::{PinDir, maps::Spec, pins::map_path, ring};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/responder"));
 
+pub(super) const REMEDY: &str = "nodepulse needs Linux 6.1 or later, with BPF allowed; `nodepulse check` tells more";
 pub(super) const TC_PROGRAM: &str = "nodepulse_tc";
 const XDP_PROGRAM: &str = "nodepulse_xdp";
 
@@ -74,10 +75,17 @@ impl Programs {
         let log_level = if enabled!(Level::DEBUG) { u8::MAX } else { 0 };
         loader.override_global(aya_log::LEVEL, &log_level, true);
 
-        const REMEDY: &str = "nodepulse needs Linux 6.1 or later, with BPF allowed; `nodepulse check` tells more";
         let mut programs = Self(loader.load(OBJECT).with_context(|| format!("cannot create the maps ({REMEDY})"))?);
-        programs.tc()?.load().map_err(brief).with_context(|| format!("the kernel refused the TC program ({REMEDY})"))?;
-        programs.xdp()?.load().map_err(brief).with_context(|| format!("the kernel refused the XDP program ({REMEDY})"))?;
+        programs
+            .tc()?
+            .load()
+            .map_err(brief)
+            .with_context(|| format!("the kernel refused the TC program ({REMEDY})"))?;
+        programs
+            .xdp()?
+            .load()
+            .map_err(brief)
+            .with_context(|| format!("the kernel refused the XDP program ({REMEDY})"))?;
         Ok(programs)
     }
 

@@ -1,6 +1,8 @@
 //! Everything that can change the agent's state.
 
-use super::{Key, Network, Node, Offer, Port, ProxyReply, Service, Slice};
+use std::collections::BTreeMap;
+
+use super::{gateway::Gateway, *};
 
 #[derive(Debug)]
 pub enum Input {
@@ -11,6 +13,9 @@ pub enum Input {
     Changed(Change),
     /// The API server or the manifests cannot be read, for this reason.
     SourceLost(String),
+    /// This node's Pods cannot be watched, for this reason.
+    PodsLost(String),
+    Probed(ProbeId, ProbeResult),
     Network(Network),
     /// Whether the service proxy calls itself healthy, or why it cannot be reached.
     ProxyHealth(Result<bool, String>),
@@ -23,13 +28,24 @@ pub enum Input {
 
 #[derive(Debug)]
 pub enum Change {
-    Service(Service),
-    ServiceGone(Key),
-    /// All Services: any other is gone.
-    Services(Vec<Service>),
-    Slice(Slice),
-    SliceGone(Key),
-    /// All EndpointSlices: any other is gone.
-    Slices(Vec<Slice>),
+    Services(News<Service>),
+    Slices(News<Slice>),
     Node(Option<Node>),
+    /// Of this node alone.
+    Pods(News<Pod>),
+    Gateway(Gateway),
+    /// A shadow Service's endpoints, or why they cannot be had.
+    Shadows(Key, Result<Shadows, String>),
+    ShadowsGone(Key),
+    /// Those of every Service, as manifests give them.
+    AllShadows(BTreeMap<Key, Shadows>),
+}
+
+/// News of one kind of object.
+#[derive(Debug)]
+pub enum News<T> {
+    Put(T),
+    Gone(Key),
+    /// Any other is gone.
+    All(Vec<T>),
 }

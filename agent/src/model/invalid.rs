@@ -1,5 +1,8 @@
 //! What can be wrong with an object.
 
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
 /// A field that makes an object unusable. An API server refuses these itself; a manifest can hold them.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {cause}")]
@@ -13,6 +16,19 @@ impl Invalid {
     pub fn new(field: impl Into<String>, cause: impl Into<String>) -> Self {
         Self { field: field.into(), cause: cause.into() }
     }
+}
+
+/// Reads the field at a dotted path, which has its default if it is absent.
+pub(super) fn field_of<T: DeserializeOwned + Default>(object: &Value, path: &str) -> Result<T, Invalid> {
+    let value = path.split('.').fold(object, |value, field| &value[field]);
+    let read = serde_path_to_error::deserialize::<_, Option<T>>(value).map_err(|error| {
+        let inner = error.path().to_string();
+        let joint = if inner.starts_with(['[', '.']) { "" } else { "." };
+        // A parser's message can quote a whole value.
+        let cause = error.inner().to_string().chars().take(300).collect::<String>();
+        Invalid::new(format!("{path}{joint}{inner}").trim_end_matches('.'), cause)
+    });
+    read.map(Option::unwrap_or_default)
 }
 
 /// Something that a user must fix, and that the agent works around meanwhile.

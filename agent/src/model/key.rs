@@ -25,6 +25,12 @@ impl Key {
         Self::checked(namespace, name, 253)
     }
 
+    /// The key of any object.
+    pub fn of(metadata: &ObjectMeta) -> Result<Self, Invalid> {
+        let (namespace, name) = Self::parts(metadata);
+        Self::long(namespace, name)
+    }
+
     /// The namespace and name in an object's metadata. As with kubectl, no namespace means `default`.
     pub(super) fn parts(metadata: &ObjectMeta) -> (&str, &str) {
         let namespace = metadata.namespace.as_deref().filter(|namespace| !namespace.is_empty());

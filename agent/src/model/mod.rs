@@ -2,23 +2,37 @@
 
 mod invalid;
 mod key;
+mod reader;
 
-pub mod annotations;
+mod mirror;
+
+mod annotations;
 
 mod answer;
+pub mod gateway;
 mod network;
 mod node;
+mod probe;
 mod service;
 mod slice;
 
+mod pod;
+mod shadow;
+
 mod input;
 
+pub use annotations::ServiceOptions;
 pub use answer::{Answer, Offer, ProxyReply};
-pub use input::{Change, Input};
+pub use input::{Change, Input, News};
 pub use invalid::{Invalid, Problem, quoted};
 pub use key::{Family, Key};
+pub use mirror::{AnnotatedMirror, Backend, NamedPort, PortRef, Rate, Restraint};
 pub use network::{Link, LinkKind, Network, NodePortAddresses};
 pub use node::Node;
 pub use nodepulse_common::layout::{Memo, Port};
+pub use pod::{Container, Pod};
+pub use probe::{Action, HttpGet, Job, Probe, ProbeId, ProbeKind, ProbeResult};
+pub use reader::{MAX_WEIGHT, PREFIX};
 pub use service::{Exposure, Service};
-pub use slice::{Endpoint, Slice};
+pub use shadow::{Shadow, Shadows};
+pub use slice::{Endpoint, SERVICE_LABEL, Slice};

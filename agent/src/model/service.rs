@@ -2,7 +2,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as api;
 
-use super::{Family, Invalid, Key, annotations::ServiceOptions, quoted};
+use super::{Family, Invalid, Key, NamedPort, annotations::ServiceOptions, quoted};
 
 const OTHER_PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
 
@@ -17,6 +17,7 @@ pub struct Service {
     pub local_policy: bool,
     /// The health port, or why there is none.
     pub health_port: Result<u16, &'static str>,
+    pub ports: Vec<NamedPort>,
     pub exposure: Exposure,
     pub options: ServiceOptions,
 }
@@ -71,6 +72,9 @@ impl TryFrom<&api::Service> for Service {
             headless,
             local_policy: policy == "Local",
             health_port,
+            ports: (spec.ports.iter().flatten())
+                .filter_map(|port| tcp_port(&port.name, &port.protocol, Some(port.port)))
+                .collect(),
             exposure: exposure(service, spec)?,
             options: ServiceOptions::read(&service.metadata),
         })
@@ -111,7 +115,7 @@ fn exposure(service: &api::Service, spec: &api::ServiceSpec) -> Result<Exposure,
     for (at, port) in spec.ports.iter().flatten().enumerate() {
         let node_port = port_number(&format!("spec.ports[{at}].nodePort"), port.node_port)?;
         let number = port_number(&format!("spec.ports[{at}].port"), Some(port.port))?;
-        if port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP") {
+        if is_tcp(&port.protocol) {
             exposure.node_ports.extend(node_port);
             exposure.ports.extend(number.filter(|_| has_addresses));
         }
@@ -130,6 +134,15 @@ fn one_of(field: &str, value: &Option<String>, words: &[&'static str]) -> Result
 pub(super) fn port_number(field: &str, number: Option<i32>) -> Result<Option<u16>, Invalid> {
     let Some(number) = number.filter(|number| *number != 0) else { return Ok(None) };
     u16::try_from(number).map(Some).map_err(|_| Invalid::new(field, format!("{number} is not a port from 1 to 65535")))
+}
+
+pub(super) fn tcp_port(name: &Option<String>, protocol: &Option<String>, number: Option<i32>) -> Option<NamedPort> {
+    let number = port_number("", number).ok().flatten().filter(|_| is_tcp(protocol))?;
+    Some(NamedPort { name: name.as_deref().unwrap_or_default().into(), number })
+}
+
+fn is_tcp(protocol: &Option<String>) -> bool {
+    protocol.as_deref().is_none_or(|protocol| protocol == "TCP")
 }
 
 /// Reads an address as Kubernetes does: IPv4 may have leading zeros, or be mapped into IPv6.

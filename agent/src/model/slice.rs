@@ -3,11 +3,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use k8s_openapi::api::discovery::v1 as api;
 
 use super::{
-    Family, Invalid, Key, quoted,
-    service::{parse_ip, port_number},
+    Family, Invalid, Key, NamedPort, quoted,
+    service::{parse_ip, port_number, tcp_port},
 };
 
-const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
 const CILIUM_PLACEHOLDER: Ipv4Addr = Ipv4Addr::new(192, 192, 192, 192);
 
@@ -24,6 +24,8 @@ pub struct Slice {
     /// It holds the made-up endpoint that Cilium gives the Services of its Ingress and Gateway.
     pub placeholder: bool,
     pub local: Vec<Endpoint>,
+    /// Kept only if there is a local endpoint.
+    pub local_ports: Vec<NamedPort>,
     pub remote_ready: u32,
 }
 
@@ -53,6 +55,7 @@ impl Slice {
             has_port: false,
             placeholder: false,
             local: Vec::new(),
+            local_ports: Vec::new(),
             remote_ready: 0,
         };
         for port in slice.ports.iter().flatten() {
@@ -71,13 +74,25 @@ impl Slice {
             let conditions = endpoint.conditions.clone().unwrap_or_default();
             let ready = conditions.ready != Some(false);
             if endpoint.node_name.as_deref() == Some(node_name) {
-                let target = endpoint.target_ref.as_ref().filter(|target| target.kind.as_deref() == Some("Pod"));
-                let pod = target.and_then(|target| Key::long(namespace, target.name.as_ref()?).ok());
+                let pod = pod_of(endpoint, namespace);
                 slim.local.push(Endpoint { address, ready, terminating: conditions.terminating == Some(true), pod });
             } else {
                 slim.remote_ready += u32::from(ready);
             }
         }
+        if !slim.local.is_empty() {
+            slim.local_ports = tcp_ports(slice);
+        }
         Ok(slim)
     }
+}
+
+pub(super) fn tcp_ports(slice: &api::EndpointSlice) -> Vec<NamedPort> {
+    slice.ports.iter().flatten().filter_map(|port| tcp_port(&port.name, &port.protocol, port.port)).collect()
+}
+
+/// The Pod that an endpoint names, taken to be in the slice's own namespace.
+pub(super) fn pod_of(endpoint: &api::Endpoint, namespace: &str) -> Option<Key> {
+    let target = endpoint.target_ref.as_ref().filter(|target| target.kind.as_deref() == Some("Pod"))?;
+    Key::long(namespace, target.name.as_ref()?).ok()
 }

@@ -1,41 +1,21 @@
-//! Watches on the API server.
-//!
-//! kube's watcher says nothing when it has recovered, and takes minutes to notice a black hole. So the watches run
-//! as one session under a heartbeat: any failure ends it, and the next session's complete list is the all-clear.
+//! The API server's Services, EndpointSlices, Node and Pods.
 
-use std::{
-    convert::Infallible,
-    fmt::Debug,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{convert::Infallible, path::Path};
 
-use anyhow::{Context, anyhow, bail};
-use futures_util::{StreamExt, future::ready, stream, stream::BoxStream};
-use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
+use anyhow::{Context, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::{
-    Api, Client, Config, Resource, ResourceExt,
+    Api, Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
-    runtime::watcher::{self, Event},
 };
-use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tracing::info;
 
-use super::{Backoff, Inputs};
-use crate::{
-    model::{Change, Input, Invalid, Key, Node, Service, Slice},
-    telemetry::Telemetry,
+use super::{
+    Watcher,
+    watch::{self, HEARTBEAT, Watch, listed},
 };
-
-const HEARTBEAT: Duration = Duration::from_secs(5);
-/// A watch is renewed this often, which bounds how long a dead connection or a withdrawn permission goes unseen.
-const WATCH_SECONDS: u32 = 60;
-/// How long a list may go without progress.
-const LIST_PATIENCE: Duration = Duration::from_secs(90);
-/// Objects in one page of a list. A page is in memory in its full form.
-const PAGE: u32 = 100;
-const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+use crate::model::{Change, Input, News, Node, Pod, Service, Slice};
 
 /// A client for `kubeconfig`, or else for `KUBECONFIG`, or else for the cluster that the agent runs in.
 pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
@@ -54,146 +34,83 @@ pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
     Client::try_from(config).context("cannot make a client for the API server")
 }
 
-pub async fn watch(client: Client, node_name: String, inputs: Inputs, telemetry: Telemetry) -> Infallible {
-    let (mut backoff, mut complained) = (RETRY, None::<Instant>);
-    loop {
-        let started = Instant::now();
-        let Err(error) = tokio::select! {
-            ended = session(&client, &node_name, &inputs) => ended,
-            ended = heartbeat(&client) => ended,
+/// Watches all that the health ports depend on.
+pub async fn watch(watcher: Watcher, node_name: String) -> Infallible {
+    let watches = || {
+        let (client, name) = (&watcher.client, node_name.clone());
+        let slices = watch::news(Api::all(client.clone()), watch::config(), move |slice: &EndpointSlice| {
+            Slice::new(slice, &name)
+        });
+        let own = watch::config().fields(&format!("metadata.name={node_name}"));
+        let node = watch::news(Api::all(client.clone()), own, |node: &core::Node| Ok(Node::from(node)));
+        let own_node = |news| match news {
+            News::Put(node) => Change::Node(Some(node)),
+            News::Gone(_) => Change::Node(None),
+            News::All(mut nodes) => Change::Node(nodes.pop()),
         };
-        telemetry.source_errors.inc();
-        let cause = error.to_string();
-        if complained.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
-            warn!(cause, "the API server cannot be watched; retrying, and keeping the last state");
-            complained = Some(Instant::now());
-        }
-        inputs.send(Input::SourceLost(cause)).await;
-        if started.elapsed() > Duration::from_secs(30) {
-            backoff = RETRY;
-        }
-        sleep(backoff.next()).await;
-    }
+        vec![services(client), changes(slices, Change::Slices), changes(node, own_node)]
+    };
+    watcher.keep("the API server", Input::SourceLost, || watcher.with_heartbeat(session(&watcher, watches()))).await
 }
 
-/// Fails when the API server has been silent for two beats.
-async fn heartbeat(client: &Client) -> anyhow::Result<Infallible> {
-    let mut missed = 0;
-    while missed < 2 {
-        if missed == 0 {
-            sleep(Backoff::jitter(HEARTBEAT)).await;
-        }
-        // Any answer shows that it is there, a refusal too.
-        let beat = timeout(HEARTBEAT, client.apiserver_version()).await;
-        missed = if matches!(beat, Ok(Ok(_) | Err(kube::Error::Api(_)))) { 0 } else { missed + 1 };
-    }
-    bail!("the API server does not answer")
+pub async fn watch_services(watcher: Watcher) -> Infallible {
+    let session = || watcher.with_heartbeat(session(&watcher, vec![services(&watcher.client)]));
+    watcher.keep("the API server", Input::SourceLost, session).await
 }
 
-async fn session(client: &Client, node_name: &str, inputs: &Inputs) -> anyhow::Result<Infallible> {
-    let config = || watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE);
-    let (own_node, name) = (config().fields(&format!("metadata.name={node_name}")), node_name.to_owned());
-    let watches = [
-        changes(
-            client,
-            config(),
-            |service: &core::Service| Service::try_from(service),
-            Kind { put: Change::Service, gone: |key| Some(Change::ServiceGone(key?)), all: Change::Services },
-        ),
-        changes(
-            client,
-            config(),
-            move |slice: &discovery::EndpointSlice| Slice::new(slice, &name),
-            Kind { put: Change::Slice, gone: |key| Some(Change::SliceGone(key?)), all: Change::Slices },
-        ),
-        changes(
-            client,
-            own_node,
-            |node: &core::Node| Ok(Node::from(node)),
-            Kind {
-                put: |node| Change::Node(Some(node)),
-                gone: |_| Some(Change::Node(None)),
-                all: |mut nodes| Change::Node(nodes.pop()),
-            },
-        ),
-    ];
+/// Watches this node's Pods, in sessions of their own: the health ports must not wait for a permission that only
+/// probes and mirroring need.
+pub async fn watch_pods(watcher: Watcher, node_name: String) -> Infallible {
+    let session = || async {
+        let here = watch::config().fields(&format!("spec.nodeName={node_name}"));
+        let mut pods = changes(
+            watch::news(Api::all(watcher.client.clone()), here, |pod: &core::Pod| Pod::try_from(pod)),
+            Change::Pods,
+        );
+        let list = loop {
+            if let Some(list) = listed(&mut pods).await?? {
+                break list;
+            }
+        };
+        watcher.inputs.send(Input::Changed(list)).await;
+        forward(&watcher, pods).await
+    };
+    watcher.keep("the Pods", Input::PodsLost, || watcher.with_heartbeat(session())).await
+}
 
-    let mut listed = vec![false; watches.len()];
+fn services(client: &Client) -> Watch<Change> {
+    let slim = |service: &core::Service| Service::try_from(service);
+    changes(watch::news(Api::all(client.clone()), watch::config(), slim), Change::Services)
+}
+
+fn changes<T: 'static>(news: Watch<News<T>>, change: fn(News<T>) -> Change) -> Watch<Change> {
+    news.map_ok(move |news| news.map(change)).boxed()
+}
+
+/// Gathers every watch's first list into one step, and then passes changes on as they come.
+async fn session(watcher: &Watcher, watches: Vec<Watch<Change>>) -> anyhow::Result<Infallible> {
+    let mut has_list = vec![false; watches.len()];
     let numbered = watches.into_iter().enumerate().map(|(kind, watch)| watch.map(move |news| (kind, news)));
     let mut watches = stream::select_all(numbered);
     let mut snapshot = Vec::new();
-    while listed.contains(&false) {
-        let (kind, news) = timeout(LIST_PATIENCE, watches.next()).await.ok().flatten().context("a list has stalled")?;
+    while has_list.contains(&false) {
+        let (kind, news) = listed(&mut watches).await?;
         if let Some(change) = news? {
             // A watch's first change is its whole list.
-            listed[kind] = true;
+            has_list[kind] = true;
             snapshot.push(change);
         }
     }
-    inputs.send(Input::Synced(snapshot)).await;
+    watcher.inputs.send(Input::Synced(snapshot)).await;
     info!("in step with the API server");
+    forward(watcher, watches.map(|(_, news)| news).boxed()).await
+}
 
-    while let Some((_, news)) = watches.next().await {
-        if let Some(change) = news? {
-            inputs.send(Input::Changed(change)).await;
+async fn forward(watcher: &Watcher, mut watch: Watch<Change>) -> anyhow::Result<Infallible> {
+    while let Some(news) = watch.try_next().await? {
+        if let Some(change) = news {
+            watcher.inputs.send(Input::Changed(change)).await;
         }
     }
     bail!("the watches have ended")
-}
-
-/// How the events of one kind of object become changes.
-struct Kind<T> {
-    put: fn(T) -> Change,
-    gone: fn(Option<Key>) -> Option<Change>,
-    all: fn(Vec<T>) -> Change,
-}
-
-/// Watches one kind. A list, first or repeated, is gathered in slim form and comes out as one change.
-fn changes<K, T>(
-    client: &Client,
-    config: watcher::Config,
-    slim: impl Fn(&K) -> Result<T, Invalid> + Send + 'static,
-    kind: Kind<T>,
-) -> BoxStream<'static, anyhow::Result<Option<Change>>>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Send + 'static,
-{
-    let slim = move |object: &K| {
-        let complain =
-            |invalid: &Invalid| warn!(kind = %K::kind(&()), name = object.name_any(), %invalid, "ignoring an object");
-        slim(object).inspect_err(complain).ok()
-    };
-    let key = |object: &K| Key::long(&object.namespace()?, &object.name_any()).ok();
-    let mut list = Vec::new();
-    watcher::watcher(Api::<K>::all(client.clone()), config)
-        // The watcher lists again by itself when its place in history has expired.
-        .filter(|event| ready(!matches!(event, Err(watcher::Error::WatchError(status)) if status.code == 410)))
-        .map(move |event| {
-            Ok(match event.map_err(|error| describe(&K::plural(&()), error))? {
-                Event::Init => {
-                    list.clear();
-                    None
-                }
-                Event::InitApply(object) => {
-                    list.extend(slim(&object));
-                    None
-                }
-                Event::InitDone => Some((kind.all)(std::mem::take(&mut list))),
-                Event::Apply(object) => slim(&object).map(kind.put).or_else(|| (kind.gone)(key(&object))),
-                Event::Delete(object) => (kind.gone)(key(&object)),
-            })
-        })
-        .boxed()
-}
-
-fn describe(plural: &str, error: watcher::Error) -> anyhow::Error {
-    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
-    let cause = match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchError(status) => status.message,
-        other => anyhow!(other).root_cause().to_string(),
-    };
-    anyhow!("watching {plural}: {cause}")
 }

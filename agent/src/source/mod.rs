@@ -2,10 +2,15 @@
 
 mod inputs;
 
+mod watch;
+
 pub mod api;
+pub mod gateway;
 pub mod manifests;
 pub mod network;
 pub mod proxy_health;
 pub mod proxy_ports;
+pub mod shadows;
 
 pub use inputs::{Backoff, Inputs, Stamped, channel};
+pub use watch::{Watcher, cause};

@@ -4,25 +4,23 @@ use std::{
     collections::{BTreeSet, HashMap},
     convert::Infallible,
     net::{IpAddr, SocketAddr},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep_until},
-};
+use tokio::{sync::mpsc, time::sleep_until};
 
 use super::{Backoff, Inputs};
 use crate::{
     http::client::{self, Url},
     model::{Answer, Input, Key, Port, ProxyReply},
+    rate::RateLimit,
     verdict::{Pace, Question},
 };
 
 const IN_FLIGHT: usize = 8;
-/// Questions are spaced this far apart on average, whatever the number of ports: 200 a second.
-const SPACING: Duration = Duration::from_millis(5);
+/// Questions a second, whatever the number of ports.
+const RATE: u32 = 200;
 /// Time saved up for a burst, such as the first round.
 const BURST: Duration = Duration::from_millis(2500);
 const UNTIL: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
@@ -94,16 +92,14 @@ impl Schedule {
 async fn run(mut questions: mpsc::UnboundedReceiver<(Subject, Option<Question>)>, inputs: Inputs) -> Infallible {
     let mut schedule = Schedule::default();
     let mut asking = FuturesUnordered::new();
-    // When the budget spent so far is earned back.
-    let mut spent_until = Instant::now();
+    let mut limit = RateLimit::new(RATE, BURST);
     loop {
-        let allowed = spent_until.checked_sub(BURST);
-        let next = schedule.queue.first().map(|(due, _)| allowed.map_or(*due, |allowed| allowed.max(*due)));
+        let next = schedule.queue.first().map(|(due, _)| limit.next_turn().max(*due));
         let next = next.filter(|_| asking.len() < IN_FLIGHT);
         tokio::select! {
             Some((subject, question)) = questions.recv() => schedule.set(subject, question),
-            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {
-                spent_until = spent_until.max(Instant::now()) + SPACING;
+            () = sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => {
+                limit.book(Instant::now());
                 asking.extend(schedule.take().map(|((service, port), addresses)| async move {
                     let reply = ask(&service, port, &addresses).await;
                     (service, port, reply)

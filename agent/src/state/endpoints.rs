@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::State;
-use crate::model::{Family, Service, Slice};
+use crate::model::{Endpoint, Family, Service, Slice};
 
 /// Why none of a slice's endpoints count for its Service.
 pub fn exclusion(service: &Service, slice: &Slice) -> Option<&'static str> {
@@ -22,6 +22,12 @@ impl State {
     fn counted_slices(&self, service: &Service, family: Family) -> impl Iterator<Item = &Slice> {
         let counts = move |slice: &&Slice| slice.family == Some(family) && exclusion(service, slice).is_none();
         self.objects.slices(&service.key).iter().filter(counts)
+    }
+
+    /// The endpoints on this node, ready or not, in every family.
+    pub fn local_endpoints<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = (&'a Slice, &'a Endpoint)> {
+        let slices = self.objects.slices(&service.key).iter().filter(|slice| exclusion(service, slice).is_none());
+        slices.flat_map(|slice| slice.local.iter().map(move |endpoint| (slice, endpoint)))
     }
 
     /// The distinct addresses of the ready endpoints on this node.

@@ -6,6 +6,9 @@ mod settings;
 
 mod addresses;
 mod endpoints;
+mod pods;
+mod probes;
+mod restore;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -15,11 +18,14 @@ use std::{
 
 pub use endpoints::exclusion;
 pub use objects::Objects;
+pub use pods::Pods;
+pub use probes::{Finding, Probes};
 pub use proxy::{Heard, Said};
 pub use settings::{Mode, Settings};
 
-use crate::model::{annotations::ServiceOptions, *};
+use crate::model::{gateway::Gateway, *};
 
+#[derive(Default)]
 pub struct State {
     pub settings: Settings,
     pub objects: Objects,
@@ -30,6 +36,8 @@ pub struct State {
     pub synced: bool,
     /// Since when, and why, that picture is not kept up to date.
     pub lost: Option<(Instant, String)>,
+    /// When it last became up to date.
+    pub fresh_since: Option<Instant>,
     /// Whether the service proxy calls itself healthy.
     pub proxy: Heard<bool>,
     /// Why the service proxy's health could not be fetched.
@@ -38,8 +46,18 @@ pub struct State {
     pub restored: HashMap<Port, Answer>,
     /// The addresses that health ports are answered at, once they are known.
     pub served: Option<Vec<IpAddr>>,
+    pub pods: Pods,
+    pub probes: Probes,
+    pub gateway: Gateway,
+    pub shadows: HashMap<Key, Result<Shadows, String>>,
+    /// The Services whose annotations ask for probes or mirroring.
+    pub opted_in: HashSet<Key>,
+    /// The Services that routes name.
+    pub routed: HashSet<Key>,
     history: HashMap<Key, History>,
     dirty: HashSet<Key>,
+    /// Which probes run, or what is mirrored, may have changed.
+    replan: bool,
 }
 
 /// What the objects alone do not tell about a Service with a health port.
@@ -53,20 +71,7 @@ struct History {
 
 impl State {
     pub fn new(settings: Settings) -> Self {
-        Self {
-            settings,
-            objects: Objects::default(),
-            node: None,
-            network: None,
-            synced: false,
-            lost: None,
-            proxy: Heard::default(),
-            proxy_error: None,
-            restored: HashMap::new(),
-            served: None,
-            history: HashMap::new(),
-            dirty: HashSet::new(),
-        }
+        Self { settings, ..Self::default() }
     }
 
     pub fn apply(&mut self, input: Input, now: Instant) {
@@ -83,6 +88,7 @@ impl State {
                 (self.synced, self.lost) = (true, None);
                 let mut touched: HashSet<_> = changes.into_iter().flat_map(|change| self.change(change)).collect();
                 if was_stale {
+                    (self.fresh_since, self.replan) = (Some(now), true);
                     touched.extend(self.objects.keys());
                 }
                 self.served = self.addresses_to_serve();
@@ -94,17 +100,20 @@ impl State {
             }
             Input::SourceLost(reason) => {
                 if self.lost.is_none() {
+                    self.replan = true;
                     self.touch_health_ports();
                 }
                 self.lost = Some((self.lost.as_ref().map_or(now, |(since, _)| *since), reason));
             }
+            Input::PodsLost(reason) => self.replan |= self.pods.lost.replace(reason).is_none(),
+            Input::Probed(id, result) => self.hear_probe(id, result, now),
             Input::Network(network) => {
                 // Links come and go with every pod, and matter to no verdict.
                 let routes_changed = self.network.as_ref().is_none_or(|old| old.local_routes != network.local_routes);
                 self.network = Some(network);
                 let served = self.addresses_to_serve();
                 if routes_changed || served != self.served {
-                    self.served = served;
+                    (self.served, self.replan) = (served, true);
                     self.touch_health_ports();
                 }
             }
@@ -128,6 +137,24 @@ impl State {
         std::mem::take(&mut self.dirty)
     }
 
+    /// Whether the probes to run, the mirror's plan or a route's status may have changed since the last call.
+    pub fn take_replan(&mut self) -> bool {
+        if self.replan {
+            self.choose_probed_pods();
+        }
+        std::mem::take(&mut self.replan)
+    }
+
+    /// Has the probed Services with an endpoint at one of these addresses decided again.
+    fn touch_users_of(&mut self, addresses: &[IpAddr]) {
+        let uses = |service: &&Service| {
+            self.local_endpoints(service).any(|(_, endpoint)| addresses.contains(&endpoint.address))
+        };
+        let users = self.opted_in.iter().filter_map(|key| self.objects.service(key)).filter(uses);
+        let users: Vec<_> = users.map(|service| service.key.clone()).collect();
+        self.dirty.extend(users);
+    }
+
     /// Has every health port decided again.
     pub fn touch_health_ports(&mut self) {
         self.dirty.extend(self.history.keys().cloned());
@@ -143,14 +170,11 @@ impl State {
         *self.history.get(service)?.ready_since.get(&address)?
     }
 
+    /// Gives the Services whose own objects it changed.
     fn change(&mut self, change: Change) -> Vec<Key> {
         match change {
-            Change::Service(service) => self.objects.put_service(service),
-            Change::ServiceGone(key) => self.objects.remove_service(&key),
-            Change::Services(services) => self.objects.replace_services(services),
-            Change::Slice(slice) => self.objects.put_slice(slice),
-            Change::SliceGone(key) => self.objects.remove_slice(&key),
-            Change::Slices(slices) => self.objects.replace_slices(slices),
+            Change::Services(news) => return self.objects.apply_services(news),
+            Change::Slices(news) => return self.objects.apply_slices(news),
             Change::Node(node) => {
                 let node = node.or_else(|| self.node.clone().map(|node| Node { deleting: true, ..node }));
                 if node != self.node {
@@ -158,15 +182,33 @@ impl State {
                     self.served = self.addresses_to_serve();
                     self.touch_health_ports();
                 }
-                Vec::new()
+            }
+            Change::Pods(news) => {
+                let addresses = self.pods.apply(news);
+                self.touch_users_of(&addresses);
+            }
+            Change::Gateway(gateway) => (self.routed, self.gateway) = (gateway.services(), gateway),
+            Change::Shadows(key, shadows) => drop(self.shadows.insert(key, shadows)),
+            Change::ShadowsGone(key) => drop(self.shadows.remove(&key)),
+            Change::AllShadows(all) => {
+                self.shadows = all.into_iter().map(|(key, shadows)| (key, Ok(shadows))).collect()
             }
         }
+        self.replan = true;
+        Vec::new()
     }
 
     /// Brings the history of Services whose objects changed up to date. Endpoints that are new became ready at
     /// `began`.
     fn refresh(&mut self, touched: impl IntoIterator<Item = Key>, began: Option<Instant>) {
         for key in touched {
+            self.replan |= self.opted_in.remove(&key) || self.routed.contains(&key) || self.shadows.contains_key(&key);
+            let options = self.objects.service(&key).map(|service| &service.options);
+            if options.is_some_and(|options| options.probe_period.is_some() || options.mirror.is_some()) {
+                self.opted_in.insert(key.clone());
+                self.replan = true;
+            }
+
             let old = self.history.remove(&key).unwrap_or_default();
             if let Some(service) = self.objects.service(&key)
                 && let Ok(number) = service.health_port
@@ -215,37 +257,5 @@ impl State {
         let wants_count = self.settings.observe || self.is_stale();
         // The network tells where to ask.
         gated && self.network.is_some() && (wants_count || !self.ready_here(service, family).is_empty())
-    }
-
-    /// Rebuilds as much of the cluster as the answers show, so that they can be kept without the API server.
-    fn restore(&mut self, offers: Vec<Offer>, now: Instant) {
-        for Offer { port, answer, ingress, memo } in offers {
-            let key = answer.service.clone();
-            let mut service = self.objects.service(&key).cloned().unwrap_or_else(|| Service {
-                key: key.clone(),
-                uid: "".into(),
-                families: Vec::new(),
-                headless: false,
-                local_policy: true,
-                health_port: Ok(port.number),
-                exposure: Exposure::default(),
-                options: ServiceOptions {
-                    assume_endpoints: (memo.assumed != 0).then_some(answer.local_endpoints),
-                    weight_per_endpoint: f64::from(memo.endpoint_weight) / 1000.0,
-                    ..ServiceOptions::default()
-                },
-            });
-            service.families.push(Family::of_port(port));
-            service.exposure.ingress.extend(ingress);
-            self.objects.put_service(service);
-
-            self.node.get_or_insert_default().options.drain |= memo.drained != 0;
-            // One port that shows the proxy healthy proves it: an unhealthy proxy fails them all.
-            let healthy = answer.proxy_healthy || self.proxy.last() == Some(true);
-            self.proxy.hear(Some(healthy), now);
-            self.history.entry(key.clone()).or_default().gates.insert(port, Heard::saying(Said::from(&answer)));
-            self.restored.insert(port, answer);
-            self.dirty.insert(key);
-        }
     }
 }

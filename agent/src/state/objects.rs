@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::model::{Key, Service, Slice};
+use crate::model::{Key, News, Service, Slice};
 
 #[derive(Default)]
 pub struct Objects {
@@ -38,7 +38,23 @@ impl Objects {
         services
     }
 
-    pub(super) fn put_service(&mut self, service: Service) -> Vec<Key> {
+    pub(super) fn apply_services(&mut self, news: News<Service>) -> Vec<Key> {
+        match news {
+            News::Put(service) => self.put_service(service),
+            News::Gone(key) => self.remove_service(&key),
+            News::All(services) => self.replace_services(services),
+        }
+    }
+
+    pub(super) fn apply_slices(&mut self, news: News<Slice>) -> Vec<Key> {
+        match news {
+            News::Put(slice) => self.put_slice(slice),
+            News::Gone(key) => self.remove_slice(&key),
+            News::All(slices) => self.replace_slices(slices),
+        }
+    }
+
+    fn put_service(&mut self, service: Service) -> Vec<Key> {
         if self.service(&service.key) == Some(&service) {
             return Vec::new();
         }
@@ -55,7 +71,7 @@ impl Objects {
         touched
     }
 
-    pub(super) fn remove_service(&mut self, key: &Key) -> Vec<Key> {
+    fn remove_service(&mut self, key: &Key) -> Vec<Key> {
         let Some(service) = self.services.remove(key) else { return Vec::new() };
         for number in service.claims() {
             if self.claims.get_mut(&number).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
@@ -73,14 +89,14 @@ impl Objects {
         service.claims().filter_map(|number| self.health_claims.get(&number)).flatten().cloned()
     }
 
-    pub(super) fn replace_services(&mut self, services: Vec<Service>) -> Vec<Key> {
+    fn replace_services(&mut self, services: Vec<Service>) -> Vec<Key> {
         let gone = missing(self.services.keys(), services.iter().map(|service| &service.key));
         let mut touched: Vec<_> = gone.iter().flat_map(|key| self.remove_service(key)).collect();
         touched.extend(services.into_iter().flat_map(|service| self.put_service(service)));
         touched
     }
 
-    pub(super) fn put_slice(&mut self, slice: Slice) -> Vec<Key> {
+    fn put_slice(&mut self, slice: Slice) -> Vec<Key> {
         if slice.service.as_ref().is_some_and(|service| self.slices(service).contains(&slice)) {
             return Vec::new();
         }
@@ -94,7 +110,7 @@ impl Objects {
         touched
     }
 
-    pub(super) fn remove_slice(&mut self, key: &Key) -> Vec<Key> {
+    fn remove_slice(&mut self, key: &Key) -> Vec<Key> {
         let Some(service) = self.owners.remove(key) else { return Vec::new() };
         if let Some(slices) = self.slices.get_mut(&service) {
             slices.retain(|slice| slice.key != *key);
@@ -105,7 +121,7 @@ impl Objects {
         vec![service]
     }
 
-    pub(super) fn replace_slices(&mut self, slices: Vec<Slice>) -> Vec<Key> {
+    fn replace_slices(&mut self, slices: Vec<Slice>) -> Vec<Key> {
         let gone = missing(self.owners.keys(), slices.iter().map(|slice| &slice.key));
         let mut touched: Vec<_> = gone.iter().flat_map(|key| self.remove_slice(key)).collect();
         touched.extend(slices.into_iter().flat_map(|slice| self.put_slice(slice)));
@@ -114,7 +130,7 @@ impl Objects {
 }
 
 /// The keys in `old` that are not in `new`.
-fn missing<'a>(old: impl Iterator<Item = &'a Key>, new: impl Iterator<Item = &'a Key>) -> Vec<Key> {
+pub(super) fn missing<'a>(old: impl Iterator<Item = &'a Key>, new: impl Iterator<Item = &'a Key>) -> Vec<Key> {
     let new: HashSet<_> = new.collect();
     old.filter(|key| !new.contains(key)).cloned().collect()
 }

@@ -2,16 +2,17 @@ use std::time::Duration;
 
 use crate::model::NodePortAddresses;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
     /// A service proxy owns the health ports; probes are taken on the wire
+    #[default]
     BesideProxy,
     /// Nothing else serves the health ports, so the agent also listens on them
     Standalone,
 }
 
 /// The flags that verdicts depend on.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub node_name: String,
     pub mode: Mode,
@@ -25,9 +26,16 @@ pub struct Settings {
     pub node_port_addresses: Vec<NodePortAddresses>,
     /// The keys of taints that drain the node.
     pub drain_taints: Vec<String>,
+    /// Whether pods' probes are run.
+    pub probes: bool,
+    pub mirroring: bool,
 }
 
 impl Settings {
+    pub fn needs_pods(&self) -> bool {
+        self.probes || self.mirroring
+    }
+
     /// Whether a 200 needs the service proxy's own port to agree.
     pub fn gates(&self) -> bool {
         self.mode == Mode::BesideProxy && self.follows_proxy

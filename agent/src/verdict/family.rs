@@ -6,13 +6,14 @@ use std::{
 };
 
 use super::{
-    Reason, Scope, Verdict, drain, proxy_healthy,
+    Reason, Scope, Verdict, drain, probes, proxy_healthy,
     reason::ready_endpoints,
+    slices::slice_reason,
     weight::{self, Weight},
 };
 use crate::{
-    model::{Answer, Endpoint, Family, Memo, Offer, Port, Problem, Service, Slice},
-    state::{self, Said, State},
+    model::{Answer, Family, Memo, Offer, Port, Problem, Service},
+    state::{Said, State},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,10 +66,12 @@ impl Judge<'_> {
     pub fn decide(mut self, scope: Scope) -> (FamilyDecision, Reason) {
         let (state, service, family) = (self.state, self.service, self.family);
         let mut reasons = Vec::new();
-        let mut weight = self.own_weight(&mut reasons);
+        let (mut weight, vetoed) = self.own_weight(&mut reasons);
+        let own_count = weight.count;
         let mut proxy_healthy = proxy_healthy(state, self.now).unwrap_or(false);
 
-        let expected = Said { count: weight.count, proxy_healthy };
+        // The proxy knows nothing of our probes.
+        let expected = Said { count: own_count + vetoed, proxy_healthy };
         let question =
             self.port.filter(|_| state.asks_proxy(service, family)).map(|port| self.question(port, expected));
         let gate = question.as_ref().filter(|_| !state.settings.observe).map(|question| self.gate(question.port));
@@ -92,8 +95,10 @@ impl Judge<'_> {
                     doubt = Some("waiting for the proxy");
                 }
                 // Without the API server, the proxy may know better than we do.
-                if said.count == 0 || state.is_stale() && said.count != weight.count {
-                    weight = Weight { count: said.count, warmth: said.count.into(), ..weight };
+                if said.count == 0 || state.is_stale() && said.count != expected.count {
+                    // The endpoints that it has dropped are likely those that fail our probes.
+                    let count = said.count.saturating_sub(vetoed).max(said.count.min(own_count));
+                    weight = Weight { count, warmth: count.into(), ..weight };
                 }
             }
         }
@@ -124,7 +129,7 @@ impl Judge<'_> {
 
         let (ready, place, failure) = match scope {
             Scope::Node => (weight.count, "on this node", drain.or(doubt.map(String::from))),
-            Scope::Cluster => (expected.count + state.ready_elsewhere(service, family), "in the cluster", None),
+            Scope::Cluster => (own_count + state.ready_elsewhere(service, family), "in the cluster", None),
         };
         let (verdict, reason) = match failure {
             _ if !proxy_healthy => (Verdict::Fail, "the service proxy is unhealthy".into()),
@@ -132,18 +137,19 @@ impl Judge<'_> {
             None => (Verdict::of_count(ready), format!("{} {place}", ready_endpoints(ready))),
         };
         let slices = state.objects.slices(&service.key).iter().filter(|slice| slice.family == Some(family));
-        reasons.extend(slices.map(|slice| slice_reason(service, slice, scope)));
+        reasons.extend(slices.map(|slice| slice_reason(state, service, slice, scope, self.now)));
         (
             FamilyDecision { family, verdict, ready, answer, offer, question },
             Reason::new(family.name(), verdict, reason).with(reasons),
         )
     }
 
-    /// The count and the weight by our own knowledge.
-    fn own_weight(&mut self, reasons: &mut Vec<Reason>) -> Weight {
+    /// The count and the weight by our own knowledge, and how many ready endpoints our probes keep out of them.
+    fn own_weight(&mut self, reasons: &mut Vec<Reason>) -> (Weight, u32) {
         let (state, service) = (self.state, self.service);
         let per_endpoint = service.options.weight_per_endpoint;
         let factor = state.node.as_ref().map_or(1.0, |node| node.options.weight_factor);
+        let mut vetoed = 0;
         let (count, warmth) = if let Some(count) = service.options.assume_endpoints {
             let reason = format!("{} assumed, whatever the slices hold", ready_endpoints(count));
             reasons.push(Reason::new("assume-endpoints", Verdict::of_count(count), reason));
@@ -151,7 +157,13 @@ impl Judge<'_> {
         } else if let Some(restored) = self.port.and_then(|port| state.restored.get(&port)) {
             (restored.local_endpoints, (f64::from(restored.weight) / per_endpoint).min(f64::from(u32::MAX)))
         } else {
-            let ready = state.ready_here(service, self.family);
+            let mut ready = state.ready_here(service, self.family);
+            ready.retain(|address| {
+                let Some(veto) = probes::veto(state, service, *address, self.now) else { return true };
+                self.revisit_after(veto.lapses.map(|at| at.saturating_duration_since(self.now)));
+                vetoed += 1;
+                false
+            });
             let slow_start = service.options.slow_start;
             let ramp = |address: &IpAddr| weight::ramp(slow_start, state.ready_since(&service.key, *address), self.now);
             let (count, warmth) = (ready.len() as u32, ready.iter().map(ramp).fold(0.0, |sum, ramp| sum + ramp));
@@ -160,7 +172,7 @@ impl Judge<'_> {
             }
             (count, warmth)
         };
-        Weight { count, warmth, per_endpoint, factor }
+        (Weight { count, warmth, per_endpoint, factor }, vetoed)
     }
 
     fn question(&self, port: Port, expected: Said) -> Question {
@@ -184,30 +196,5 @@ impl Judge<'_> {
     fn revisit_after(&mut self, wait: Option<Duration>) {
         let at = wait.filter(|wait| !wait.is_zero()).map(|wait| self.now + wait);
         *self.again = self.again.iter().copied().chain(at).min();
-    }
-}
-
-pub(super) fn slice_reason(service: &Service, slice: &Slice, scope: Scope) -> Reason {
-    let name = format!("slice {}", slice.key.name());
-    if let Some(exclusion) = state::exclusion(service, slice) {
-        return Reason::new(name, Verdict::Empty, exclusion);
-    }
-    let endpoints: Vec<_> = slice.local.iter().map(endpoint_reason).collect();
-    let here = endpoints.iter().filter(|endpoint| endpoint.verdict == Verdict::Bound).count() as u32;
-    let counted = here + if scope == Scope::Cluster { slice.remote_ready } else { 0 };
-    Reason::new(name, Verdict::of_count(counted), format!("{here} ready here, {} elsewhere", slice.remote_ready))
-        .with(endpoints)
-}
-
-fn endpoint_reason(endpoint: &Endpoint) -> Reason {
-    let name = match &endpoint.pod {
-        Some(pod) => format!("{} (pod {})", endpoint.address, pod.name()),
-        None => endpoint.address.to_string(),
-    };
-    match (endpoint.ready, endpoint.terminating) {
-        (true, false) => Reason::new(name, Verdict::Bound, "ready"),
-        (true, true) => Reason::new(name, Verdict::Bound, "ready, though terminating"),
-        (false, true) => Reason::new(name, Verdict::Empty, "terminating"),
-        (false, false) => Reason::new(name, Verdict::Empty, "not ready"),
     }
 }

@@ -7,6 +7,11 @@ pub mod response;
 mod standing;
 mod weight;
 
+pub mod mirror;
+pub mod probes;
+
+mod slices;
+
 mod family;
 
 mod service;

@@ -3,14 +3,11 @@
 use std::time::Instant;
 
 use super::{
-    FamilyDecision, Reason, Scope, Standing, Verdict, checks,
-    conflict::conflict,
-    drain,
-    family::{Judge, slice_reason},
-    proxy_healthy, standing,
+    FamilyDecision, Reason, Scope, Standing, Verdict, checks, conflict::conflict, drain, family::Judge, mirror,
+    proxy_healthy, slices::slice_reason, standing,
 };
 use crate::{
-    model::{Key, Offer, Problem, Service, annotations::PREFIX},
+    model::{Key, Offer, PREFIX, Problem, Service},
     state::State,
 };
 
@@ -80,7 +77,8 @@ pub fn decide(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> D
         .slices(key)
         .iter()
         .filter(|slice| slice.family.is_none_or(|family| !service.families.contains(&family)));
-    reasons.extend(strays.map(|slice| slice_reason(service, slice, scope)));
+    reasons.extend(strays.map(|slice| slice_reason(state, service, slice, scope, now)));
+    reasons.extend(mirror::explain(state, service));
     reasons.insert(0, group("checks", checks));
     let node_problems = state.node.iter().flat_map(|node| &node.options.problems).map(|problem| ("Node", problem));
     let warnings: Vec<_> = (problems.iter().map(|problem| ("Service", problem)).chain(node_problems))

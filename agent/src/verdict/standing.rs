@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{annotations::PREFIX, quoted},
+    model::{PREFIX, quoted},
     state::{Mode, State},
 };
 

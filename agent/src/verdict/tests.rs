@@ -40,9 +40,9 @@ impl World {
             mode,
             follows_proxy: mode == Mode::BesideProxy,
             proxy_grace: 60 * SECOND,
-            observe: false,
-            node_port_addresses: Vec::new(),
-            drain_taints: Vec::new(),
+            probes: true,
+            mirroring: true,
+            ..Settings::default()
         };
         let mut world = Self { state: State::new(settings), now: Instant::now(), web: "default/web".parse().unwrap() };
         world.apply(Input::Network(Network::default()));
@@ -77,6 +77,14 @@ impl World {
             proxy_healthy: true,
         };
         self.proxy_replies(ProxyReply::Answer(answer));
+    }
+
+    fn probe(&mut self, nth: usize, passing: bool) {
+        let id = probes::jobs(&self.state).into_keys().nth(nth).unwrap();
+        self.apply(Input::Probed(
+            id,
+            ProbeResult { passing: Some(passing), reason: String::new(), running_since: None },
+        ));
     }
 
     fn decide(&self) -> Decision {
@@ -224,5 +232,45 @@ fn settings_that_are_invalid_or_defeated_are_problems_and_fail_nothing() {
         );
         assert_eq!(decision.tree.children.last().unwrap().children[0].reason, decision.problems[0].message);
         assert_eq!((decision.tree.verdict, world.offered()), (Verdict::Bound, Some((200, weight))));
+    }
+}
+
+/// `web` with three endpoints whose pods have passed a readiness probe that kubelet takes 36 s to find failing.
+fn probed() -> World {
+    let pod = |n| {
+        let spec = "{nodeName: here, containers: [{name: app, readinessProbe: {tcpSocket: {port: 80}}}]}";
+        format!("---\nkind: Pod\nmetadata: {{name: p{n}}}\nspec: {spec}\nstatus: {{podIP: 10.0.0.{n}}}\n")
+    };
+    let mut world = World::beside_a_healthy_proxy(3);
+    world.sync(3, "nodepulse.io/probe-period: 1s");
+    let pods = manifests::parse((1..=3).map(pod).collect::<String>().as_bytes(), "here").unwrap();
+    pods.into_iter()
+        .filter(|change| matches!(change, Change::Pods(_)))
+        .for_each(|pods| world.apply(Input::Changed(pods)));
+    world.state.take_replan();
+    world.proxy_counts(3);
+    (0..3).for_each(|pod| world.probe(pod, true));
+    world
+}
+
+#[test]
+fn a_veto_is_no_disagreement_with_the_proxy_and_lapses_after_kubelets_window() {
+    let mut world = probed();
+    world.probe(0, false);
+    assert_eq!((world.offered(), world.pace()), (Some((200, 2)), Some(Pace::Seldom)));
+    assert_eq!(world.decide().again, Some(world.now + 36 * SECOND));
+    world.now += 36 * SECOND;
+    assert_eq!(world.offered(), Some((200, 3)));
+}
+
+#[test]
+fn without_the_api_server_a_veto_holds_and_no_endpoint_is_removed_twice() {
+    let mut world = probed();
+    world.apply(Input::SourceLost("gone".into()));
+    world.probe(0, false);
+    world.now += 600 * SECOND;
+    for (proxys, ours) in [(3, 2), (2, 2), (1, 1), (5, 4)] {
+        world.proxy_counts(proxys);
+        assert_eq!(world.offered(), Some((200, ours)));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::{Problem, Service, annotations::MAX_WEIGHT};
+use crate::model::{MAX_WEIGHT, Problem, Service};
 
 /// How far through slow start an endpoint is, from 0 to 1.
 pub(super) fn ramp(slow_start: Option<Duration>, ready_since: Option<Instant>, now: Instant) -> f64 {

@@ -12,7 +12,7 @@ use aya_ebpf::{
 use nodepulse_common::{
     layout::*,
     outcome::{Hook, Outcome},
-    respond::Host,
+    respond::{Host, scan},
 };
 use nodepulse_ebpf::bounded;
 
@@ -54,6 +54,17 @@ pub fn count(hook: Hook, outcome: Outcome) {
         // SAFETY: as in `with_scratch`.
         unsafe { *counter += 1 };
     }
+}
+
+/// Exported, which makes it a global function to the verifier. The pointer must be one that may be null.
+///
+/// # Safety
+/// `piece` is null or valid.
+#[inline(never)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nodepulse_scan(piece: *const Piece, len: u32, question: u32, tail: u32) -> u64 {
+    // SAFETY: the caller vouches for it.
+    unsafe { piece.as_ref() }.and_then(|piece| scan(piece, len, question, tail)).map_or(u64::MAX, u64::from)
 }
 
 /// `struct bpf_sock_tuple`, for either family.
@@ -187,6 +198,12 @@ impl<C: EbpfContext> Host for Kernel<'_, C> {
         } else {
             self.finds(tuple.peer.0, tuple.local.0, tuple)
         }
+    }
+
+    #[inline(always)]
+    fn scan(&self, piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
+        // SAFETY: the pointer comes from a reference.
+        u32::try_from(unsafe { nodepulse_scan(piece, len, question, tail) }).ok()
     }
 
     #[inline(always)]

@@ -10,22 +10,34 @@ use tokio::time::timeout;
 use super::{Finding, Level};
 use crate::{
     cli::flags::Run,
-    model::{Change, Input},
-    source::{self, api, manifests::Manifests},
+    model::{Change, Input, gateway::GROUP},
+    source::{self, Watcher, api, manifests::Manifests},
     state::{Settings, State},
     telemetry::Telemetry,
     verdict,
 };
 
+const CRDS: &str = "apiextensions.k8s.io";
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Group, resource, verbs, and what their lack means.
-const PERMISSIONS: &[(&str, &str, &[&str], Level)] = &[
-    ("", "services", &["list", "watch"], Level::Fail),
-    ("discovery.k8s.io", "endpointslices", &["list", "watch"], Level::Fail),
-    ("", "nodes", &["list", "watch"], Level::Fail),
-    ("", "events", &["create"], Level::Warn),
-];
+/// The API group and the resource that the agent needs with these settings, its verbs, and what their lack means.
+fn permissions(
+    settings: &Settings,
+) -> impl Iterator<Item = (&'static str, &'static str, &'static [&'static str], Level)> {
+    const WATCH: &[&str] = &["list", "watch"];
+    let all = [
+        (true, ("", "services", WATCH, Level::Fail)),
+        (true, ("discovery.k8s.io", "endpointslices", WATCH, Level::Fail)),
+        (true, ("", "nodes", WATCH, Level::Fail)),
+        (true, ("", "events", &["create"], Level::Warn)),
+        (settings.needs_pods(), ("", "pods", WATCH, Level::Fail)),
+        (settings.mirroring, ("", "pods", &["get"], Level::Fail)),
+        (settings.mirroring, (GROUP, "httproutes", WATCH, Level::Warn)),
+        (settings.mirroring, (GROUP, "referencegrants", WATCH, Level::Warn)),
+        (settings.mirroring, (CRDS, "customresourcedefinitions", &["get"], Level::Warn)),
+    ];
+    all.into_iter().filter(|(needed, _)| *needed).map(|(_, permission)| permission)
+}
 
 /// The findings, and the Node's addresses.
 pub(super) async fn findings(flags: &Run, settings: &Settings) -> (Vec<Finding>, Vec<IpAddr>) {
@@ -76,11 +88,11 @@ async fn from_api(flags: &Run, settings: &Settings, findings: &mut Vec<Finding>)
     version.map_err(|error| anyhow!("{}: check the address and credentials in the kubeconfig", error.root_cause()))?;
 
     let before = findings.len();
-    for (group, resource, verbs, level) in PERMISSIONS {
-        for verb in *verbs {
+    for (group, resource, verbs, level) in permissions(settings) {
+        for verb in verbs {
             if !timeout(PATIENCE, allowed(&client, group, resource, verb)).await?? {
                 findings.push(Finding::new(
-                    *level,
+                    level,
                     "permissions",
                     format!("may not {verb} {resource}: add that to the agent's ClusterRole"),
                 ));
@@ -94,7 +106,7 @@ async fn from_api(flags: &Run, settings: &Settings, findings: &mut Vec<Finding>)
     // The agent's own first sync.
     let (inputs, mut received) = source::channel();
     let first = tokio::select! {
-        never = api::watch(client, settings.node_name.clone(), inputs, Telemetry::default()) => match never {},
+        never = api::watch(Watcher { client, inputs, telemetry: Telemetry::default() }, settings.node_name.clone()) => match never {},
         first = received.recv() => first.context("the watches have ended")?,
     };
     match first {
@@ -106,8 +118,10 @@ async fn from_api(flags: &Run, settings: &Settings, findings: &mut Vec<Finding>)
 
 /// Asks the API server's authorizer, which stores nothing.
 async fn allowed(client: &Client, group: &str, resource: &str, verb: &str) -> anyhow::Result<bool> {
+    // The chart grants two CRDs by name.
+    let name = (group == CRDS).then(|| format!("httproutes.{GROUP}"));
     let (group, resource, verb) = (Some(group.into()), Some(resource.into()), Some(verb.into()));
-    let resource_attributes = Some(ResourceAttributes { group, resource, verb, ..Default::default() });
+    let resource_attributes = Some(ResourceAttributes { group, resource, verb, name, ..Default::default() });
     let review = SelfSubjectAccessReview {
         spec: SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() },
         ..Default::default()

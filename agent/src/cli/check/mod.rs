@@ -40,7 +40,8 @@ impl Finding {
 pub async fn run(flags: Run) -> anyhow::Result<ExitCode> {
     let settings = flags.settings()?;
     let (cluster, node_addresses) = cluster::findings(&flags, &settings).await;
-    let findings: Vec<_> = node::findings(&flags, &node_addresses).await.into_iter().chain(cluster).collect();
+    let findings: Vec<_> =
+        node::findings(&flags, settings.mirroring, &node_addresses).await.into_iter().chain(cluster).collect();
 
     let width = findings.iter().map(|finding| finding.subject.chars().count()).max().unwrap_or(0);
     let line = |Finding { level, subject, text }: &Finding| {

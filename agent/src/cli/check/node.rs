@@ -33,14 +33,14 @@ const XDP_DRIVERS: &[&str] = &[
     "virtio_net",
 ];
 
-pub(super) async fn findings(flags: &Run, node_addresses: &[IpAddr]) -> Vec<Finding> {
+pub(super) async fn findings(flags: &Run, mirroring: bool, node_addresses: &[IpAddr]) -> Vec<Finding> {
     let optional = flags.observe || flags.datapath == Datapath::Userspace || flags.may_fall_back();
     let trouble = if optional { Level::Warn } else { Level::Fail };
     let mut findings = vec![
         Finding::of("kernel", kernel_version(), trouble),
         Finding::of("capabilities", capabilities(), trouble),
         Finding::of("bpffs", bpffs(flags), trouble),
-        Finding::of("cgroup v2", cgroup(), Level::Warn),
+        Finding::of("cgroup v2", cgroup(flags), if mirroring { Level::Fail } else { Level::Warn }),
     ];
 
     match network::read().await {
@@ -101,10 +101,9 @@ fn bpffs(flags: &Run) -> Result<String, String> {
     kernel::require_bpffs(pin_dir).map(|()| pin_dir.display().to_string()).map_err(|error| error.to_string())
 }
 
-fn cgroup() -> Result<String, String> {
-    let root =
-        kernel::cgroup_root().ok_or("not mounted, and mirroring needs it: mount -t cgroup2 none /sys/fs/cgroup")?;
-    Ok(root.display().to_string())
+fn cgroup(flags: &Run) -> Result<String, String> {
+    let root = kernel::cgroup_root(flags.mirroring.cgroup_root.as_deref());
+    root.map(|root| root.display().to_string()).map_err(|error| error.to_string())
 }
 
 fn xdp_support(link: &Link) -> String {

@@ -1,14 +1,14 @@
 //! Putting the pieces of requests together. A request that stalls costs a buffer, and no socket.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap},
     net::SocketAddr,
     time::Instant,
 };
 
 use nodepulse_common::layout::{Address, PieceHeader, Port, Tuple};
 
-use crate::{http::Server, telemetry::Refusal};
+use crate::{http::Server, recent::Recent, telemetry::Refusal};
 
 /// Requests whose head has not ended yet.
 const UNFINISHED: usize = 1024;
@@ -58,8 +58,7 @@ pub struct Collector {
     unfinished: BTreeMap<u64, (Instant, Request)>,
     ids: HashMap<Tuple, u64>,
     last_id: u64,
-    settled: HashSet<(Tuple, u32)>,
-    settled_in_order: VecDeque<(Tuple, u32)>,
+    settled: Recent<(Tuple, u32), (), SETTLED>,
 }
 
 impl Collector {
@@ -92,14 +91,7 @@ impl Collector {
 
     /// Notes that a connection has had its socket.
     pub fn settle(&mut self, request: &Request) {
-        let connection = (request.tuple, request.ours);
-        self.settled.insert(connection);
-        self.settled_in_order.push_back(connection);
-        if self.settled_in_order.len() > SETTLED
-            && let Some(oldest) = self.settled_in_order.pop_front()
-        {
-            self.settled.remove(&oldest);
-        }
+        self.settled.insert((request.tuple, request.ours), ());
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

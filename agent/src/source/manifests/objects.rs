@@ -1,28 +1,40 @@
 //! The objects in documents, through the same conversions as the API server's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
-use serde::de::DeserializeOwned;
+use k8s_openapi::{
+    api::{core::v1 as core, discovery::v1 as discovery},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::syntax::{self, Fault};
-use crate::model::{Change, Invalid, Key, Node, Service, Slice, quoted};
+use crate::model::{
+    Change, Invalid, Key, News, Node, Pod, Service, Shadow, Shadows, Slice,
+    gateway::{self, Gateway, Grant, Route},
+    quoted,
+};
 
 pub struct Objects<'a> {
     node_name: &'a str,
     /// A folder may hold YAML that is not Kubernetes', such as a chart's values.
     tolerates_strangers: bool,
     services: BTreeMap<Key, Service>,
-    slices: BTreeMap<Key, Slice>,
+    /// Each with its ready endpoints on all nodes.
+    slices: BTreeMap<Key, (Slice, Vec<Shadow>)>,
+    /// Each with whether it is on this node.
+    pods: BTreeMap<Key, (Pod, bool)>,
+    routes: BTreeMap<Key, Route>,
+    grants: BTreeMap<Key, Grant>,
     node: Node,
     warnings: Vec<String>,
 }
 
 impl<'a> Objects<'a> {
     pub fn new(node_name: &'a str, tolerates_strangers: bool) -> Self {
-        let (services, slices) = Default::default();
-        Self { node_name, tolerates_strangers, services, slices, node: Node::default(), warnings: Vec::new() }
+        let (services, slices, pods, routes, grants, node, warnings) = Default::default();
+        Self { node_name, tolerates_strangers, services, slices, pods, routes, grants, node, warnings }
     }
 
     pub fn add_file(&mut self, text: &str) -> Result<(), Fault> {
@@ -38,11 +50,33 @@ impl<'a> Objects<'a> {
     }
 
     pub fn into_changes(self) -> Vec<Change> {
+        let shadows = self.shadows();
+        let (routes, grants) = (self.routes.into_values().collect(), self.grants.into_values().collect());
         vec![
-            Change::Services(self.services.into_values().collect()),
-            Change::Slices(self.slices.into_values().collect()),
+            Change::Services(News::All(self.services.into_values().collect())),
+            Change::Slices(News::All(self.slices.into_values().map(|(slice, _)| slice).collect())),
             Change::Node(Some(self.node)),
+            Change::Pods(News::All(self.pods.into_values().filter(|(_, here)| *here).map(|(pod, _)| pod).collect())),
+            Change::Gateway(Gateway { routes, grants, drops_rates: false }),
+            Change::AllShadows(shadows),
         ]
+    }
+
+    /// The endpoints of the Services that rules name, checked against the Pods.
+    fn shadows(&self) -> BTreeMap<Key, Shadows> {
+        let annotated = self.services.values().filter_map(|service| Some(&service.options.mirror.as_ref()?.backend));
+        let backends = annotated.chain(self.routes.values().flat_map(Route::backends));
+        let mut all: BTreeMap<_, _> = backends.map(|backend| (backend.service.clone(), Shadows::default())).collect();
+        let pods = self.pods.values().map(|(pod, _)| pod);
+        let owned: HashSet<_> = pods.flat_map(|pod| pod.addresses.iter().map(|ip| (pod.key.namespace(), ip))).collect();
+        for (slice, endpoints) in self.slices.values() {
+            if let Some(shadows) = slice.service.as_ref().and_then(|service| all.get_mut(service)) {
+                endpoints
+                    .iter()
+                    .for_each(|shadow| shadows.add(shadow, owned.contains(&(slice.key.namespace(), &shadow.address))));
+            }
+        }
+        all
     }
 
     /// Adds an object or a list. The items of a `ServiceList` have no kind of their own, but an `implied` one.
@@ -76,6 +110,14 @@ impl<'a> Objects<'a> {
                 if node.metadata.name.as_deref() == Some(self.node_name) {
                     self.node = Node::from(&node);
                 }
+                Ok(())
+            }
+            ("pod", None) => self.add_pod(&typed(value)?),
+            ("httproute", None | Some(gateway::GROUP)) => self.add_route(&typed(value)?),
+            ("referencegrant", None | Some(gateway::GROUP)) => {
+                let Custom { metadata, rest } = typed(value)?;
+                let grant = Grant::new(&metadata, &rest)?;
+                self.grants.insert(grant.key.clone(), grant);
                 Ok(())
             }
             ("endpoints", None) => {
@@ -115,18 +157,55 @@ impl<'a> Objects<'a> {
             self.warnings
                 .push(format!("EndpointSlice {key} has no kubernetes.io/service-name label that names a Service"));
         }
-        if self.slices.insert(key.clone(), slice).is_some() {
+        if self.slices.insert(key.clone(), (slice, Shadow::all_in(object))).is_some() {
             self.warnings.push(format!("EndpointSlice {key} is given twice; the later one counts"));
+        }
+        Ok(())
+    }
+
+    /// A Pod without an address, as one is before it is created, is of no use here.
+    fn add_pod(&mut self, object: &core::Pod) -> Result<(), Invalid> {
+        if object.status.is_some() {
+            let here = object.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(self.node_name);
+            let pod = Pod::try_from(object)?;
+            self.pods.insert(pod.key.clone(), (pod, here));
+        }
+        Ok(())
+    }
+
+    /// With no status to write to, what is wrong with a route goes to the log.
+    fn add_route(&mut self, Custom { metadata, rest }: &Custom) -> Result<(), Invalid> {
+        if Route::is_labelled(metadata) {
+            let route = Route::new(metadata, rest)?;
+            let objections = route.parents.iter().filter_map(|parent| parent.service.as_ref().err());
+            for objection in objections.chain(route.rules.as_ref().err()) {
+                self.warnings.push(format!(
+                    "HTTPRoute {} mirrors nothing: {}",
+                    route.key,
+                    quoted_if_odd(&objection.message)
+                ));
+            }
+            self.routes.insert(route.key.clone(), route);
         }
         Ok(())
     }
 }
 
+/// An object of a CRD.
+#[derive(Deserialize)]
+struct Custom {
+    metadata: ObjectMeta,
+    #[serde(flatten)]
+    rest: Value,
+}
+
 fn typed<T: DeserializeOwned>(mut value: Value) -> Result<T, Invalid> {
     if let Some(Value::Object(metadata)) = value.get_mut("metadata") {
-        // The agent reads none of the rest, so a date in an odd form need not fail the file.
-        metadata
-            .retain(|field, _| !matches!(field.as_str(), "creationTimestamp" | "managedFields" | "resourceVersion"));
+        // The agent can do without these, so one in an odd form need not fail the file.
+        metadata.retain(|field, value| match field.as_str() {
+            "creationTimestamp" => Time::deserialize(&*value).is_ok(),
+            field => !matches!(field, "managedFields" | "resourceVersion"),
+        });
         // People leave out the quotes around `true` and `5`.
         let maps = metadata.iter_mut().filter(|(field, _)| matches!(field.as_str(), "labels" | "annotations"));
         for entry in maps.filter_map(|(_, map)| map.as_object_mut()).flat_map(|map| map.values_mut()) {
@@ -137,16 +216,25 @@ fn typed<T: DeserializeOwned>(mut value: Value) -> Result<T, Invalid> {
             }
         }
     }
-    serde_path_to_error::deserialize(value)
-        .map_err(|error| Invalid::new(error.path().to_string(), error.inner().to_string()))
+    let type_fields = ["kind", "apiVersion"].map(|field| (field, value[field].to_string()));
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let (path, cause) = (error.path().to_string(), error.inner().to_string());
+        // A fault in one of these two comes without its path.
+        let quoted_field = type_fields.iter().find(|(_, text)| path == "." && cause.contains(text));
+        Invalid::new(quoted_field.map_or(path.as_str(), |(field, _)| field), cause)
+    })
 }
 
 fn describe(invalid: &Invalid) -> String {
     let Invalid { field, cause } = invalid;
-    // A parser's message can quote a whole value.
-    let cause = if cause.len() > 300 || cause.contains(char::is_control) { quoted(cause) } else { cause.clone() };
+    let cause = quoted_if_odd(cause);
     match field.trim_matches('.') {
         "" => cause,
         field => format!("{}: {cause}", field.escape_debug()),
     }
+}
+
+/// A parser's message can quote a whole value.
+fn quoted_if_odd(message: &str) -> String {
+    if message.len() > 300 || message.contains(char::is_control) { quoted(message) } else { message.into() }
 }

@@ -1,0 +1,55 @@
+//! Readers of flags' values. Each error says what is accepted.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use clap::builder::RangedI64ValueParser;
+use ipnet::IpNet;
+
+use crate::model::Key;
+
+/// kubelet and kube-proxy both lower the case of a host name.
+pub fn node_name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase();
+    Key::long("default", &name).map(|_| name).map_err(|invalid| invalid.cause)
+}
+
+pub fn duration<const MIN_SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    let accepted = Duration::from_secs(MIN_SECONDS)..=Duration::from_secs(24 * 3600);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| accepted.contains(duration));
+    duration.ok_or_else(|| format!("expected a duration from {MIN_SECONDS}s to 24h, such as 30s or 5m"))
+}
+
+pub fn range(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .or(Err("expected a range such as 10.0.0.0/8, or one address"))
+}
+
+pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let everywhere = text.strip_prefix(':').map(|port| format!("0.0.0.0:{port}"));
+    // A template that does not know the node's IP family writes brackets for both.
+    let bracketed = (!text.contains("::") && text.contains('.')).then(|| text.replace(['[', ']'], ""));
+    everywhere
+        .or(bracketed)
+        .as_deref()
+        .unwrap_or(text)
+        .parse()
+        .or(Err("expected an address and a port, such as 127.0.0.1:10290, [::]:10290 or :10290"))
+}
+
+pub fn rate() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=1_000_000)
+}
+
+pub fn size(text: &str) -> Result<usize, &'static str> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = [("", 1), ("Ki", 1 << 10), ("Mi", 1 << 20)]
+        .into_iter()
+        .find(|(name, _)| *name == unit.trim().trim_end_matches('B'));
+    let size = unit.and_then(|(_, bytes)| digits.parse::<usize>().ok()?.checked_mul(bytes));
+    size.filter(|size| *size <= 256 << 20).ok_or("expected a size up to 256Mi, such as 65536, 64Ki or 8Mi")
+}

@@ -1,0 +1,104 @@
+//! The mirror's tap. Nothing of it is pinned, so it ends with the agent.
+
+use std::{collections::HashMap, fs::File, net::SocketAddr, path::Path};
+
+use anyhow::{Context, anyhow};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{self, Map, MapData, MapError, PerCpuArray},
+    programs::{CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, cgroup_skb::CgroupSkbLink},
+};
+use nodepulse_common::{layout::Destination, sample::MAX_TAPS};
+
+use super::{
+    Ring,
+    maps::Record,
+    programs::{REMEDY, brief, require_capabilities},
+};
+use crate::model::Family;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tap"));
+
+/// Replies first, so that no request is seen whose reply is not.
+const PROGRAMS: [(&str, CgroupSkbAttachType); 2] =
+    [("nodepulse_out", CgroupSkbAttachType::Egress), ("nodepulse_in", CgroupSkbAttachType::Ingress)];
+
+pub struct Tap {
+    programs: Ebpf,
+    cgroup: File,
+    links: Vec<CgroupSkbLink>,
+    map: maps::HashMap<MapData, Record<Destination>, u64>,
+    /// What the map holds.
+    thresholds: HashMap<SocketAddr, u64>,
+}
+
+/// The count of sampled segments that the ring had no room for.
+pub struct Losses(PerCpuArray<MapData, u64>);
+
+impl Losses {
+    pub fn count(&self) -> u64 {
+        self.0.get(&0, 0).map_or(0, |counts| counts.iter().sum())
+    }
+}
+
+impl Tap {
+    /// Loads the programs for a cgroup and those below it. They are not attached yet.
+    pub fn load(cgroup: &Path) -> anyhow::Result<(Self, Ring, Losses)> {
+        fn take<T: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) -> anyhow::Result<T> {
+            Ok(programs.take_map(name).with_context(|| format!("the object has no map {name}"))?.try_into()?)
+        }
+
+        require_capabilities()?;
+        let cgroup = File::open(cgroup).with_context(|| format!("cannot open {}", cgroup.display()))?;
+        let mut secret = [0_u8; 16];
+        getrandom::fill(&mut secret).map_err(|error| anyhow!("no random numbers: {error}"))?;
+        let loaded = EbpfLoader::new().btf(None).override_global("SECRET", &secret, true).load(OBJECT);
+        let mut programs = loaded.with_context(|| format!("cannot create the maps ({REMEDY})"))?;
+        for (name, _) in PROGRAMS {
+            let refused = || format!("the kernel refused {name} ({REMEDY})");
+            program(&mut programs, name)?.load().map_err(brief).with_context(refused)?;
+        }
+        let (ring, losses) = (Ring::new(take(&mut programs, "np_samples")?)?, Losses(take(&mut programs, "np_lost")?));
+        let map = take(&mut programs, "np_taps")?;
+        Ok((Self { programs, cgroup, links: Vec::new(), map, thresholds: HashMap::new() }, ring, losses))
+    }
+
+    /// Taps these pod ports and no others. With none, the programs are detached and cost nothing.
+    pub fn set(&mut self, wanted: &HashMap<SocketAddr, u64>) -> anyhow::Result<()> {
+        let key = |at: &SocketAddr| {
+            Record(Destination { address: at.ip().into(), port: Family::of(at.ip()).port(at.port()) })
+        };
+        for (address, _) in self.thresholds.extract_if(|address, _| !wanted.contains_key(address)) {
+            self.map.remove(&key(&address))?;
+        }
+        if wanted.is_empty() {
+            self.links.clear();
+        }
+        for (name, direction) in PROGRAMS.into_iter().skip(self.links.len()).filter(|_| !wanted.is_empty()) {
+            let program = program(&mut self.programs, name)?;
+            // A link stands beside other programs, and the kernel takes no other mode for one.
+            let link = program.attach(&self.cgroup, direction, CgroupAttachMode::Single);
+            self.links.push(program.take_link(link.context("cannot attach to the cgroup")?)?);
+        }
+        for (address, threshold) in wanted {
+            if self.thresholds.get(address) != Some(threshold) {
+                let inserted = self.map.insert(key(address), threshold, 0);
+                inserted.with_context(|| format!("at most {MAX_TAPS} pod ports can be tapped"))?;
+                self.thresholds.insert(*address, *threshold);
+            }
+        }
+        Ok(())
+    }
+
+    /// How many instructions the verifier walked for each program.
+    pub fn verified_instructions(&self) -> Vec<(&str, u32)> {
+        let programs = self.programs.programs();
+        programs
+            .filter_map(|(name, program)| Some((name, program.info().ok()?.verified_instruction_count()?)))
+            .collect()
+    }
+}
+
+fn program<'a>(programs: &'a mut Ebpf, name: &str) -> anyhow::Result<&'a mut CgroupSkb> {
+    Ok(programs.program_mut(name).with_context(|| format!("the object has no program {name}"))?.try_into()?)
+}

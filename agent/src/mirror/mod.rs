@@ -1,0 +1,21 @@
+//! From the tap's samples to whole requests at a shadow.
+
+mod outcome;
+mod tally;
+
+mod reassembly;
+mod request;
+
+mod replay;
+mod select;
+
+mod pipeline;
+
+pub use outcome::Outcome;
+pub use pipeline::{Limits, run};
+pub use reassembly::{Ended, Reassembler};
+pub use request::Request;
+pub use tally::{Counts, Tally};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,150 @@
+//! The mirror's task: it follows the plan, reads the ring, and starts the copies within their limits.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use nodepulse_common::{layout::Tuple, sample::Sample};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep_until, timeout},
+};
+use tracing::warn;
+
+use super::{Ended, Outcome, Reassembler, Request, Tally, replay, select};
+use crate::{
+    kernel::{Ring, Tap},
+    model::Key,
+    rate::RateLimit,
+    verdict::mirror::{Outlet, Plan, Tapped},
+};
+
+/// Copies on their way to one shadow, and those that may wait behind them. A slow shadow holds up no other.
+const IN_FLIGHT: usize = 64;
+const QUEUED: usize = 1024;
+/// For all requests together, from their first segment until they are sent.
+const MEMORY: usize = 64 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub body: usize,
+    /// Copies a second, to all shadows together.
+    pub rate: u32,
+    /// For one copy, from its turn in the queue to the shadow's status.
+    pub timeout: Duration,
+}
+
+pub async fn run(
+    mut tap: Tap,
+    mut ring: Ring,
+    mut plans: watch::Receiver<Arc<Plan>>,
+    limits: Limits,
+    tally: Tally,
+) -> anyhow::Result<Infallible> {
+    let mut reassembler = Reassembler::new(limits.body, MEMORY.max(2 * limits.body));
+    let rate = RateLimit::new(limits.rate, Duration::from_secs(1));
+    let mut dispatcher =
+        Dispatcher { plan: Arc::default(), lanes: HashMap::new(), rate, timeout: limits.timeout, tally };
+    loop {
+        let deadline = reassembler.next_deadline();
+        let take = |sample: Sample, bytes: &[u8]| {
+            let bytes = bytes.get(..sample.len.into()).unwrap_or_default();
+            if let Some(ended) = reassembler.add(sample, bytes, Instant::now(), || dispatcher.tapped(&sample.tuple)) {
+                dispatcher.dispatch(ended);
+            }
+        };
+        tokio::select! {
+            read = ring.read(take) => read.context("cannot read the tap's ring")?,
+            Ok(()) = plans.changed() => dispatcher.follow(plans.borrow_and_update().clone(), &mut tap),
+            () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
+        }
+        while let Some(ended) = reassembler.give_up(Instant::now()) {
+            dispatcher.dispatch(ended);
+        }
+    }
+}
+
+struct Dispatcher {
+    plan: Arc<Plan>,
+    /// By shadow.
+    lanes: HashMap<Arc<str>, Lane>,
+    rate: RateLimit,
+    timeout: Duration,
+    tally: Tally,
+}
+
+#[derive(Clone)]
+struct Lane {
+    admitted: Arc<Semaphore>,
+    in_flight: Arc<Semaphore>,
+}
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self { admitted: Semaphore::new(IN_FLIGHT + QUEUED).into(), in_flight: Semaphore::new(IN_FLIGHT).into() }
+    }
+}
+
+impl Dispatcher {
+    fn follow(&mut self, plan: Arc<Plan>, tap: &mut Tap) {
+        let thresholds = plan.taps.iter().map(|(address, tapped)| (*address, tapped.threshold())).collect();
+        let fault = tap.set(&thresholds).err().map(|error| format!("{error:#}"));
+        if self.tally.set_fault(fault.clone()) && fault.is_some() {
+            warn!(cause = fault, "not every pod is tapped");
+        }
+        self.tally.set_services(&plan.services);
+        self.lanes.retain(|_, lane| lane.admitted.available_permits() < IN_FLIGHT + QUEUED);
+        self.plan = plan;
+    }
+
+    fn tapped(&self, tuple: &Tuple) -> Option<Arc<Tapped>> {
+        self.plan.taps.get(&SocketAddr::new(tuple.local.to_ip(tuple.port.version), tuple.port.number)).cloned()
+    }
+
+    /// A request is counted for the Services that it was sampled for, and sent by their rules as they are now.
+    fn dispatch(&mut self, Ended { context: then, tuple, draw, result }: Ended<Arc<Tapped>>) {
+        let (now, result) = (self.tapped(&tuple).unwrap_or_default(), result.map(Arc::new));
+        for sampler in then.rulesets.iter().filter(|ruleset| u64::from(draw) < ruleset.threshold()) {
+            let service = &sampler.service;
+            let chosen = result.as_ref().map_err(|outcome| *outcome).and_then(|whole| {
+                let ruleset =
+                    now.rulesets.iter().find(|ruleset| ruleset.service == *service).ok_or(Outcome::RuleGone)?;
+                Ok((whole, select::outlets(ruleset, &now.probes, &whole.0, draw)?))
+            });
+            match chosen {
+                Ok((whole, outlets)) => {
+                    outlets.into_iter().for_each(|outlet| self.start(service, outlet, whole.clone()))
+                }
+                Err(outcome) => self.tally.open(service, Arc::default()).close(outcome),
+            }
+        }
+    }
+
+    fn start(&mut self, service: &Key, outlet: &Outlet, whole: Arc<(Request, OwnedSemaphorePermit)>) {
+        let ticket = self.tally.open(service, outlet.shadow.clone());
+        let Some(&to) = fastrand::choice(&outlet.endpoints) else { return ticket.close(Outcome::NoShadow) };
+        let Lane { admitted, in_flight } = self.lanes.entry(outlet.shadow.clone()).or_default().clone();
+        let Ok(admission) = admitted.try_acquire_owned() else { return ticket.close(Outcome::QueueFull) };
+        if !self.rate.allows(Instant::now()) {
+            return ticket.close(Outcome::RateLimited);
+        }
+        let (service, strip, patience) = (service.clone(), outlet.restraint.strip.clone(), self.timeout);
+        tokio::spawn(async move {
+            let sent = timeout(patience, async {
+                let turn = in_flight.acquire().await;
+                (replay::send(to, replay::copy(&whole.0, &service, &strip)).await, turn)
+            });
+            let Ok(((outcome, rest), _turn)) = sent.await else { return ticket.close(Outcome::ShadowTimeout) };
+            ticket.close(outcome);
+            drop((whole, admission));
+            if let Some(rest) = rest {
+                replay::discard(rest).await;
+            }
+        });
+    }
+}

@@ -1,0 +1,114 @@
+use std::fmt;
+
+use hyper::{Method, header::HeaderName};
+use serde::Deserialize;
+
+use crate::model::quoted;
+
+/// Conditions that a request must all meet.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Written")]
+pub struct Matcher {
+    pub path: PathMatch,
+    pub method: Option<Method>,
+    pub headers: Vec<(HeaderName, String)>,
+    pub query: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PathMatch {
+    Exact(String),
+    /// Of whole segments, without a slash at its end.
+    Prefix(String),
+}
+
+impl Matcher {
+    pub const ANY: Self =
+        Self { path: PathMatch::Prefix(String::new()), method: None, headers: Vec::new(), query: Vec::new() };
+
+    /// Of two that match, the greater wins.
+    pub fn precedence(&self) -> (bool, usize, bool, usize, usize) {
+        let (exact, prefix) = match &self.path {
+            PathMatch::Exact(_) => (true, 0),
+            PathMatch::Prefix(prefix) => (false, prefix.len()),
+        };
+        (exact, prefix, self.method.is_some(), self.headers.len(), self.query.len())
+    }
+}
+
+/// Without the values of headers and parameters, which may be secrets.
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.method.iter().try_for_each(|method| write!(f, "{method} "))?;
+        match &self.path {
+            PathMatch::Exact(path) => write!(f, "requests for {}", quoted(path))?,
+            PathMatch::Prefix(prefix) if prefix.is_empty() => write!(f, "requests")?,
+            PathMatch::Prefix(prefix) => write!(f, "requests under {}", quoted(prefix))?,
+        }
+        self.headers.iter().try_for_each(|(name, _)| write!(f, ", by the header {name}"))?;
+        self.query.iter().try_for_each(|(name, _)| write!(f, ", by the parameter {}", quoted(name)))
+    }
+}
+
+/// An unknown field is refused, since a condition that is skipped would mirror more than was meant.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Written {
+    path: Option<Condition>,
+    method: Option<String>,
+    headers: Vec<Condition>,
+    query_params: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    #[serde(default)]
+    name: String,
+    value: Option<String>,
+}
+
+impl TryFrom<Written> for Matcher {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        let unsupported = |kind: &str| format!("the match type {} is not supported", quoted(kind));
+        let exact = |Condition { kind, name, value }| match kind.as_deref() {
+            None | Some("Exact") => Ok((name, value.ok_or("a header or a parameter has no value")?)),
+            Some(kind) => Err(unsupported(kind)),
+        };
+
+        let mut matcher = Self::ANY;
+        if let Some(Condition { kind, value, .. }) = written.path {
+            let value = value.unwrap_or_else(|| "/".into());
+            matcher.path = match kind.as_deref() {
+                None | Some("PathPrefix" | "Exact") if !value.starts_with('/') => {
+                    return Err(format!("the path {} does not start with a slash", quoted(&value)));
+                }
+                None | Some("PathPrefix") => PathMatch::Prefix(value.trim_end_matches('/').into()),
+                Some("Exact") => PathMatch::Exact(value),
+                Some(kind) => return Err(unsupported(kind)),
+            };
+        }
+        if let Some(method) = written.method {
+            matcher.method = Some(method.parse().map_err(|_| format!("{} is not a method", quoted(&method)))?);
+        }
+        // Of two conditions on one name, the Gateway API keeps the first.
+        for condition in written.headers {
+            let (name, value) = exact(condition)?;
+            let name = name.parse().map_err(|_| format!("{} is not a header's name", quoted(&name)))?;
+            if matcher.headers.iter().all(|(earlier, _)| *earlier != name) {
+                matcher.headers.push((name, value));
+            }
+        }
+        for condition in written.query_params {
+            let (name, value) = exact(condition)?;
+            if matcher.query.iter().all(|(earlier, _)| *earlier != name) {
+                matcher.query.push((name, value));
+            }
+        }
+        Ok(matcher)
+    }
+}

@@ -1,0 +1,112 @@
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{LABEL, Mirror, Objection, Rule, rule::WrittenRule};
+use crate::model::{Backend, Invalid, Key, PortRef, Restraint, invalid::field_of, reader::Reader};
+
+/// An HTTPRoute.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub key: Key,
+    pub created: Option<Timestamp>,
+    /// Those that are Services. Empty without our label.
+    pub parents: Vec<Parent>,
+    /// A route that asks for anything that a tap cannot do mirrors nothing.
+    pub rules: Result<Vec<Rule>, Objection>,
+    pub restraint: Restraint,
+    pub generation: Option<i64>,
+    pub resource_version: Option<String>,
+    /// `status.parents`, with every controller's entries.
+    pub status: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parent {
+    /// As it was written, to be repeated in the status.
+    pub reference: Value,
+    pub service: Result<Key, Objection>,
+    /// A port must be all of these.
+    pub ports: Vec<PortRef>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Reference {
+    group: Option<String>,
+    kind: String,
+    namespace: Option<String>,
+    name: String,
+    port: Option<u16>,
+    section_name: Option<String>,
+}
+
+impl Route {
+    pub fn new(metadata: &ObjectMeta, object: &Value) -> Result<Self, Invalid> {
+        let key = Key::of(metadata)?;
+        let mut route = Self {
+            key: key.clone(),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+            parents: Vec::new(),
+            rules: Ok(Vec::new()),
+            restraint: Restraint::default(),
+            generation: metadata.generation,
+            resource_version: metadata.resource_version.clone(),
+            status: field_of(object, "status.parents")?,
+        };
+        if !Self::is_labelled(metadata) {
+            return Ok(route);
+        }
+
+        let references: Vec<Reference> = field_of(object, "spec.parentRefs")?;
+        let written = references.into_iter().zip(field_of::<Vec<Value>>(object, "spec.parentRefs")?);
+        let services = written.filter(|(reference, _)| reference.kind == "Service");
+        route.parents = services.map(|(reference, written)| reference.parent(&key, written)).collect();
+
+        let mut reader = Reader::new(metadata);
+        route.restraint = Restraint::read(&mut reader);
+        route.rules = match reader.finish("route").into_iter().next() {
+            Some(problem) => Err(problem.message),
+            None => route.read_rules(object).map_err(|invalid| invalid.to_string()),
+        }
+        .map_err(Objection::unsupported);
+        Ok(route)
+    }
+
+    pub fn is_labelled(metadata: &ObjectMeta) -> bool {
+        metadata.labels.as_ref().and_then(|labels| labels.get(LABEL)).is_some_and(|value| value == "true")
+    }
+
+    pub fn mirrors(&self) -> impl Iterator<Item = &Mirror> {
+        self.rules.iter().flatten().flat_map(|rule| &rule.mirrors)
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = &Backend> {
+        self.mirrors().flat_map(|mirror| &mirror.backend)
+    }
+
+    fn read_rules(&self, object: &Value) -> Result<Vec<Rule>, Invalid> {
+        if !field_of::<Vec<Value>>(object, "spec.hostnames")?.is_empty() {
+            return Err(Invalid::new("spec.hostnames", "not supported for a Service: match the Host header instead"));
+        }
+        let parents: Vec<_> = self.parents.iter().filter_map(|parent| parent.service.as_ref().ok()).collect();
+        let read = |(at, rule): (_, WrittenRule)| {
+            rule.read(&self.key, &parents).map_err(|cause| Invalid::new(format!("spec.rules[{at}]"), cause))
+        };
+        field_of::<Vec<WrittenRule>>(object, "spec.rules")?.into_iter().enumerate().map(read).collect()
+    }
+}
+
+impl Reference {
+    fn parent(self, route: &Key, reference: Value) -> Parent {
+        let service = if !matches!(self.group.as_deref(), Some("" | "core")) {
+            Err(Objection::new("NoMatchingParent", "a Service as a parent needs `group: \"\"`"))
+        } else if self.namespace.is_some_and(|namespace| namespace != route.namespace()) {
+            Err(Objection::new("NotAllowedByListeners", "a route may only mirror a Service in its own namespace"))
+        } else {
+            Key::new(route.namespace(), &self.name).map_err(|invalid| Objection::new("NoMatchingParent", invalid.cause))
+        };
+        let ports = self.port.map(PortRef::Number).into_iter().chain(self.section_name.map(PortRef::Name)).collect();
+        Parent { reference, service, ports }
+    }
+}

@@ -1,0 +1,126 @@
+//! An HTTPRoute's rules. Whatever a passive tap cannot do is an objection, and is never skipped.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Matcher, Objection};
+use crate::model::{Backend, Key, PortRef, Rate, quoted};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// Any one is enough.
+    pub matchers: Vec<Matcher>,
+    /// With none, the rule keeps what it matches from wider rules.
+    pub mirrors: Vec<Mirror>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mirror {
+    pub backend: Result<Backend, Objection>,
+    pub rate: Rate,
+    /// It gives a percentage too, which loses to its fraction.
+    pub ambiguous: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WrittenRule {
+    matches: Vec<Matcher>,
+    filters: Vec<Filter>,
+    backend_refs: Vec<Reference>,
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Filter {
+    #[serde(rename = "type")]
+    kind: String,
+    request_mirror: Option<WrittenMirror>,
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+}
+
+/// A misspelt rate must not be taken for none, which means all.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct WrittenMirror {
+    backend_ref: Reference,
+    percent: Option<f64>,
+    fraction: Option<Fraction>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fraction {
+    numerator: u32,
+    denominator: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reference {
+    group: Option<String>,
+    kind: Option<String>,
+    namespace: Option<String>,
+    name: String,
+    port: Option<u16>,
+    weight: Option<u32>,
+    #[serde(default)]
+    filters: Vec<Value>,
+}
+
+impl Reference {
+    fn service(&self, route: &Key) -> Result<Key, Objection> {
+        if !matches!(self.group.as_deref(), None | Some("" | "core"))
+            || self.kind.as_deref().is_some_and(|kind| kind != "Service")
+        {
+            return Err(Objection::new("InvalidKind", format!("{} is not a Service", quoted(&self.name))));
+        }
+        Key::new(self.namespace.as_deref().unwrap_or(route.namespace()), &self.name)
+            .map_err(|invalid| Objection::new("BackendNotFound", invalid.cause))
+    }
+}
+
+impl WrittenRule {
+    pub(super) fn read(self, route: &Key, parents: &[&Key]) -> Result<Rule, String> {
+        if let Some(field) = self.others.keys().find(|field| *field != "name") {
+            return Err(format!("a passive tap cannot apply {}", quoted(field)));
+        }
+        for backend in &self.backend_refs {
+            let is_parent = backend.service(route).is_ok_and(|service| parents.contains(&&service));
+            if !is_parent || backend.weight == Some(0) || !backend.filters.is_empty() {
+                return Err("a passive tap cannot route: backendRefs may only name the parent, plainly".into());
+            }
+        }
+        Ok(Rule {
+            matchers: if self.matches.is_empty() { vec![Matcher::ANY] } else { self.matches },
+            mirrors: self.filters.into_iter().map(|filter| filter.read(route)).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl Filter {
+    fn read(self, route: &Key) -> Result<Mirror, String> {
+        if self.kind != "RequestMirror" {
+            return Err(format!("a passive tap cannot apply the filter {}", quoted(&self.kind)));
+        }
+        if let Some(field) = self.others.keys().next() {
+            return Err(format!("a RequestMirror filter has no field {}", quoted(field)));
+        }
+        let WrittenMirror { backend_ref, percent, fraction } = self.request_mirror.ok_or("requestMirror is missing")?;
+        let rate = match &fraction {
+            Some(Fraction { numerator, denominator }) => Rate::fraction(*numerator, denominator.unwrap_or(100)),
+            None => Rate::percent(percent.unwrap_or(100.0)),
+        };
+        let backend = backend_ref.service(route).and_then(|service| match backend_ref.port {
+            Some(number) => Ok(Backend { service, port: PortRef::Number(number) }),
+            None => Err(Objection::new("BackendNotFound", format!("no port of {service} is named"))),
+        });
+        let rate = rate.ok_or("the rate is not from 0 to 100%")?;
+        Ok(Mirror { backend, rate, ambiguous: percent.is_some() && fraction.is_some() })
+    }
+}

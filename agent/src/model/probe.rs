@@ -1,0 +1,154 @@
+//! The probes that containers declare, and our runs of them.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
+
+use k8s_openapi::{api::core::v1 as api, apimachinery::pkg::util::intstr::IntOrString};
+
+use super::{Key, quoted};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum ProbeKind {
+    Readiness,
+    Liveness,
+    Startup,
+}
+
+impl ProbeKind {
+    pub const ALL: [Self; 3] = [Self::Readiness, Self::Liveness, Self::Startup];
+
+    pub fn name(self) -> &'static str {
+        ["readiness", "liveness", "startup"][self as usize]
+    }
+
+    /// The last step of its admin route.
+    pub fn route(self) -> &'static str {
+        ["readyz", "livez", "startupz"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    /// What to do, or why it is not run.
+    pub action: Result<Action, String>,
+    pub initial_delay: Duration,
+    pub period: Duration,
+    pub timeout: Duration,
+    /// Results in a row that it takes to fail, and to pass.
+    pub failures: u32,
+    pub successes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Http(HttpGet),
+    Tcp { port: u16 },
+    Grpc { port: u16, service: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpGet {
+    pub tls: bool,
+    pub port: u16,
+    /// Starts with a slash, and may hold a query.
+    pub path: String,
+    pub headers: Vec<(String, String)>,
+}
+
+impl Probe {
+    pub(super) fn new(probe: &api::Probe, container: &api::Container) -> Self {
+        let positive = |number: Option<i32>, default| {
+            number.and_then(|number| u32::try_from(number).ok()).filter(|number| *number > 0).unwrap_or(default)
+        };
+        let seconds = |number, default| Duration::from_secs(positive(number, default).into());
+        Self {
+            action: action(probe, container),
+            initial_delay: seconds(probe.initial_delay_seconds, 0),
+            period: seconds(probe.period_seconds, 10),
+            timeout: seconds(probe.timeout_seconds, 1),
+            failures: positive(probe.failure_threshold, 3),
+            successes: positive(probe.success_threshold, 1),
+        }
+    }
+
+    /// The longest that kubelet takes to find this probe failing and have the EndpointSlices say so.
+    pub fn kubelet_window(&self) -> Duration {
+        const REPORTING: Duration = Duration::from_secs(5);
+        const LONGEST: Duration = Duration::from_secs(24 * 3600);
+        (self.period.max(self.timeout).saturating_mul(self.failures)).min(LONGEST) + self.timeout + REPORTING
+    }
+}
+
+fn action(probe: &api::Probe, container: &api::Container) -> Result<Action, String> {
+    let port = |port: &IntOrString| {
+        let number = match port {
+            IntOrString::Int(number) => *number,
+            IntOrString::String(name) => (container.ports.iter().flatten())
+                .find(|port| port.name.as_ref() == Some(name))
+                .map_or_else(|| name.parse().ok(), |port| Some(port.container_port))
+                .ok_or_else(|| format!("the container has no port named {}", quoted(name)))?,
+        };
+        u16::try_from(number).ok().filter(|number| *number > 0).ok_or_else(|| format!("{number} is not a port"))
+    };
+    let no_host = |host: &Option<String>| match host.as_deref() {
+        None | Some("") => Ok(()),
+        Some(_) => Err("it sets `host`, and only the pod's own IP is ever dialled".to_owned()),
+    };
+
+    if let Some(get) = &probe.http_get {
+        no_host(&get.host)?;
+        let path = get.path.as_deref().unwrap_or_default();
+        let headers = get.http_headers.iter().flatten();
+        Ok(Action::Http(HttpGet {
+            tls: get.scheme.as_deref().is_some_and(|scheme| scheme.eq_ignore_ascii_case("https")),
+            port: port(&get.port)?,
+            path: format!("/{}", path.strip_prefix('/').unwrap_or(path)),
+            headers: headers.map(|header| (header.name.clone(), header.value.clone())).collect(),
+        }))
+    } else if let Some(socket) = &probe.tcp_socket {
+        no_host(&socket.host)?;
+        Ok(Action::Tcp { port: port(&socket.port)? })
+    } else if let Some(grpc) = &probe.grpc {
+        Ok(Action::Grpc {
+            port: port(&IntOrString::Int(grpc.port))?,
+            service: grpc.service.clone().unwrap_or_default(),
+        })
+    } else if probe.exec.is_some() {
+        Err("it is an exec probe, which only kubelet can run".into())
+    } else {
+        Err("it is not httpGet, tcpSocket or grpc".into())
+    }
+}
+
+/// One declared probe of one pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProbeId {
+    pub pod: Key,
+    /// A pod that takes another's name inherits none of its results.
+    pub uid: Box<str>,
+    pub container: Box<str>,
+    pub kind: ProbeKind,
+}
+
+/// A probe to run over and over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub address: IpAddr,
+    pub probe: Probe,
+    pub period: Duration,
+    /// When the container began to run, if its status tells.
+    pub running_since: Option<SystemTime>,
+}
+
+/// Where a probe stands, once its thresholds are applied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProbeResult {
+    /// `None` until a threshold has been reached.
+    pub passing: Option<bool>,
+    /// What the last attempt met. It never holds a header or a body.
+    pub reason: String,
+    /// That of the [`Job`].
+    pub running_since: Option<SystemTime>,
+}

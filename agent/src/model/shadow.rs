@@ -1,0 +1,51 @@
+//! The endpoints that copies of requests may be sent to.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::discovery::v1 as api;
+
+use super::{
+    Key, NamedPort,
+    service::parse_ip,
+    slice::{pod_of, tcp_ports},
+};
+
+/// A ready endpoint of a shadow Service, as its EndpointSlice has it. Anyone who may write slices can make one up.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Shadow {
+    pub address: IpAddr,
+    /// In the slice's own namespace.
+    pub pod: Option<Key>,
+    pub ports: Vec<NamedPort>,
+}
+
+impl Shadow {
+    pub fn all_in(slice: &api::EndpointSlice) -> Vec<Self> {
+        let ((namespace, _), ports) = (Key::parts(&slice.metadata), tcp_ports(slice));
+        let shadow = |endpoint: &api::Endpoint| {
+            let ready = endpoint.conditions.as_ref().is_none_or(|conditions| conditions.ready != Some(false));
+            let address = parse_ip(endpoint.addresses.first().filter(|_| ready)?)?;
+            Some(Self { address, pod: pod_of(endpoint, namespace), ports: ports.clone() })
+        };
+        slice.endpoints.iter().filter_map(shadow).collect()
+    }
+}
+
+/// A shadow Service's endpoints, after a look at the Pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Shadows {
+    /// Those whose address a Pod of the Service's namespace owns.
+    pub owned: Vec<Shadow>,
+    /// How many others there are.
+    pub unowned: usize,
+}
+
+impl Shadows {
+    pub fn add(&mut self, shadow: &Shadow, owned: bool) {
+        if owned {
+            self.owned.push(shadow.clone());
+        } else {
+            self.unowned += 1;
+        }
+    }
+}

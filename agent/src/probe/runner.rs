@@ -1,0 +1,111 @@
+//! A task for each probe, so that each has one attempt in flight at most.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{Mutex, watch},
+    task::{AbortHandle, JoinSet},
+    time::{MissedTickBehavior, interval, sleep, sleep_until, timeout},
+};
+
+use super::{
+    dial::{Trouble, dial},
+    grpc, http,
+};
+use crate::{
+    model::{Action, Input, Job, Probe, ProbeId, ProbeResult},
+    rate::RateLimit,
+    source::Inputs,
+    telemetry::Telemetry,
+    verdict::probes::Jobs,
+};
+
+/// The first attempts are spread over this long, or over their period if that is shorter.
+const SPREAD: Duration = Duration::from_secs(1);
+const BURST: Duration = Duration::from_millis(100);
+
+/// Keeps the wanted probes running, all together at no more than `per_second`.
+pub async fn run(mut jobs: watch::Receiver<Jobs>, per_second: u32, inputs: Inputs, telemetry: Telemetry) -> Infallible {
+    let shared = Arc::new(Shared { limit: Mutex::new(RateLimit::new(per_second, BURST)), inputs, telemetry });
+    let (mut tasks, mut running) = (JoinSet::new(), HashMap::<ProbeId, (Job, AbortHandle)>::new());
+    while jobs.changed().await.is_ok() {
+        let wanted = jobs.borrow_and_update();
+        running.extract_if(|id, (job, _)| wanted.get(id) != Some(job)).for_each(|(_, (_, task))| task.abort());
+        while tasks.try_join_next().is_some() {}
+        for (id, job) in wanted.iter() {
+            running
+                .entry(id.clone())
+                .or_insert_with(|| (job.clone(), tasks.spawn(repeat(id.clone(), job.clone(), shared.clone()))));
+        }
+    }
+    std::future::pending().await
+}
+
+struct Shared {
+    limit: Mutex<RateLimit>,
+    inputs: Inputs,
+    telemetry: Telemetry,
+}
+
+async fn repeat(id: ProbeId, job: Job, shared: Arc<Shared>) {
+    let Ok(action) = &job.probe.action else { return };
+    let age = job.running_since.and_then(|since| since.elapsed().ok()).unwrap_or_default();
+    sleep(job.probe.initial_delay.saturating_sub(age) + job.period.min(SPREAD).mul_f64(fastrand::f64())).await;
+
+    let (mut ticks, mut streak, mut told) = (interval(job.period), Streak::default(), None);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let turn = shared.limit.lock().await.book(Instant::now());
+        if turn > Instant::now() {
+            sleep_until(turn.into()).await;
+        }
+        // Boxed, so that a task that waits for its next turn is small.
+        let outcome = timeout(job.probe.timeout, Box::pin(attempt(&job, action))).await;
+        let [passed, failed, skipped] = &shared.telemetry.pod_probes;
+        let (counter, reason) = match outcome.unwrap_or_else(|_| Err(Trouble::Pods("no answer in time".into()))) {
+            Ok(reason) => (passed, streak.add(true, reason, &job.probe)),
+            Err(Trouble::Pods(reason)) => (failed, streak.add(false, reason, &job.probe)),
+            Err(Trouble::Ours(cause)) => (skipped, format!("the agent could not make its last attempt: {cause}")),
+        };
+        counter.inc();
+        let result = ProbeResult { passing: streak.passing, reason, running_since: job.running_since };
+        if told.as_ref() != Some(&result) {
+            shared.inputs.send(Input::Probed(id.clone(), told.insert(result).clone())).await;
+        }
+    }
+}
+
+async fn attempt(job: &Job, action: &Action) -> Result<String, Trouble> {
+    match action {
+        Action::Http(get) => http::get(job.address, get).await,
+        Action::Tcp { port } => dial((job.address, *port).into()).await.map(|_| "connected".into()),
+        Action::Grpc { port, service } => grpc::check((job.address, *port).into(), service).await,
+    }
+}
+
+/// Applies a probe's thresholds.
+#[derive(Default)]
+struct Streak {
+    passing: Option<bool>,
+    last: bool,
+    length: u32,
+}
+
+impl Streak {
+    /// Notes an attempt, and words the probe's state.
+    fn add(&mut self, passed: bool, reason: String, probe: &Probe) -> String {
+        self.length = if passed == self.last { self.length.saturating_add(1) } else { 1 };
+        self.last = passed;
+        let needed = if passed { probe.successes } else { probe.failures };
+        if self.length >= needed {
+            self.passing = Some(passed);
+        }
+        if self.passing == Some(passed) { reason } else { format!("{reason}, {} of {needed} times", self.length) }
+    }
+}

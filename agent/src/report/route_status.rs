@@ -1,0 +1,102 @@
+//! `Accepted` and `ResolvedRefs` on the HTTPRoutes that ask for mirroring.
+
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kube::{
+    Api, Client,
+    api::{DynamicObject, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, time::timeout};
+use tracing::{info, warn};
+
+use crate::{
+    model::gateway::{Objection, Parent, Route},
+    source::{self, Stamped, gateway},
+    state::{Settings, State},
+    verdict::mirror::admission,
+};
+
+const CONTROLLER: &str = "nodepulse.io/mirror";
+/// How long a write may take, and how long one that failed waits.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub async fn run(client: Client, mut inputs: mpsc::Receiver<Stamped>) -> Infallible {
+    let (mut state, mut batch) = (State::new(Settings::default()), Vec::new());
+    let mut retry_at = None;
+    loop {
+        let _ = timeout(PATIENCE, inputs.recv_many(&mut batch, 256)).await;
+        batch.drain(..).for_each(|(at, input)| state.apply(input, at));
+        // With an old picture of the Services, a backend could be reported missing that is not.
+        if state.is_stale() || !state.take_replan() && retry_at.is_none_or(|at| Instant::now() < at) {
+            continue;
+        }
+        retry_at = None;
+        for route in &state.gateway.routes {
+            let parents = parents(&state, route);
+            if parents != route.status
+                && let Err(cause) = write(&client, route, parents).await
+            {
+                warn!(route = %route.key, cause, "cannot write a route's status; retrying");
+                retry_at = Some(Instant::now() + PATIENCE);
+            }
+        }
+    }
+}
+
+/// The route's `status.parents` with our entries brought up to date, and every entry where it was.
+fn parents(state: &State, route: &Route) -> Vec<Value> {
+    let mut unwritten: Vec<_> = route.parents.iter().collect();
+    let mut entries = Vec::new();
+    for old in &route.status {
+        if old["controllerName"] != CONTROLLER {
+            entries.push(old.clone());
+        } else if let Some(at) = unwritten.iter().position(|parent| parent.reference == old["parentRef"]) {
+            entries.push(entry(state, route, unwritten.remove(at), old));
+        }
+    }
+    entries.extend(unwritten.into_iter().map(|parent| entry(state, route, parent, &Value::Null)));
+    entries
+}
+
+fn entry(state: &State, route: &Route, parent: &Parent, old: &Value) -> Value {
+    let condition = |kind: &'static str, objection: Option<Objection>, fine: &str| {
+        let status = if objection.is_some() { "False" } else { "True" };
+        let Objection { reason, message } = objection.unwrap_or_else(|| Objection::new(kind, fine));
+        let mut conditions = old["conditions"].as_array().into_iter().flatten();
+        let unchanged = conditions.find(|old| old["type"] == kind && old["status"] == status);
+        let since = unchanged.map_or_else(|| json!(Time(Timestamp::now())), |old| old["lastTransitionTime"].clone());
+        json!({
+            "type": kind, "status": status, "reason": reason, "message": message,
+            "observedGeneration": route.generation, "lastTransitionTime": since,
+        })
+    };
+    let conditions = [
+        condition("Accepted", admission::accept(state, route, parent).err(), "requests are mirrored by a passive tap"),
+        condition("ResolvedRefs", admission::unresolved(state, route), "no mirror's backend is missing"),
+    ];
+    json!({ "parentRef": parent.reference, "controllerName": CONTROLLER, "conditions": conditions })
+}
+
+/// The version in the patch keeps it from undoing another controller's write.
+async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<(), String> {
+    let api = Api::<DynamicObject>::namespaced_with(
+        client.clone(),
+        route.key.namespace(),
+        &gateway::resource("HTTPRoute", "v1"),
+    );
+    let patch = json!({ "metadata": { "resourceVersion": route.resource_version }, "status": { "parents": parents } });
+    let written =
+        timeout(PATIENCE, api.patch_status(route.key.name(), &PatchParams::default(), &Patch::Merge(patch))).await;
+    match written.map_err(|elapsed| elapsed.to_string())? {
+        Ok(_) => info!(route = %route.key, "wrote a route's status"),
+        // The watch is about to bring the newer version, or the route's end.
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+        Err(error) => return Err(source::cause(error)),
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! HTTPRoutes and ReferenceGrants, whose CRDs may be absent, old, or installed later.
+
+use std::{convert::Infallible, time::Duration};
+
+use anyhow::{Context, anyhow};
+use futures_util::StreamExt;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
+use serde::{Deserialize, de::IgnoredAny};
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+use super::{
+    Backoff, Watcher,
+    watch::{self, listed},
+};
+use crate::model::{
+    Change, Input,
+    gateway::{GROUP, Gateway, Grant, LABEL, Route},
+};
+
+/// How often CRDs that are absent or old are looked at again.
+const RECHECK: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Routes {
+    Labelled,
+    /// A route that has lost its label may still have our entry in its status.
+    All,
+}
+
+pub fn resource(kind: &str, version: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, version, kind))
+}
+
+/// Without the watches there are no routes, so their mirroring stops.
+pub async fn watch(watcher: Watcher, routes: Routes) -> Infallible {
+    let lost = |_| Input::Changed(Change::Gateway(Gateway::default()));
+    watcher.keep("the Gateway API", lost, || watcher.with_heartbeat(session(&watcher, routes))).await
+}
+
+async fn session(watcher: &Watcher, routes: Routes) -> anyhow::Result<Infallible> {
+    let (mut recheck, mut announced) = (RECHECK, false);
+    loop {
+        match (Crd::fetch(watcher, "httproutes").await?, Crd::fetch(watcher, "referencegrants").await?) {
+            (Some(route_crd), Some(grant_crd)) if route_crd.has_rates => {
+                return follow(watcher, routes, &route_crd, &grant_crd).await;
+            }
+            // An upgrade of the CRD shows in no watch on its objects.
+            (Some(route_crd), Some(grant_crd)) => {
+                if let Ok(ended) = timeout(recheck.next() * 10, follow(watcher, routes, &route_crd, &grant_crd)).await {
+                    return ended;
+                }
+            }
+            _ => {
+                if !std::mem::replace(&mut announced, true) {
+                    info!(
+                        "the HTTPRoute and ReferenceGrant CRDs are not both installed; routes are read once they are"
+                    );
+                }
+                sleep(recheck.next()).await;
+            }
+        }
+    }
+}
+
+async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &Crd) -> anyhow::Result<Infallible> {
+    let api = |kind, crd: &Crd| Api::<DynamicObject>::all_with(watcher.client.clone(), &resource(kind, crd.version));
+    let config = if which == Routes::All { watch::config() } else { watch::config().labels(&format!("{LABEL}=true")) };
+    let mut routes =
+        watch::collection(api("HTTPRoute", route_crd), config, |route| Route::new(&route.metadata, &route.data));
+    let mut grants = watch::collection(api("ReferenceGrant", grant_crd), watch::config(), |grant| {
+        Grant::new(&grant.metadata, &grant.data)
+    });
+    let mut gateway = Gateway {
+        routes: listed(&mut routes).await??,
+        grants: listed(&mut grants).await??,
+        drops_rates: !route_crd.has_rates,
+    };
+    loop {
+        watcher.inputs.send(Input::Changed(Change::Gateway(gateway.clone()))).await;
+        tokio::select! {
+            all = routes.next() => gateway.routes = all.context("the watch has ended")??,
+            all = grants.next() => gateway.grants = all.context("the watch has ended")??,
+        }
+    }
+}
+
+struct Crd {
+    version: &'static str,
+    has_rates: bool,
+}
+
+impl Crd {
+    /// `None` until it is installed and served.
+    async fn fetch(watcher: &Watcher, plural: &str) -> anyhow::Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Definition {
+            spec: Spec,
+            status: serde_json::Value,
+        }
+        #[derive(Deserialize)]
+        struct Spec {
+            versions: Vec<Version>,
+        }
+        #[derive(Deserialize)]
+        struct Version {
+            name: String,
+            served: bool,
+            schema: Schema,
+        }
+        /// The schema is large, so only the names of its properties are kept.
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Schema {
+            #[serde(rename = "openAPIV3Schema", alias = "items")]
+            inner: Option<Box<Schema>>,
+            properties: std::collections::HashMap<String, Schema>,
+            #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
+            keeps_all: Option<IgnoredAny>,
+        }
+        fn keeps(schema: &Schema, path: &[&str]) -> bool {
+            let Some((field, rest)) = path.split_first() else { return true };
+            match (&schema.inner, schema.properties.get(*field)) {
+                (Some(inner), _) => keeps(inner, path),
+                (None, Some(property)) => keeps(property, rest),
+                (None, None) => schema.keeps_all.is_some(),
+            }
+        }
+
+        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.{GROUP}");
+        let Definition { spec, status } =
+            match watcher.client.request(hyper::Request::get(path).body(Vec::new())?).await {
+                Ok(definition) => definition,
+                Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
+                Err(error) => return Err(anyhow!("reading the CRD of {plural}: {}", watch::cause(error))),
+            };
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        let established =
+            conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True");
+        Ok(["v1", "v1beta1"].into_iter().filter(|_| established).find_map(|name| {
+            let version = spec.versions.iter().find(|version| version.served && version.name == name)?;
+            let has = |rate| keeps(&version.schema, &["spec", "rules", "filters", "requestMirror", rate]);
+            Some(Self { version: name, has_rates: has("percent") && has("fraction") })
+        }))
+    }
+}

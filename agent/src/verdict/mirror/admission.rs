@@ -1,0 +1,59 @@
+//! Whether a route applies and its references resolve. The agents and `route-status` both go by this.
+
+use crate::{
+    model::{
+        Backend, Key, NamedPort, Service,
+        gateway::{Mirror, Objection, Parent, Route, Rule},
+    },
+    state::State,
+};
+
+/// The rules that a route gives one of its parents, or why it gives none.
+pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'a [Rule], Objection> {
+    let key = parent.service.clone()?;
+    let no_match = |message| Objection::new("NoMatchingParent", message);
+    let service = state.objects.service(&key).ok_or_else(|| no_match(format!("there is no Service {key}")))?;
+    if ports(service, parent).next().is_none() {
+        return Err(no_match(format!("Service {key} has no such TCP port")));
+    }
+    if state.gateway.drops_rates {
+        return Err(Objection::unsupported(
+            "the HTTPRoute CRD drops `percent` and `fraction`, which would mirror everything: \
+             install Gateway API v1.3 or later, and apply the route again",
+        ));
+    }
+    route.rules.as_deref().map_err(Clone::clone)
+}
+
+/// The ports of a Service that a reference to it covers.
+pub(super) fn ports<'a>(service: &'a Service, parent: &'a Parent) -> impl Iterator<Item = &'a NamedPort> {
+    service.ports.iter().filter(|port| parent.ports.iter().all(|wanted| wanted.is(port)))
+}
+
+/// A mirror's backend, if the route may use it.
+pub(super) fn permit<'a>(state: &State, route: &Key, mirror: &'a Mirror) -> Result<&'a Backend, Objection> {
+    let backend = mirror.backend.as_ref().map_err(Clone::clone)?;
+    let shadow = &backend.service;
+    if shadow.namespace() == route.namespace() || state.gateway.grants.iter().any(|grant| grant.permits(route, shadow))
+    {
+        Ok(backend)
+    } else {
+        Err(Objection::new("RefNotPermitted", format!("no ReferenceGrant lets this namespace use {shadow}")))
+    }
+}
+
+/// The port that a backend names.
+pub(super) fn resolve<'a>(state: &'a State, backend: &Backend) -> Result<&'a NamedPort, Objection> {
+    let Backend { service: key, port: wanted } = backend;
+    let not_found = |message| Objection::new("BackendNotFound", message);
+    let service = state.objects.service(key).ok_or_else(|| not_found(format!("there is no Service {key}")))?;
+    let port = service.ports.iter().find(|port| wanted.is(port));
+    port.ok_or_else(|| not_found(format!("Service {key} has no TCP port {wanted}")))
+}
+
+/// The first of a route's mirrors that leads nowhere. The others work regardless.
+pub fn unresolved(state: &State, route: &Route) -> Option<Objection> {
+    route
+        .mirrors()
+        .find_map(|mirror| permit(state, &route.key, mirror).and_then(|backend| resolve(state, backend)).err())
+}

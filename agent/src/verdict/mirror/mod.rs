@@ -1,0 +1,12 @@
+//! Which pods are tapped, and where copies of their requests go.
+
+pub mod admission;
+mod plan;
+
+mod survey;
+
+pub use plan::{Outlet, Plan, PlannedRule, Ruleset, Tapped};
+pub use survey::{explain, plan};
+
+#[cfg(test)]
+mod tests;
