@@ -147,6 +147,10 @@ fn metrics_are_clean_complete_from_the_start_and_few() {
     assert!(agent.metric("service_last_probe_timestamp_seconds", &["web"]) > 1.7e9);
     assert!((1.0..=30.0).contains(&agent.metric("lease_remaining_seconds", &[])));
 
+    assert_promtool_is_content(&lab, &agent);
+}
+
+pub fn assert_promtool_is_content(lab: &Lab, agent: &Agent) {
     let metrics = agent.admin("/metrics").body;
     assert!(!metrics.contains("_total gauge"));
     let lint = Command::new(tool("promtool"))

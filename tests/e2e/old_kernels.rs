@@ -8,6 +8,7 @@ const ON_BOTH: &[&str] = &[
     "packets::a_probe_is_four_segments_in_and_three_out",
     "packets::the_verifier_needs_under_half_of_its_budget",
     "interfaces::auto_takes_native_xdp_on_virtio_until_a_cni_may_want_it",
+    "mirror::fidelity::the_tap_loads_and_sees_a_connection_that_is_older_than_the_rule",
     "interfaces::a_vlan_is_answered",
     "interfaces::a_bond_is_answered",
 ];

@@ -11,7 +11,7 @@ use std::{
 use nodepulse::kernel::Maps;
 use nodepulse_common::outcome::{Hook, Outcome};
 
-use crate::{Cluster, Host, Node, Process, Reply, eventually, tool};
+use crate::{Cluster, Host, Node, Process, Reply, eventually, run, tool};
 
 /// All that the agent gets in the lab, so that it never comes to need more unnoticed.
 const CAPABILITIES: &str = "-all,+bpf,+perfmon,+net_admin";
@@ -48,10 +48,7 @@ impl Node {
     /// The output of a command of the CLI that must succeed.
     #[track_caller]
     pub fn cli_text(&self, arguments: &str) -> String {
-        let Output { status, stdout, stderr } = self.cli(arguments);
-        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        assert!(status.success(), "nodepulse {arguments}: {stdout}{stderr}");
-        stdout
+        run(&mut self.nodepulse_with(&binary("nodepulse"), None, arguments))
     }
 
     /// The flag that makes an agent read [`Node::manifests`].
@@ -75,6 +72,10 @@ impl Node {
 
     pub fn start_build(&self, program: &Path, capabilities: Option<&str>, flags: &str) -> Agent {
         let mut command = self.nodepulse_with(program, capabilities, &format!("run {flags}"));
+        if flags.contains("--enable-mirroring") {
+            // Never the machine's own.
+            command.env("NODEPULSE_CGROUP_ROOT", self.cgroup());
+        }
         let admin =
             flags.split_whitespace().skip_while(|word| *word != "--admin-addr").nth(1).unwrap_or("127.0.0.1:10290");
         Agent {

@@ -117,6 +117,48 @@ pub fn send(to: SocketAddr, pieces: &[&[u8]]) -> io::Result<Reply> {
     exchange(&mut connect(to)?, pieces)
 }
 
+/// A connection that is kept alive, from the calling thread's host.
+pub struct Connection {
+    pub stream: TcpStream,
+    unread: Vec<u8>,
+}
+
+impl Connection {
+    pub fn open(to: SocketAddr) -> Self {
+        Self { stream: connect(to).unwrap_or_else(|error| panic!("{to}: {error}")), unread: Vec::new() }
+    }
+
+    /// Sends each piece in a segment of its own, and reads one response, which may be a 100.
+    pub fn ask(&mut self, pieces: &[&[u8]]) -> Reply {
+        Reply::parse(&self.exchange(pieces).1, false).expect("a response")
+    }
+
+    /// Like [`Connection::ask`], for a client that must be quick.
+    pub fn status(&mut self, request: &[u8]) -> u16 {
+        self.exchange(&[request]).0
+    }
+
+    fn exchange(&mut self, pieces: &[&[u8]]) -> (u16, Vec<u8>) {
+        pieces.iter().try_for_each(|piece| self.stream.write_all(piece)).expect("sending");
+        let mut buffer = [0; 2048];
+        loop {
+            let mut headers = [httparse::EMPTY_HEADER; 16];
+            let mut response = httparse::Response::new(&mut headers);
+            if let httparse::Status::Complete(head) = response.parse(&self.unread).expect("a response") {
+                let length = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
+                let end =
+                    head + length.map_or(0, |header| String::from_utf8_lossy(header.value).parse().expect("a length"));
+                if let Some(status) = response.code.filter(|_| end <= self.unread.len()) {
+                    return (status, self.unread.drain(..end).collect());
+                }
+            }
+            let read = self.stream.read(&mut buffer).expect("reading");
+            assert_ne!(read, 0, "the server has closed the connection");
+            self.unread.extend(&buffer[..read]);
+        }
+    }
+}
+
 impl Host {
     pub fn send(&self, to: SocketAddr, pieces: &[&[u8]]) -> io::Result<Reply> {
         self.run(|| send(to, pieces))

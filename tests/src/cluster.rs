@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
-    Host, Lab, Node, Process, eventually,
+    Host, Lab, Node, Process, checkout, eventually,
     lab::write_file,
     objects::{self, Edit},
+    run, tool,
 };
 
 const SERVER: &str = "https://198.18.0.1:6443";
@@ -91,6 +92,9 @@ impl Cluster {
             rule("", &["services", "nodes"], &["list", "watch"]),
             rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
             rule("", &["events"], &["create"]),
+            rule("", &["pods"], &["get", "list", "watch"]),
+            rule("gateway.networking.k8s.io", &["httproutes", "referencegrants"], &["list", "watch"]),
+            rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get"]),
         ];
         json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "lab-agent" }, "rules": rules })
     }
@@ -105,6 +109,14 @@ impl Cluster {
 
     pub fn agent_flag(&self) -> String {
         format!("--kubeconfig {}", self.agent_kubeconfig.display())
+    }
+
+    /// Runs a line of shell in the checkout, as an administrator of the cluster.
+    #[track_caller]
+    pub fn shell(&self, line: &str) -> String {
+        let mut shell = self.host.command(tool("sh"));
+        shell.env("KUBECONFIG", &self.kubeconfig).env("HOME", crate::host::FILES).env("NO_PROXY", "*");
+        run(shell.current_dir(checkout()).args(["-c", line]))
     }
 
     pub fn kill_api(&mut self) {

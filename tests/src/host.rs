@@ -15,7 +15,7 @@ use std::{
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-use crate::{Process, tool};
+use crate::{Process, cgroup::Cgroup, run, tool};
 
 /// The lab's files, in a file system that only the lab sees.
 pub(crate) const FILES: &str = "/run";
@@ -27,7 +27,11 @@ pub(crate) fn fresh_path(name: &str) -> PathBuf {
 }
 
 #[derive(Clone)]
-pub struct Host(Arc<File>);
+pub struct Host {
+    namespace: Arc<File>,
+    /// For the programs that it runs.
+    pub(crate) cgroup: Option<Arc<Cgroup>>,
+}
 
 impl Host {
     pub(crate) fn new() -> Self {
@@ -43,17 +47,20 @@ impl Host {
 
     /// The host that the calling thread is on.
     pub fn current() -> Self {
-        Self(Arc::new(File::open("/proc/thread-self/ns/net").expect("opening our namespace")))
+        Self {
+            namespace: Arc::new(File::open("/proc/thread-self/ns/net").expect("opening our namespace")),
+            cgroup: None,
+        }
     }
 
     /// A path that other programs can open the namespace by.
     pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+        format!("/proc/{}/fd/{}", std::process::id(), self.namespace.as_raw_fd())
     }
 
     /// Moves this thread to the host for good.
     pub fn enter(&self) {
-        setns(&*self.0, CloneFlags::CLONE_NEWNET).expect("entering a namespace");
+        setns(&*self.namespace, CloneFlags::CLONE_NEWNET).expect("entering a namespace");
     }
 
     /// Runs `work` on the host. Sockets that it opens stay there.
@@ -72,7 +79,11 @@ impl Host {
     /// A program on this host, which dies with the calling thread.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(tool("nsenter"));
-        command.arg(format!("--net={}", self.path())).arg(tool("setpriv")).args(["--pdeathsig", "KILL"]).arg(program);
+        command.arg(format!("--net={}", self.path())).arg(tool("setpriv")).args(["--pdeathsig", "KILL"]);
+        if let Some(cgroup) = &self.cgroup {
+            command.arg(tool("sh")).args(["-c", "echo $$ > \"$0\"/cgroup.procs && exec \"$@\""]).arg(cgroup.path());
+        }
+        command.arg(program);
         command
     }
 
@@ -80,10 +91,7 @@ impl Host {
     #[track_caller]
     pub fn sh(&self, line: &str) -> String {
         let mut words = line.split_whitespace();
-        let output =
-            self.command(tool(words.next().unwrap_or_default())).args(words).output().expect("running nsenter");
-        assert!(output.status.success(), "`{line}` failed: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8_lossy(&output.stdout).into()
+        run(self.command(tool(words.next().unwrap_or_default())).args(words))
     }
 
     /// Starts a command line, whose words hold no spaces.
@@ -94,7 +102,7 @@ impl Host {
     }
 
     pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
-        Process::spawn(command, &fresh_path(&format!("{name}.log")))
+        Process::spawn(command, &fresh_path(&format!("{name}.log")), self.cgroup.clone())
     }
 
     /// Applies an nftables script.

@@ -7,10 +7,11 @@
 //! ```
 
 use std::{
-    cell::Cell,
+    cell::{Cell, OnceCell},
     fs,
     net::{IpAddr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use nix::{
@@ -22,6 +23,7 @@ use serde_json::Value;
 
 use crate::{
     Host,
+    cgroup::Cgroup,
     host::{FILES, fresh_path},
 };
 
@@ -72,7 +74,7 @@ impl Lab {
         self.nodes.set(index);
         let (host, lb, name) = (Host::new(), self.lb.clone(), NODE_NAME.into());
         let (pin_dir, manifests) = (format!("/sys/fs/bpf/node{index}").into(), fresh_path("manifests.json"));
-        Node { host, lb, name, index, pin_dir, manifests, pods: Cell::new(0) }
+        Node { host, lb, name, index, pin_dir, manifests, pods: Cell::new(0), cgroup: OnceCell::new() }
     }
 
     /// A client on the far side of the load balancer's host, which routes for it.
@@ -116,6 +118,7 @@ pub struct Node {
     /// The file that [`Node::set_manifests`] writes.
     pub manifests: PathBuf,
     pods: Cell<u8>,
+    cgroup: OnceCell<Arc<Cgroup>>,
 }
 
 pub struct Pod {
@@ -170,12 +173,21 @@ impl Node {
         fs::rename(write_file("staged.json", list.to_string()), &self.manifests).expect("replacing the manifests");
     }
 
+    /// The cgroup that the programs in this node's pods run in.
+    pub fn cgroup(&self) -> &Path {
+        self.pods_cgroup().path()
+    }
+
+    fn pods_cgroup(&self) -> &Arc<Cgroup> {
+        self.cgroup.get_or_init(|| Cgroup::new().into())
+    }
+
     /// A pod's network, routed through this node.
     pub fn pod(&self) -> Pod {
         let (index, number) = (self.index, self.pods.get() + 1);
         self.pods.set(number);
         let (v4, v6) = (format!("198.19.{index}.{number}"), format!("fd19:{index}::{number}"));
-        let (pod, link) = (Host::new(), format!("pod{number}"));
+        let (mut pod, link) = (Host::new(), format!("pod{number}"));
         if number == 1 {
             self.host.sysctl("ipv4/ip_forward", "1");
             self.host.sysctl("ipv6/conf/all/forwarding", "1");
@@ -190,6 +202,7 @@ impl Node {
             pod.sh(&format!("ip route add default dev eth0 via {gateway}"));
             self.host.sh(&format!("ip route add {address} dev {link}"));
         }
+        pod.cgroup = Some(self.pods_cgroup().clone());
         Pod { host: pod, v4: v4.parse().expect("an address"), v6: v6.parse().expect("an address") }
     }
 }

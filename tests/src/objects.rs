@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{NODE_NAME, Node};
+use crate::{NODE_NAME, Node, Pod};
 
 /// A LoadBalancer Service with the Local policy.
 pub fn service(name: &str, health_port: u16) -> Value {
@@ -55,6 +55,24 @@ pub fn ready(service: &str, count: u32) -> Value {
 pub fn ready_v6(service: &str, count: u32) -> Value {
     let endpoints: Vec<_> = (1..=count).map(|n| endpoint(format!("fd19:100::{n:x}"))).collect();
     slice(&format!("{service}-v6"), service, &endpoints).with("addressType", "IPv6")
+}
+
+pub fn container(name: &str) -> Value {
+    json!({ "name": name, "image": "none" })
+}
+
+/// A Pod on [`NODE_NAME`] that has a lab pod's addresses.
+pub fn pod_object(name: &str, pod: &Pod, containers: &[Value]) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name, "namespace": "default" },
+        "spec": { "nodeName": NODE_NAME, "containers": containers },
+        "status": { "phase": "Running", "podIP": pod.v4, "podIPs": [{ "ip": pod.v4 }, { "ip": pod.v6 }] },
+    })
+}
+
+/// The Pod and the slice behind a Service, all three of one name.
+pub fn backing(name: &str, pod: &Pod) -> Vec<Value> {
+    vec![pod_object(name, pod, &[container("app")]), slice(name, name, &[endpoint(pod.v4)])]
 }
 
 pub fn node(node: &Node) -> Value {

@@ -81,10 +81,21 @@ pub fn nginx(host: &Host, http: &str) -> Process {
         "daemon off; master_process off; user root; pid {at}/pid; error_log stderr;\n\
          events {{ worker_connections 4096; }}\nhttp {{ access_log off;\n{paths}{http}\n}}\n"
     );
-    let process = host.start(&format!("nginx -e stderr -c {}", write_file("nginx.conf", config).display()));
+    let mut process = host.start(&format!("nginx -e stderr -c {}", write_file("nginx.conf", config).display()));
     // It writes the file once it listens.
-    eventually("nginx starts", true, || folder.join("pid").exists());
+    eventually("nginx starts", true, || {
+        assert_eq!(process.exited(), None, "nginx has exited");
+        folder.join("pid").exists()
+    });
     process
+}
+
+/// The directives that give an nginx server a new certificate, for a name that nothing has.
+pub fn tls_directives(host: &Host) -> String {
+    let (key, certificate) = (fresh_path("key.pem"), fresh_path("certificate.pem"));
+    let (key, certificate) = (key.display(), certificate.display());
+    host.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=nobody -keyout {key} -out {certificate}"));
+    format!("ssl_certificate {certificate}; ssl_certificate_key {key};")
 }
 
 pub fn haproxy(host: &Host, config: &str) -> Process {

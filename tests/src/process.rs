@@ -4,6 +4,7 @@ use std::{
     env, fs,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
@@ -13,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::eventually;
+use crate::{cgroup::Cgroup, eventually};
 
 /// The path of a program on `PATH`.
 #[track_caller]
@@ -23,17 +24,37 @@ pub fn tool(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not on PATH: use `cargo xtask test`, which installs it"))
 }
 
+/// The root of the project's files.
+pub fn checkout() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// Runs a command that must succeed, and gives its output.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success(), "{command:?} failed: {stdout}{stderr}");
+    stdout
+}
+
 /// A running program, which is killed when this is dropped. A failing test shows the end of its log.
 pub struct Process {
     child: Child,
     log: PathBuf,
+    /// It can be removed only after the process has ended.
+    _cgroup: Option<Arc<Cgroup>>,
 }
 
 impl Process {
-    pub(crate) fn spawn(command: &mut Command, log: &Path) -> Self {
+    pub(crate) fn spawn(command: &mut Command, log: &Path, cgroup: Option<Arc<Cgroup>>) -> Self {
         let file = fs::File::create(log).expect("creating a log");
         command.stdin(Stdio::null()).stdout(file.try_clone().expect("sharing a log")).stderr(file);
-        Self { child: command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")), log: log.into() }
+        Self {
+            child: command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")),
+            log: log.into(),
+            _cgroup: cgroup,
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -66,7 +87,17 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
+        String::from_utf8_lossy(&self.output()).into()
+    }
+
+    pub(crate) fn output(&self) -> Vec<u8> {
+        fs::read(&self.log).unwrap_or_default()
+    }
+
+    /// What the kernel tells of each of its descriptors.
+    pub fn descriptors(&self) -> Vec<String> {
+        let entries = fs::read_dir(format!("/proc/{}/fdinfo", self.pid())).expect("the process runs").flatten();
+        entries.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect()
     }
 
     #[track_caller]
@@ -95,7 +126,10 @@ impl Drop for Process {
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> = log.lines().map(|line| line.chars().take(300).collect::<String>()).collect();
+            let lines: Vec<_> = log
+                .lines()
+                .map(|line| line.chars().take(300).collect::<String>().replace(char::is_control, " "))
+                .collect();
             eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(15)..].join("\n"));
         }
     }

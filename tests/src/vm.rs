@@ -59,7 +59,9 @@ pub fn run_tests(series: &str, arguments: &str) -> String {
         fs::create_dir(root.join(folder)).expect("a folder");
     }
     TOOLS.iter().for_each(|name| add_program(&root, &tool(name), &format!("bin/{name}")));
-    ["nodepulse", "nodepulse-next"].iter().for_each(|name| add_program(&root, &binary(name), &format!("lab/{name}")));
+    ["nodepulse", "nodepulse-next", "workload"]
+        .iter()
+        .for_each(|name| add_program(&root, &binary(name), &format!("lab/{name}")));
     add_program(&root, &env::current_exe().expect("our own path"), "lab/tests");
     symlink("busybox", root.join("bin/sh")).expect("a link");
     for (order, module) in MODULES.iter().enumerate() {

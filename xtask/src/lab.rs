@@ -8,12 +8,14 @@ use std::{
 };
 
 use crate::{
+    dist,
     setup::{self, Need},
     shell::{self, step},
+    target::Target,
 };
 
-/// Every crate but the kernel programs. Building them together keeps their dependencies' features the same.
-pub const HOST_CRATES: [&str; 4] = ["--locked", "--workspace", "--exclude", "nodepulse-ebpf"];
+/// The crates that have tests. Building them together keeps their dependencies' features the same.
+const HOST_CRATES: [&str; 4] = ["--locked", "--workspace", "--exclude=nodepulse-ebpf", "--exclude=nodepulse-fuzz"];
 
 pub fn demo() -> anyhow::Result<()> {
     setup::run(Need::Demo)?;
@@ -34,6 +36,8 @@ pub fn test(arguments: &[String]) -> anyhow::Result<()> {
         shell::run(shell::cargo(&["build", "--bin", "nodepulse", "--features", features]).args(HOST_CRATES))?;
         fs::copy(debug.join("nodepulse"), binaries.join(name))?;
     }
+    shell::run(shell::cargo(&["build", "--bin", "workload"]).args(HOST_CRATES))?;
+    fs::copy(debug.join("workload"), binaries.join("workload"))?;
     // The agent's build script on its own, so that a test can run it without the tools.
     shell::run(
         shell::command("rustc")
@@ -41,6 +45,8 @@ pub fn test(arguments: &[String]) -> anyhow::Result<()> {
             .arg(binaries.join("build-script")),
     )?;
     install_from_git(&binaries)?;
+    fs::copy(dist::image(Target::HOST)?, binaries.join("image.tar"))?;
+    fs::write(binaries.join("tarball"), dist::tarball(Target::HOST)?.as_os_str().as_encoded_bytes())?;
 
     step("Running the tests, as root");
     let runner = format!("target.'cfg(all())'.runner={:?}", shell::as_root(&variables(&binaries))?);
@@ -52,7 +58,8 @@ pub fn test(arguments: &[String]) -> anyhow::Result<()> {
 fn build_and_run(program: &str, profile: &str, arguments: &[String]) -> anyhow::Result<()> {
     step("Building");
     shell::run(
-        shell::cargo(&["build", "--profile", profile, "--bin", "nodepulse", "--bin", program]).args(HOST_CRATES),
+        shell::cargo(&["build", "--profile", profile, "--bin", "nodepulse", "--bin", "workload", "--bin", program])
+            .args(HOST_CRATES),
     )?;
     let binaries = shell::target_dir().join(if profile == "dev" { "debug" } else { profile });
     step(&format!("Running the {program} as root, in network namespaces of its own"));
@@ -90,6 +97,6 @@ fn install_from_git(binaries: &Path) -> anyhow::Result<()> {
 
     let url = format!("file://{}", repository.display());
     let mut install = shell::cargo(&["install", "--locked", "--force", "--git", &url, "nodepulse", "--root"]);
-    install.arg(binaries.join("installed")).arg("--target-dir").arg(shell::target_dir().join("install"));
+    install.arg(binaries.join("installed")).arg("--target-dir").arg(shell::target_dir());
     shell::run(install.current_dir(env::temp_dir()))
 }

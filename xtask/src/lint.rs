@@ -10,10 +10,16 @@ pub fn run() -> anyhow::Result<()> {
     setup::component("clippy", "clippy")?;
     const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
+    setup::only(&["shellcheck", "actionlint"])?;
+    step("shellcheck and actionlint");
+    shell::run(shell::command("shellcheck").arg(".ci/run"))?;
+    shell::run(shell::command("actionlint").arg(".github/workflows/ci.yaml"))?;
     step("rustfmt");
     shell::run(&mut shell::cargo(&["fmt", "--all", "--check"]))?;
     step("clippy");
-    shell::run(shell::cargo(&["clippy", "--all-targets"]).args(crate::lab::HOST_CRATES).args(DENY))?;
+    shell::run(
+        shell::cargo(&["clippy", "--all-targets", "--locked", "--workspace", "--exclude=nodepulse-ebpf"]).args(DENY),
+    )?;
     step("clippy, for the kernel programs");
     shell::run(
         toolchain::cargo("clippy", &shell::workspace(), &shell::target_dir().join("ebpf"))

@@ -4,9 +4,13 @@
 mod toolchain;
 
 mod shell;
+mod target;
 
 mod setup;
 
+mod dist;
+
+mod fuzz;
 mod lab;
 mod lint;
 
@@ -14,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use setup::Need;
+use target::Target;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -42,6 +47,23 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Run the fuzz targets, all at once
+    Fuzz {
+        #[arg(long, default_value = "600")]
+        seconds: u32,
+    },
+    /// Make a tarball with the static binary and completions, and its checksum
+    Dist {
+        /// [default: this machine's]
+        #[arg(long)]
+        target: Option<Target>,
+    },
+    /// Make an OCI image, without any registry
+    Image {
+        /// [default: this machine's]
+        #[arg(long)]
+        target: Option<Target>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -50,6 +72,9 @@ fn main() -> ExitCode {
         Task::BuildEbpf => build_ebpf(),
         Task::Demo => lab::demo(),
         Task::Test { arguments } => lab::test(&arguments),
+        Task::Fuzz { seconds } => fuzz::run(seconds),
+        Task::Dist { target } => dist::tarball(target.unwrap_or(Target::HOST)).map(drop),
+        Task::Image { target } => dist::image(target.unwrap_or(Target::HOST)).map(drop),
         Task::Lint => lint::run(),
         Task::Bench { arguments } => lab::bench(&arguments),
     };

@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 
 use crate::{
     shell::{self, has, step},
+    target::Target,
     toolchain,
 };
 
@@ -22,7 +23,7 @@ pub enum Need {
     Demo,
     /// And Kubernetes and the peers that are measured
     Bench,
-    /// And load balancers, QEMU and older kernels
+    /// And load balancers, Helm, podman, QEMU and older kernels
     Test,
 }
 
@@ -44,6 +45,13 @@ const TOOLS: &[Tool] = &[
     Tool("etcd", Need::Bench, Some("etcd-server"), Some("etcd")),
     Tool("kube-apiserver", Need::Bench, None, Some("kubernetes-server=1.34")),
     Tool("kube-proxy", Need::Bench, None, Some("kubernetes-server=1.34")),
+    Tool("helm", Need::Test, None, Some("kubernetes-helm")),
+    Tool("kubectl", Need::Test, None, Some("kubernetes-client=1.34")),
+    Tool("actionlint", Need::Test, None, Some("actionlint")),
+    Tool("shellcheck", Need::Test, Some("shellcheck"), Some("shellcheck")),
+    Tool("podman", Need::Test, Some("podman"), None),
+    Tool("runc", Need::Test, Some("runc"), None),
+    Tool("c++", Need::Test, Some("g++"), None),
     Tool("git", Need::Test, Some("git"), None),
     Tool("haproxy", Need::Test, Some("haproxy"), None),
     Tool("keepalived", Need::Test, Some("keepalived"), None),
@@ -57,9 +65,11 @@ const TOOLS: &[Tool] = &[
 ];
 
 pub fn run(need: Need) -> anyhow::Result<()> {
-    rust_src()?;
+    if !toolchain::has_rust_src() {
+        rustup_or_conda("rust-src", "src")?;
+    }
     linker::ensure()?;
-    programs(need)?;
+    programs(|Tool(_, needed_by, ..)| *needed_by <= need)?;
     if need >= Need::Test {
         kernels::ensure()?;
     }
@@ -79,20 +89,40 @@ fn rustup(component: &str) -> anyhow::Result<()> {
     shell::run(shell::command("rustup").args(["component", "add", component]))
 }
 
-fn rust_src() -> anyhow::Result<()> {
-    if toolchain::has_rust_src() || rustup("rust-src").is_ok() {
+/// Adds a component that is one `folder` in the toolchain's `rustlib`.
+fn rustup_or_conda(component: &str, folder: &str) -> anyhow::Result<()> {
+    if rustup(component).is_ok() {
         return Ok(());
     }
     let version = toolchain::rustc(&["--version"]);
     let version = version.split(' ').nth(1).unwrap_or_default();
-    let missing = || format!("rust-src {version} is missing: neither rustup nor micromamba could install it");
-    let prefix = conda::install(&format!("rust-src={version}")).with_context(missing)?;
-    let (from, to) = (prefix.join("lib/rustlib/src"), toolchain::sysroot().join("lib/rustlib"));
+    let missing = || format!("{component} {version} is missing: neither rustup nor micromamba could install it");
+    let prefix = conda::install(&format!("{component}={version}")).with_context(missing)?;
+    let (from, to) = (prefix.join("lib/rustlib").join(folder), toolchain::sysroot().join("lib/rustlib"));
     shell::run(shell::command("cp").arg("-R").args([from, to])).with_context(missing)
 }
 
-fn programs(need: Need) -> anyhow::Result<()> {
-    let missing = || TOOLS.iter().filter(move |Tool(program, needed_by, ..)| *needed_by <= need && !has(program));
+/// Installs a few of the programs, for a task that needs no more.
+pub fn only(names: &[&str]) -> anyhow::Result<()> {
+    programs(|Tool(program, ..)| names.contains(program))
+}
+
+/// What it takes to build for another machine.
+pub fn cross(target: Target) -> anyhow::Result<()> {
+    let triple = target.triple();
+    if !toolchain::sysroot().join("lib/rustlib").join(&triple).exists() {
+        rustup_or_conda(&format!("rust-std-{triple}"), &triple)?;
+    }
+    if !has(&target.compiler()) {
+        let (debian, gnu) = target.names();
+        let packages = [format!("gcc-{}-linux-gnu", gnu.replace('_', "-")), format!("libc6-dev-{debian}-cross")];
+        apt::install(&[&packages[0], &packages[1]]).with_context(|| format!("{} is missing", target.compiler()))?;
+    }
+    Ok(())
+}
+
+fn programs(wanted: impl Fn(&Tool) -> bool) -> anyhow::Result<()> {
+    let missing = || TOOLS.iter().filter(|tool| wanted(tool) && !has(tool.0));
 
     let packages: Vec<_> = missing().filter_map(|Tool(_, _, debian, _)| *debian).collect();
     if !packages.is_empty()

@@ -8,6 +8,8 @@ mod report;
 
 mod bystanders;
 mod churn;
+mod mirroring;
+mod probes;
 mod responders;
 mod scale;
 
@@ -17,8 +19,14 @@ use report::Report;
 
 type Part = fn(&mut Report);
 
-const PARTS: &[(&str, Part)] =
-    &[("responders", responders::run), ("bystanders", bystanders::run), ("churn", churn::run), ("scale", scale::run)];
+const PARTS: &[(&str, Part)] = &[
+    ("responders", responders::run),
+    ("bystanders", bystanders::run),
+    ("churn", churn::run),
+    ("scale", scale::run),
+    ("probes", probes::run),
+    ("mirroring", mirroring::run),
+];
 
 fn main() -> ExitCode {
     let (flags, names): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|word| word == "--publish");

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs, thread,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -38,16 +38,11 @@ fn objects(n: u32) -> [Value; 2] {
 
 /// Resident memory and the BPF maps that the process holds, in MiB.
 fn memory(process: &Process) -> f64 {
-    let map = |entry: fs::DirEntry| {
-        let info = fs::read_to_string(entry.path()).ok()?;
+    let map = |info: &String| {
         let field = |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
         Some((field("map_id:")?, field("memlock:")?))
     };
-    let maps: HashMap<_, _> = fs::read_dir(format!("/proc/{}/fdinfo", process.pid()))
-        .expect("descriptors")
-        .flatten()
-        .filter_map(map)
-        .collect();
+    let maps: HashMap<_, _> = process.descriptors().iter().filter_map(map).collect();
     (process.resident() + maps.values().sum::<u64>()) as f64 / MIB
 }
 

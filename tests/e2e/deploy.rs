@@ -1,0 +1,213 @@
+//! What is shipped: the tarball, the image and the chart.
+
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
+
+use nix::mount::{MsFlags, mount};
+use nodepulse::kernel::Maps;
+use nodepulse_common::outcome::{Hook, Outcome};
+use nodepulse_lab::{Cluster, KubeProxy, Lab, Podman, binary, checkout, eventually, gateway, objects::*, run, tool};
+use serde_json::{Value, json};
+
+use crate::{PORT, web, web_node};
+
+const CHART: &str = "deploy/helm/nodepulse";
+
+fn helm(arguments: &str) -> Command {
+    let mut helm = Command::new(tool("helm"));
+    helm.current_dir(checkout()).args(arguments.split(' '));
+    helm
+}
+
+fn template(values: &str) -> String {
+    run(&mut helm(format!("template nodepulse {CHART} --namespace kube-system {values}").trim()))
+}
+
+fn objects(yaml: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(yaml).unwrap()
+}
+
+#[test]
+fn the_tarballs_binary_needs_no_library_and_finds_the_api_server_by_name() {
+    let (lab, node) = web_node();
+    let (tarball, folder) = (fs::read_to_string(binary("tarball")).unwrap(), lab.folder("unpacked"));
+    let in_dist = |program: &str| {
+        let mut command = Command::new(tool(program));
+        command.current_dir(Path::new(&tarball).parent().unwrap());
+        command
+    };
+    run(in_dist("sha256sum").args(["--check", &format!("{tarball}.sha256")]));
+    run(in_dist("tar").args(["--strip-components=1", "-xf", &tarball, "-C"]).arg(&folder));
+    assert!(fs::read_to_string(folder.join("completions/nodepulse.bash")).unwrap().contains("--enable-probes"));
+    assert!(!run(Command::new(tool("readelf")).arg("--dynamic").arg(folder.join("nodepulse"))).contains("NEEDED"));
+
+    let cluster = Cluster::start(&lab, &node);
+    cluster.apply(&web(2));
+    lab.serve_dns();
+    // In the lab's own mount namespace.
+    let resolver = lab.file("resolv.conf", "nameserver 198.18.0.1\n");
+    mount(Some(&resolver), "/etc/resolv.conf", None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+    let by_name =
+        lab.file("kubeconfig", fs::read_to_string(&cluster.kubeconfig).unwrap().replace("198.18.0.1", "api.lab.test"));
+    let flags = format!("--kubeconfig {} --mode standalone", by_name.display());
+    let agent = node.start_build(&folder.join("nodepulse"), None, &flags).ready();
+    agent.freeze();
+    assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 2)));
+    assert_eq!(node.count(Hook::Tc, Outcome::Healthy), 1);
+}
+
+#[test]
+fn the_chart_is_sound_and_the_plain_manifests_are_what_it_renders() {
+    run(&mut helm(&format!("lint --strict {CHART}")));
+    for (file, values) in [("deploy/nodepulse.yaml", ""), ("deploy/cleanup.yaml", "--set cleanup=true")] {
+        let [kept, rendered] =
+            [fs::read_to_string(checkout().join(file)).unwrap(), template(values)].map(|text| objects(&text));
+        assert!(kept == rendered, "render {file} again: see docs/architecture.md");
+    }
+    assert!(template("").contains(&format!("image: \"nodepulse:{}\"", env!("CARGO_PKG_VERSION"))));
+    for (value, complaint) in
+        [("mode=alone", "mode"), ("priviliged=false", "priviliged"), ("nodeHealthPort=10256", "need mode=standalone")]
+    {
+        let output = helm(&format!("template {CHART} --set {value}")).output().unwrap();
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(complaint), "{value}");
+    }
+
+    let mentions = |values: &str| {
+        ["[pods]", "httproutes", "kind: Deployment", "/host/cgroup"].map(|word| template(values).contains(word))
+    };
+    assert_eq!(mentions(""), [false; 4]);
+    assert_eq!(mentions("--set probes.enabled=true"), [true, false, false, false]);
+    assert_eq!(mentions("--set mirroring.enabled=true"), [true; 4]);
+}
+
+#[test]
+fn every_value_becomes_flags_that_the_agent_takes() {
+    let (_lab, node) = web_node();
+    let values = "--set mode=standalone,datapath=tc,logFormat=json,lease=1m,nodeHealthPort=10256,agentCheckPort=10292,proxyHealthUrl=none \
+                  --set interfaces={eth0},nodePortAddresses={198.18.0.0/15},probeSources={198.18.0.0/16,fd18::/16} \
+                  --set drainOnTaints={example.com/spot},extraArgs={--probe-rate=5},probes.enabled=true";
+    let daemon_set = objects(&template(values)).into_iter().find(|object| object["kind"] == "DaemonSet").unwrap();
+    let arguments: Vec<String> =
+        serde_json::from_value(daemon_set["spec"]["template"]["spec"]["containers"][0]["args"].clone()).unwrap();
+    assert_eq!(arguments.len(), 15, "{arguments:?}");
+    let _agent = node.agent(&arguments[1..].join(" ").replace("$(NODE_IP)", &node.v6(0).ip().to_string()));
+    assert_eq!(node.lb.get(node.v6(10291), "/health/default/web").unwrap().status, 200);
+}
+
+#[test]
+fn the_alerts_pass_their_tests_and_the_dashboards_queries_parse() {
+    let lab = Lab::new();
+    let promtool =
+        |arguments: &str| run(Command::new(tool("promtool")).current_dir(checkout()).args(arguments.split(' ')));
+    promtool(&format!("check rules {CHART}/files/alerts.yaml"));
+    promtool("test rules deploy/alerts.test.yaml");
+
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read(checkout().join(CHART).join("files/dashboard.json")).unwrap()).unwrap();
+    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let rule = |(n, target): (_, &Value)| json!({ "record": format!("q{n}"), "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "5m") });
+    let rules =
+        json!({ "groups": [{ "name": "dashboard", "rules": targets.enumerate().map(rule).collect::<Vec<_>>() }] });
+    assert!(
+        promtool(&format!("check rules {}", lab.file("rules.json", rules.to_string()).display())).contains("SUCCESS")
+    );
+}
+
+/// The metrics that a text names.
+pub fn metric_names(text: &str) -> BTreeSet<&str> {
+    text.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("nodepulse_")).collect()
+}
+
+#[test]
+fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_trace() {
+    let lab = Lab::new();
+    let node = lab.node();
+    let (cluster, podman) = (Cluster::start(&lab, &node), Podman::new(&lab, &node));
+    assert!(podman.image_size() < 20_000_000, "{} bytes", podman.image_size());
+    lab.serve_dns();
+    cluster.install(&gateway::crds());
+    cluster
+        .install(&["PodMonitor", "PrometheusRule"].map(|kind| gateway::any_crd("monitoring.coreos.com", "v1", kind)));
+
+    let (web_pod, shadow_pod) = (node.pod(), node.pod());
+    let (_production, shadow) = (web_pod.workload(""), shadow_pod.workload("record"));
+    let probed = container("app").with("readinessProbe", json!({ "httpGet": { "port": 8080 } }));
+    cluster.apply(&[
+        service("web", PORT).annotated("weight-per-endpoint", "10").annotated("probe-period", "1s"),
+        pod_object("web", &web_pod, &[probed]),
+        slice("web", "web", &[endpoint(web_pod.v4)]),
+        cluster_ip("shadow"),
+    ]);
+    cluster.apply(&backing("shadow", &shadow_pod));
+    let _proxy = KubeProxy::start(&node, &cluster, "iptables", KubeProxy::EAGER);
+    let stored = |kind: &str, name: &str| {
+        cluster.must("GET", &format!("/apis/apps/v1/namespaces/kube-system/{kind}/{name}"), &Value::Null)
+    };
+    let (pins, answer) = (Path::new("/sys/fs/bpf/nodepulse"), || lab.lb.probe(node.v4(PORT)));
+
+    for privileged in [true, false] {
+        let install = |values: &str| {
+            cluster.shell(&format!(
+                "helm install nodepulse {CHART} -n kube-system --set image.repository=localhost/nodepulse,privileged={privileged},{values}"
+            ))
+        };
+        install(&format!(
+            "probes.enabled=true,mirroring.enabled=true,agentCheckPort=10292,lease=5s,apiServer.host=api.lab.test,hostPaths.cgroup={},\
+             monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.release=a",
+            node.cgroup().display()
+        ));
+        let daemon_set = stored("daemonsets", "nodepulse");
+        assert_eq!(daemon_set["spec"]["template"]["spec"]["hostNetwork"], true);
+        let agent = podman.start(&node, &cluster, &daemon_set, "containers");
+        let writer = podman.start(&node, &cluster, &stored("deployments", "nodepulse-route-status"), "containers");
+
+        let spec = &daemon_set["spec"]["template"]["spec"]["containers"][0];
+        let monitor =
+            |path: &str| lab.lb.get(node.v4(spec["ports"][0]["containerPort"].as_u64().unwrap() as u16), path);
+        let own_probes =
+            ["livenessProbe", "readinessProbe"].map(|probe| spec[probe]["httpGet"]["path"].as_str().unwrap());
+        for path in own_probes.into_iter().chain(["/probes/default/web/app/readyz"]) {
+            eventually(path, Some(200), || monitor(path).ok().map(|reply| reply.status));
+        }
+        eventually("the weighted answer", Ok((200, 10)), answer);
+        assert!(Maps::open(pins).unwrap().count(Hook::Tc, Outcome::Healthy) > 0);
+        assert_eq!(lab.lb.get(node.v4(PORT), "/?verbose").unwrap().json()["weight"], 10);
+        assert!(agent.exec("nodepulse status").contains("default/web"));
+        let report = agent.exec("nodepulse check --enable-probes --enable-mirroring");
+        assert!(report.lines().all(|line| line.starts_with("ok")), "{report}");
+
+        let route = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
+        cluster.apply(std::slice::from_ref(&route));
+        eventually("the route is accepted", json!("True"), || {
+            cluster.fetch(&route)["status"]["parents"][0]["conditions"][0]["status"].take()
+        });
+        let target = format!("/{privileged}");
+        eventually("a request is mirrored", true, || {
+            lab.lb.get((web_pod.v4, 8080).into(), &target).unwrap();
+            shadow.records().iter().any(|record| record.line.ends_with(&target))
+        });
+        let files = ["alerts.yaml", "dashboard.json"]
+            .map(|name| fs::read_to_string(checkout().join(CHART).join("files").join(name)).unwrap());
+        eventually("the metrics that are named and absent", Vec::new(), || {
+            metric_names(&files.concat())
+                .difference(&metric_names(&monitor("/metrics").unwrap().body))
+                .map(ToString::to_string)
+                .collect()
+        });
+        crate::manual::assert_metrics_are_documented(&monitor("/metrics").unwrap().body);
+
+        cluster.delete(&route);
+        cluster.shell("helm uninstall nodepulse -n kube-system");
+        [agent, writer].into_iter().for_each(|container| container.stop());
+        assert!(Maps::open(pins).unwrap().lease_left().as_secs() < 5);
+        eventually("kube-proxy answers again", Ok((200, 1)), answer);
+
+        install("cleanup=true");
+        let cleanup = stored("daemonsets", "nodepulse-cleanup");
+        assert!(podman.start(&node, &cluster, &cleanup, "initContainers").process.wait().success());
+        assert!(!pins.exists());
+        let staying = podman.start(&node, &cluster, &cleanup, "containers");
+        staying.process.await_log("Nothing to remove");
+        staying.stop();
+        cluster.shell("helm uninstall nodepulse -n kube-system");
+    }
+}

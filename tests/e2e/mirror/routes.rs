@@ -1,0 +1,167 @@
+//! HTTPRoutes, and their status.
+
+use nodepulse_lab::{Cluster, binary, client::Connection, gateway::*, throughout};
+use serde_json::json;
+
+use super::*;
+
+fn route_status(scene: &Scene, cluster: &Cluster) -> Process {
+    let arguments = format!("route-status --kubeconfig {}", cluster.kubeconfig.display());
+    scene
+        .node
+        .host
+        .spawn("route-status", &mut scene.node.nodepulse_with(&binary("nodepulse"), Some("-all"), &arguments))
+}
+
+/// The reasons of our conditions on a route, once they are about its present form.
+fn conditions(cluster: &Cluster, route: &Value) -> Vec<String> {
+    let stored = cluster.fetch(route);
+    let entries = stored["status"]["parents"].as_array().into_iter().flatten();
+    let ours = entries.filter(|entry| entry["controllerName"] == "nodepulse.io/mirror");
+    let current = ours
+        .flat_map(|entry| entry["conditions"].as_array().unwrap())
+        .filter(|condition| condition["observedGeneration"] == stored["metadata"]["generation"]);
+    current
+        .map(|condition| format!("{} {}", condition["status"].as_str().unwrap(), condition["reason"].as_str().unwrap()))
+        .collect()
+}
+
+#[track_caller]
+fn await_conditions(cluster: &Cluster, route: &Value, expected: &[&str]) {
+    eventually("the conditions", expected.iter().map(ToString::to_string).collect(), || conditions(cluster, route));
+}
+
+const FINE: &[&str] = &["True Accepted", "True ResolvedRefs"];
+
+#[test]
+fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() {
+    let scene = Scene::new();
+    let (_production, far_pod) = (scene.web_pod.workload(""), scene.node.pod());
+    let (far, cluster) = (far_pod.workload("record"), Cluster::start(&scene.lab, &scene.node));
+    cluster.apply(&scene.objects(cluster_ip("web")));
+    let elsewhere = [vec![cluster_ip("far")], backing("far", &far_pod)].concat();
+    cluster.apply(
+        &elsewhere.into_iter().map(|object| object.with("metadata.namespace", "kube-public")).collect::<Vec<_>>(),
+    );
+    let (agent, _status) =
+        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
+    agent.await_log("routes are read once they are");
+    cluster.install(&crds());
+
+    let to_far = mirror("far").with("requestMirror.backendRef.namespace", "kube-public");
+    let under = |prefix: &str| json!([{ "path": { "type": "PathPrefix", "value": prefix } }]);
+    let by_all = json!([{ "method": "POST", "headers": [{ "name": "X-Test", "value": "1" }], "queryParams": [{ "name": "q", "value": "a b" }] }]);
+    let rules = json!([
+        { "matches": under("/api"), "filters": [mirror("shadow"), to_far.with("requestMirror.fraction", json!({ "numerator": 25, "denominator": 50 }))] },
+        { "matches": under("/api/private") },
+        { "matches": under("/rare"), "filters": [mirror("shadow").with("requestMirror.percent", 20)] },
+        { "matches": by_all, "filters": [mirror("shadow")], "backendRefs": [{ "name": "web", "port": 80 }] },
+    ]);
+    let main = route("main", rules);
+    let theirs = json!({
+        "parentRef": { "group": "", "kind": "Service", "name": "web" }, "controllerName": "example.com/mesh",
+        "conditions": [{ "type": "Accepted", "status": "True", "reason": "Accepted", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z" }],
+    });
+    cluster.apply(&[main.clone().with("status", json!({ "parents": [theirs] }))]);
+    await_conditions(&cluster, &main, &["True Accepted", "False RefNotPermitted"]);
+    await_reason(&scene, "no ReferenceGrant lets this namespace use kube-public/far");
+    await_reason(&scene, "default/shadow:80: 1 endpoint(s)");
+    await_tap(&agent, true);
+
+    let mut connection = Connection::open(scene.v4());
+    for target in ["/api", "/api/a", "/apiary", "/api/private/a", "/?q=a+b"] {
+        connection.ask(&[&get(target, "X-Test: 1\r\n")]);
+    }
+    for (target, header) in [("/?q=a%20b", "x-test: 1\r\n"), ("/?q=a%20b", "X-Test: 2\r\n"), ("/?q=a", "X-Test: 1\r\n")]
+    {
+        connection.ask(&[&post(target, header, b"")]);
+    }
+    assert_outcomes(&agent, &[("sent_2xx", 3), ("no_match", 5)]);
+    assert_eq!(
+        (scene.mirrored(), far.records()),
+        (["GET /api", "GET /api/a", "POST /?q=a%20b"].map(String::from).into(), vec![])
+    );
+
+    cluster.apply(&[grant("kube-public")]);
+    await_conditions(&cluster, &main, FINE);
+    await_reason(&scene, "25/50 of requests under \"/api\" to kube-public/far:80: 1 endpoint(s)");
+    (0..500).for_each(|_| ["/api/b", "/rare"].into_iter().for_each(|target| drop(connection.ask(&[&get(target, "")]))));
+    settled(&agent);
+    let count = |line: &str| scene.mirrored().iter().filter(|own| *own == line).count();
+    assert_eq!(count("GET /api/b"), 500);
+    assert_share(count("GET /rare"), 500, 0.2);
+    assert_share(far.records().len(), 500, 0.5);
+    let version = || cluster.fetch(&main)["metadata"]["resourceVersion"].take();
+    throughout(Duration::from_secs(1), "a true status is not written again", version(), version);
+
+    let all = || route("main", json!([{ "filters": [mirror("shadow")] }]));
+    let redirect = json!({ "type": "RequestRedirect", "requestRedirect": { "scheme": "https" } });
+    let unsupported = ["False UnsupportedValue", "True ResolvedRefs"];
+    for (route, expected) in [
+        (all().with("spec.rules.0.filters", json!([mirror("shadow"), redirect])), unsupported),
+        (
+            all().with("spec.rules.0.matches", json!([{ "path": { "type": "RegularExpression", "value": "/a.*" } }])),
+            unsupported,
+        ),
+        (all().with("spec.rules.0.backendRefs", json!([{ "name": "shadow", "port": 80 }])), unsupported),
+        (all().with("spec.rules.0.timeouts", json!({ "request": "1s" })), unsupported),
+        (all().annotated("mirror-strip-header", "Cookie"), unsupported),
+        (all().with("spec.parentRefs.0.port", 81), ["False NoMatchingParent", "True ResolvedRefs"]),
+        (
+            all().with("spec.parentRefs.0.namespace", "kube-public"),
+            ["False NotAllowedByListeners", "True ResolvedRefs"],
+        ),
+    ] {
+        cluster.apply(&[all()]);
+        await_conditions(&cluster, &main, FINE);
+        await_tap(&agent, true);
+        cluster.apply(&[route]);
+        await_conditions(&cluster, &main, &expected);
+        await_tap(&agent, false);
+    }
+    cluster.apply(&[route("main", json!([{ "filters": [mirror("absent")] }]))]);
+    await_conditions(&cluster, &main, &["True Accepted", "False BackendNotFound"]);
+    cluster.apply(&[cluster_ip("absent")]);
+    await_conditions(&cluster, &main, FINE);
+
+    cluster.apply(&[all().with("metadata.labels", Value::Null)]);
+    eventually("only the other controller's entry is left", json!([theirs]), || {
+        cluster.fetch(&main)["status"]["parents"].take()
+    });
+    await_tap(&agent, false);
+}
+
+#[test]
+fn a_crd_that_drops_the_rate_turns_the_rule_off() {
+    let scene = Scene::new();
+    let cluster = Cluster::start(&scene.lab, &scene.node);
+    let [_, grants] = crds();
+    cluster.install(&[crd_without_rates(), grants]);
+    // As the API server would have stored a route that asks for 1%.
+    let pruned = route("main", json!([{ "filters": [mirror("shadow")] }]));
+    cluster.apply(&[scene.objects(cluster_ip("web")), vec![pruned.clone()]].concat());
+    let (agent, _status) =
+        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
+    await_conditions(&cluster, &pruned, &["False UnsupportedValue", "True ResolvedRefs"]);
+    await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
+    await_tap(&agent, false);
+}
+
+#[test]
+fn the_example_route_works_from_manifests() {
+    let scene = Scene::new();
+    let _production = scene.web_pod.workload("");
+    let folder = scene.lab.folder("manifests");
+    std::fs::write(folder.join("objects.json"), json!(scene.objects(cluster_ip("web"))).to_string()).unwrap();
+    std::fs::write(folder.join("route.yaml"), include_str!("../../../examples/mirror-route.yaml")).unwrap();
+    let agent = scene.node.start_agent(&format!("{MIRRORING} --manifests {}", folder.display())).ready();
+    await_tap(&agent, true);
+    let mut connection = Connection::open(scene.v4());
+    (0..2000).for_each(|_| {
+        ["/api/a", "/api/login"].into_iter().for_each(|target| drop(connection.ask(&[&get(target, "Cookie: a\r\n")])))
+    });
+    settled(&agent);
+    let records = scene.shadow.records();
+    assert!(records.iter().all(|record| record.line == "GET /api/a" && record.headers.len() == 3), "{records:?}");
+    assert_share(records.len(), 2000, 0.05);
+}

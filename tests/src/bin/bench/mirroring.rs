@@ -1,0 +1,97 @@
+//! Production's throughput while it is mirrored, by the tap and by nginx's own `mirror`.
+
+use std::{
+    net::SocketAddr,
+    thread,
+    time::{Duration, Instant},
+};
+
+use nodepulse_lab::{Lab, client::Connection, eventually, nginx, objects::*};
+
+use crate::{
+    load,
+    report::{Bound, Report, Samples},
+};
+
+const CLIENTS: usize = 8;
+const ROUNDS: usize = 21;
+const BURST: Duration = Duration::from_millis(500);
+const PLAIN: &str = "keepalive_requests 1000000; server { listen 8080; location / { empty_gif; } }";
+
+/// Requests a second, over connections that are kept alive. The clients have one CPU, and production the other.
+fn throughput(to: SocketAddr) -> f64 {
+    let started = Instant::now();
+    let client = || {
+        load::pin_thread(0);
+        let (mut connection, mut count) = (Connection::open(to), 0);
+        while started.elapsed() < BURST {
+            assert_eq!(connection.status(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n"), 200);
+            count += 1;
+        }
+        count
+    };
+    let counts = thread::scope(|scope| {
+        [(); CLIENTS].map(|()| scope.spawn(client)).map(|client| client.join().expect("a client"))
+    });
+    f64::from(counts.iter().sum::<u32>()) / started.elapsed().as_secs_f64()
+}
+
+pub fn run(report: &mut Report) {
+    let lab = Lab::new();
+    let setups = [
+        ("not mirrored", ""),
+        ("nodepulse, 1%", "1"),
+        ("nodepulse, 100%", "100"),
+        ("nginx, 1%", "1"),
+        ("nginx, 100%", "100"),
+    ];
+    let sites = setups.map(|(name, percent)| {
+        let node = lab.node();
+        let (web, shadow) = (node.pod(), node.pod());
+        lab.lb.sh(&format!("ethtool -K {} gro off", node.far_end()));
+        let mirroring = format!(
+            "keepalive_requests 1000000; upstream shadow {{ server {}:8080; keepalive 64; }}\n\
+             split_clients $request_id $chosen {{ {percent}% 1; * \"\"; }}\n\
+             server {{ listen 8080; location / {{ mirror /copy; empty_gif; }}\n\
+             location = /copy {{ internal; if ($chosen = \"\") {{ return 204; }} proxy_http_version 1.1;\n\
+             proxy_set_header Connection \"\"; proxy_pass http://shadow$request_uri; }} }}",
+            shadow.v4
+        );
+        let production = nginx(&web.host, if name.starts_with("nginx") { &mirroring } else { PLAIN });
+        load::pin_process(production.pid(), 1);
+        let agent = name.starts_with("nodepulse").then(|| {
+            let rule = cluster_ip("web").annotated("mirror-to", "shadow:80").annotated("mirror-percent", percent);
+            node.set_manifests(
+                &[vec![rule, cluster_ip("shadow")], backing("web", &web), backing("shadow", &shadow)].concat(),
+            );
+            node.agent("--enable-mirroring --mirror-rate 1000000")
+        });
+        (SocketAddr::new(web.v4, 8080), agent, production, nginx(&shadow.host, PLAIN), node)
+    });
+
+    lab.lb.enter();
+    let (mut rates, mut kept) = (setups.map(|(name, _)| (name, Samples::default())), Samples::default());
+    let sampled = |agent: &nodepulse_lab::Agent| agent.find_metric("mirror_sampled_total", &[]);
+    for _ in 0..ROUNDS {
+        let round = sites.each_ref().map(|(to, agent, ..)| {
+            let rate = throughput(*to);
+            // Its backlog must not slow the next.
+            agent.iter().for_each(|agent| {
+                eventually("the copies are done", true, || {
+                    let before = sampled(agent);
+                    before == agent.find_metric("mirror_outcomes_total", &[]) && before == sampled(agent)
+                });
+            });
+            rate
+        });
+        kept.add(100.0 * round[1] / round[0]);
+        rates.iter_mut().zip(round).for_each(|((_, samples), rate)| samples.add(rate));
+    }
+    let delivered = setups.iter().zip(&sites).filter_map(|((name, _), (_, agent, ..))| {
+        let agent = agent.as_ref()?;
+        Some((*name, Samples::one(100.0 * agent.metric("mirror_outcomes_total", &["sent_2xx"]) / sampled(agent)?)))
+    });
+    report.target("production's throughput at 1% mirrored, % of unmirrored", kept.median(), Bound::AtLeast(95.0));
+    report.measure("production's requests", "per second", rates);
+    report.measure("samples that reached the shadow", "%", delivered.collect::<Vec<_>>());
+}

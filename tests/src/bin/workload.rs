@@ -1,0 +1,78 @@
+//! A pod's application: HTTP on port 8080, behind a PROXY header or not, and gRPC health on port 9090.
+//!
+//! With `record` it prints each request, as a line of JSON and then the body. With `hang` it never responds.
+
+use std::{
+    convert::Infallible,
+    io::{Write, stdout},
+};
+
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    Request, Response,
+    body::{Bytes, Incoming},
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    service::TowerToHyperService,
+};
+use nodepulse_common::wire::proxy;
+use serde_json::json;
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpListener, TcpStream},
+};
+use tonic_health::{ServingStatus, server::health_reporter};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> std::io::Result<()> {
+    let mode: &str = std::env::args().nth(1).unwrap_or_default().leak();
+    let (reporter, health) = health_reporter();
+    reporter.set_service_status("down", ServingStatus::NotServing).await;
+    let (http, grpc) = (TcpListener::bind("[::]:8080").await?, TcpListener::bind("[::]:9090").await?);
+    println!("listening");
+    loop {
+        tokio::select! {
+            Ok((stream, _)) = http.accept() => drop(tokio::spawn(serve(stream, mode))),
+            Ok((stream, _)) = grpc.accept() => {
+                let service = TowerToHyperService::new(health.clone());
+                tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
+            }
+        }
+    }
+}
+
+async fn serve(mut stream: TcpStream, mode: &'static str) -> std::io::Result<()> {
+    let mut start = [0; 256];
+    let seen = stream.peek(&mut start).await?;
+    if let proxy::Header::Whole(len) = proxy::header(&start[..seen]) {
+        stream.read_exact(&mut start[..len]).await?;
+    }
+    stream.set_nodelay(true)?;
+    let service = service_fn(|request| async move { Ok::<_, Infallible>(respond(request, mode).await) });
+    let connection = http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service).await;
+    connection.map_err(std::io::Error::other)
+}
+
+/// Answers with the body's length, and with the status that `/status/N` asks for.
+async fn respond(request: Request<Incoming>, mode: &str) -> Response<Full<Bytes>> {
+    if mode == "hang" {
+        return std::future::pending().await;
+    }
+    let (head, body) = request.into_parts();
+    let body = body.collect().await.map(|body| body.to_bytes());
+    if mode == "record" {
+        let header = |(name, value): (_, &hyper::header::HeaderValue)| {
+            format!("{name}: {}", String::from_utf8_lossy(value.as_bytes()))
+        };
+        let headers: Vec<_> = head.headers.iter().map(header).collect();
+        let (line, bytes) = (format!("{} {}", head.method, head.uri), body.as_deref().unwrap_or(b"(cut short)"));
+        let record = json!({ "line": line, "headers": headers, "len": bytes.len() });
+        stdout().write_all(&[format!("{record}\n").as_bytes(), bytes, b"\n"].concat()).expect("recording");
+    }
+    let status = head.uri.path().strip_prefix("/status/").unwrap_or("200");
+    let text = body.map_or(0, |body| body.len()).to_string();
+    Response::builder().status(status).body(Full::from(text)).expect("a response")
+}
