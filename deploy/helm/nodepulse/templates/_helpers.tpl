@@ -1,0 +1,87 @@
+{{/* Each takes (list . COMPONENT). */}}
+
+{{- define "nodepulse.name" -}}
+{{- $root := first . }}
+{{- $release := $root.Release.Name }}
+{{- $base := ternary $release (printf "%s-nodepulse" $release) (contains "nodepulse" $release) | trunc 50 | trimSuffix "-" }}
+{{- ternary $base (printf "%s-%s" $base (last .)) (eq (last .) "agent") }}
+{{- end }}
+
+{{- define "nodepulse.selector" -}}
+app.kubernetes.io/name: nodepulse
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "nodepulse.metadata" -}}
+name: {{ include "nodepulse.name" . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "nodepulse.selector" . | nindent 2 }}
+{{- end }}
+
+{{/* A ServiceAccount, and the binding to the ClusterRole of its name. */}}
+{{- define "nodepulse.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "nodepulse.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "nodepulse.name" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "nodepulse.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "nodepulse.name" . }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}
+
+{{/* The rest take the root. */}}
+
+{{- define "nodepulse.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "nodepulse.apiServer" -}}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ .Values.apiServer.host | quote }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ .Values.apiServer.port | quote }}}
+{{- end }}
+
+{{- define "nodepulse.gatewayRules" -}}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes, referencegrants]
+  verbs: [list, watch]
+# To learn whether they are installed, and keep `percent` and `fraction`.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [httproutes.gateway.networking.k8s.io, referencegrants.gateway.networking.k8s.io]
+  verbs: [get]
+{{- end }}
+
+{{/* Where the agent runs, and so where the cleanup does. */}}
+{{- define "nodepulse.onEveryNode" -}}
+hostNetwork: true
+priorityClassName: {{ .Values.priorityClassName | quote }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+{{- end }}
+
+{{- define "nodepulse.privileges" -}}
+securityContext:
+  runAsUser: 0
+  readOnlyRootFilesystem: true
+  privileged: {{ .Values.privileged }}
+  {{- if not .Values.privileged }}
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+    add: [BPF, PERFMON, NET_ADMIN]
+  {{- end }}
+{{- end }}

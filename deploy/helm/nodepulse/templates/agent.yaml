@@ -1,0 +1,121 @@
+{{- if not .Values.cleanup }}
+{{- $agent := list . "agent" }}
+{{- $values := .Values }}
+{{- if and $values.observe (or $values.mirroring.enabled (eq $values.mode "standalone")) }}
+{{- fail "observe compares with a service proxy and attaches nothing: it goes with neither mode=standalone nor mirroring" }}
+{{- end }}
+{{- if and (ne $values.mode "standalone") (or $values.nodeHealthPort (eq $values.datapath "userspace")) }}
+{{- fail "nodeHealthPort and datapath=userspace need mode=standalone" }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "nodepulse.metadata" $agent | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "nodepulse.selector" $agent | nindent 6 }}
+  minReadySeconds: {{ $values.minReadySeconds }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ $values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "nodepulse.selector" $agent | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "nodepulse.name" $agent }}
+      {{- include "nodepulse.onEveryNode" . | nindent 6 }}
+      # The node's own resolver, since the cluster's DNS depends on the service proxy.
+      dnsPolicy: Default
+      containers:
+        - name: agent
+          {{- include "nodepulse.image" . | nindent 10 }}
+          args:
+            - run
+            - --mode={{ $values.mode }}
+            - --datapath={{ $values.datapath }}
+            - --log-format={{ $values.logFormat }}
+            - --monitor-addr=[$(NODE_IP)]:{{ $values.monitorPort }}
+            {{- with $values.agentCheckPort }}
+            - --agent-check-addr=[$(NODE_IP)]:{{ . }}
+            {{- end }}
+            {{- $lists := dict "interface" $values.interfaces "node-port-addresses" $values.nodePortAddresses "probe-sources" $values.probeSources "drain-on-taint" $values.drainOnTaints }}
+            {{- range $flag, $items := $lists }}
+            {{- with $items }}
+            - {{ printf "--%s=%s" $flag (join "," .) | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range $flag, $value := dict "proxy-health-url" $values.proxyHealthUrl "lease" $values.lease "node-health-port" $values.nodeHealthPort }}
+            {{- with $value }}
+            - {{ printf "--%s=%v" $flag . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range $flag, $on := dict "observe" $values.observe "enable-probes" $values.probes.enabled "enable-mirroring" $values.mirroring.enabled }}
+            {{- if $on }}
+            - --{{ $flag }}
+            {{- end }}
+            {{- end }}
+            {{- range $values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: NODEPULSE_PIN_DIR, value: /host/bpf/nodepulse}
+            {{- if $values.mirroring.enabled }}
+            - {name: NODEPULSE_CGROUP_ROOT, value: /host/cgroup}
+            {{- end }}
+            {{- if $values.apiServer.host }}
+            {{- include "nodepulse.apiServer" . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: monitor, containerPort: {{ $values.monitorPort }}}
+          livenessProbe:
+            httpGet: {path: /livez, port: monitor}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: monitor}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson $values.resources }}
+          {{- include "nodepulse.privileges" . | nindent 10 }}
+          # Not below /sys, where container runtimes' AppArmor profiles forbid writing.
+          volumeMounts:
+            - {name: bpffs, mountPath: /host/bpf}
+            {{- if $values.mirroring.enabled }}
+            - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: bpffs, hostPath: {path: {{ quote $values.hostPaths.bpffs }}, type: Directory}}
+        {{- if $values.mirroring.enabled }}
+        - {name: cgroup, hostPath: {path: {{ quote $values.hostPaths.cgroup }}, type: Directory}}
+        {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "nodepulse.name" $agent }}
+rules:
+  - apiGroups: [""]
+    resources: [services, nodes]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if or $values.probes.enabled $values.mirroring.enabled }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch{{ if $values.mirroring.enabled }}, get{{ end }}]
+  {{- end }}
+  {{- if $values.mirroring.enabled }}
+  {{- include "nodepulse.gatewayRules" . | nindent 2 }}
+  {{- end }}
+---
+{{ include "nodepulse.account" $agent }}
+{{- end }}
