@@ -80,7 +80,7 @@ pub enum Start {
 }
 
 impl Start {
-    /// The length of `100 Continue` without headers, behind which a server may put its response in the same write.
+    /// The length of `100 Continue` without headers, the usual 1xx response.
     pub const CONTINUE_LEN: u32 = 25;
 
     #[inline(always)]

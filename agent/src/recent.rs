@@ -1,38 +1,33 @@
 //! A memory of bounded size.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    hash::Hash,
-};
+use std::{collections::HashMap, hash::Hash};
 
-/// A map that keeps its last `N` insertions.
+/// A map that keeps at least the `N` keys that were last put in, and at most twice as many.
 pub struct Recent<K, V, const N: usize> {
-    entries: HashMap<K, V>,
-    order: VecDeque<K>,
+    young: HashMap<K, V>,
+    old: HashMap<K, V>,
 }
 
 impl<K, V, const N: usize> Default for Recent<K, V, N> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), order: VecDeque::new() }
+        Self { young: HashMap::new(), old: HashMap::new() }
     }
 }
 
-impl<K: Copy + Eq + Hash, V, const N: usize> Recent<K, V, N> {
+impl<K: Eq + Hash, V, const N: usize> Recent<K, V, N> {
     pub fn insert(&mut self, key: K, value: V) {
-        if self.order.len() == N
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.entries.remove(&oldest);
+        if self.young.len() == N {
+            self.old = std::mem::take(&mut self.young);
         }
-        self.order.push_back(key);
-        self.entries.insert(key, value);
+        self.old.remove(&key);
+        self.young.insert(key, value);
     }
 
     pub fn contains(&self, key: &K) -> bool {
-        self.entries.contains_key(key)
+        self.young.contains_key(key) || self.old.contains_key(key)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
-        self.entries.remove(key)
+        self.young.remove(key).or_else(|| self.old.remove(key))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use nodepulse_lab::{Cluster, Lab, checkout, eventually, gateway, haproxy, objects::*};
+use nodepulse_lab::{Cluster, Lab, checkout, eventually, gateway, haproxy};
 
 use crate::{ALONE, PORT, deploy::metric_names, web, web_node, weights::haproxy_column};
 

@@ -102,7 +102,7 @@ fn each_probe_gets_the_result_that_kubelet_would() {
             location = /large {{ limit_rate_after 32k; limit_rate 1k; alias {large}; }}
             location = /slow {{ limit_rate 1k; alias {large}; }}
             location = /to-host {{ return 302 /host; }}
-            location = /host {{ if ($http_host$http_x_token = "shop.testsecret") {{ return 200; }} return 421; }}
+            location = /host {{ set $seen $http_host$http_x_token; if ($seen = "shop.testsecret") {{ return 200; }} return 421; }}
             location = /plain {{ set $seen "$http_user_agent $http_accept $args"; if ($seen ~ "^kube-probe/\S+ \*/\* a=b%20c$") {{ return 200; }} return 422; }}
             location = /app-health/app/readyz {{ return 202; }}
         }}"#,

@@ -92,7 +92,7 @@ impl Cluster {
             rule("", &["services", "nodes"], &["list", "watch"]),
             rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
             rule("", &["events"], &["create"]),
-            rule("", &["pods"], &["get", "list", "watch"]),
+            rule("", &["pods"], &["list", "watch"]),
             rule("gateway.networking.k8s.io", &["httproutes", "referencegrants"], &["list", "watch"]),
             rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get"]),
         ];

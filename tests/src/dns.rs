@@ -16,7 +16,8 @@ impl Lab {
                 let wants_ipv4 = query[name_end + 2] == 1;
                 let header = [query[0], query[1], 0x85, 0x80, 0, 1, 0, wants_ipv4.into(), 0, 0, 0, 0];
                 let record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 198, 18, 0, 1];
-                let reply = [&header, &query[12..name_end + 5], if wants_ipv4 { &record } else { &[] }].concat();
+                let reply =
+                    [&header[..], &query[12..name_end + 5], if wants_ipv4 { &record[..] } else { &[] }].concat();
                 let _ = socket.send_to(&reply, from);
             }
         });

@@ -19,12 +19,18 @@ const HOST_CRATES: [&str; 4] = ["--locked", "--workspace", "--exclude=nodepulse-
 
 pub fn demo() -> anyhow::Result<()> {
     setup::run(Need::Demo)?;
-    build_and_run("demo", "dev", &[])
+    step("Building");
+    shell::run(shell::cargo(&["build", "--bin=nodepulse", "--bin=demo"]).args(HOST_CRATES))?;
+    run_as_root("debug", "demo", &[])
 }
 
+/// Measures the binary that is shipped.
 pub fn bench(arguments: &[String]) -> anyhow::Result<()> {
     setup::run(Need::Bench)?;
-    build_and_run("bench", "release", arguments)
+    step("Building");
+    shell::run(shell::cargo(&["build", "--release", "--bin=bench"]).args(HOST_CRATES))?;
+    dist::binary(Target::HOST)?;
+    run_as_root("release", "bench", arguments)
 }
 
 pub fn test(arguments: &[String]) -> anyhow::Result<()> {
@@ -55,13 +61,8 @@ pub fn test(arguments: &[String]) -> anyhow::Result<()> {
     )
 }
 
-fn build_and_run(program: &str, profile: &str, arguments: &[String]) -> anyhow::Result<()> {
-    step("Building");
-    shell::run(
-        shell::cargo(&["build", "--profile", profile, "--bin", "nodepulse", "--bin", "workload", "--bin", program])
-            .args(HOST_CRATES),
-    )?;
-    let binaries = shell::target_dir().join(if profile == "dev" { "debug" } else { profile });
+fn run_as_root(folder: &str, program: &str, arguments: &[String]) -> anyhow::Result<()> {
+    let binaries = shell::target_dir().join(folder);
     step(&format!("Running the {program} as root, in network namespaces of its own"));
     shell::run(shell::root_command(&variables(&binaries))?.arg(binaries.join(program)).args(arguments))
 }

@@ -12,7 +12,7 @@ use anyhow::Context;
 use nodepulse_common::{layout::Tuple, sample::Sample};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
-    time::{sleep_until, timeout},
+    time::{sleep_until, timeout_at},
 };
 use tracing::warn;
 
@@ -24,9 +24,12 @@ use crate::{
     verdict::mirror::{Outlet, Plan, Tapped},
 };
 
-/// Copies on their way to one shadow, and those that may wait behind them. A slow shadow holds up no other.
+/// Copies on their way to one shadow.
 const IN_FLIGHT: usize = 64;
-const QUEUED: usize = 1024;
+/// The room for those and the ones that wait. Each takes a slot or more, so that a slow shadow holds only a part of
+/// the memory, and starves no other.
+const SLOTS: usize = 1024;
+const SLOT_BYTES: usize = 24 * 1024;
 /// For all requests together, from their first segment until they are sent.
 const MEMORY: usize = 64 << 20;
 
@@ -35,7 +38,7 @@ pub struct Limits {
     pub body: usize,
     /// Copies a second, to all shadows together.
     pub rate: u32,
-    /// For one copy, from its turn in the queue to the shadow's status.
+    /// For one copy, from joining the queue to the shadow's status.
     pub timeout: Duration,
 }
 
@@ -86,7 +89,7 @@ struct Lane {
 
 impl Default for Lane {
     fn default() -> Self {
-        Self { admitted: Semaphore::new(IN_FLIGHT + QUEUED).into(), in_flight: Semaphore::new(IN_FLIGHT).into() }
+        Self { admitted: Semaphore::new(SLOTS).into(), in_flight: Semaphore::new(IN_FLIGHT).into() }
     }
 }
 
@@ -98,7 +101,7 @@ impl Dispatcher {
             warn!(cause = fault, "not every pod is tapped");
         }
         self.tally.set_services(&plan.services);
-        self.lanes.retain(|_, lane| lane.admitted.available_permits() < IN_FLIGHT + QUEUED);
+        self.lanes.retain(|_, lane| lane.admitted.available_permits() < SLOTS);
         self.plan = plan;
     }
 
@@ -129,17 +132,21 @@ impl Dispatcher {
         let ticket = self.tally.open(service, outlet.shadow.clone());
         let Some(&to) = fastrand::choice(&outlet.endpoints) else { return ticket.close(Outcome::NoShadow) };
         let Lane { admitted, in_flight } = self.lanes.entry(outlet.shadow.clone()).or_default().clone();
-        let Ok(admission) = admitted.try_acquire_owned() else { return ticket.close(Outcome::QueueFull) };
+        let slots = whole.1.num_permits().div_ceil(SLOT_BYTES).min(SLOTS);
+        let Ok(admission) = admitted.try_acquire_many_owned(slots as u32) else {
+            return ticket.close(Outcome::QueueFull);
+        };
         if !self.rate.allows(Instant::now()) {
             return ticket.close(Outcome::RateLimited);
         }
-        let (service, strip, patience) = (service.clone(), outlet.restraint.strip.clone(), self.timeout);
+        let (service, strip) = (service.clone(), outlet.restraint.strip.clone());
+        let deadline = tokio::time::Instant::now() + self.timeout;
         tokio::spawn(async move {
-            let sent = timeout(patience, async {
-                let turn = in_flight.acquire().await;
-                (replay::send(to, replay::copy(&whole.0, &service, &strip)).await, turn)
-            });
-            let Ok(((outcome, rest), _turn)) = sent.await else { return ticket.close(Outcome::ShadowTimeout) };
+            let turn = timeout_at(deadline, in_flight.acquire()).await;
+            if turn.is_err() || Instant::now() >= deadline.into_std() {
+                return ticket.close(Outcome::ShadowTimeout);
+            }
+            let (outcome, rest) = replay::send(to, replay::copy(&whole.0, &service, &strip), deadline).await;
             ticket.close(outcome);
             drop((whole, admission));
             if let Some(rest) = rest {

@@ -49,10 +49,10 @@ pub struct Reassembler<C> {
     pending: BTreeMap<u64, Pending<C>>,
     places: HashMap<Id, u64>,
     arrivals: u64,
-    /// What is sent again for these must not look like a new request.
-    ended: Recent<Id, (), 32768>,
-    /// Connections whose last request was answered before its end, and where that end is if we know.
-    unfinished: Recent<Tuple, Option<u32>, 4096>,
+    /// What still comes for these must not look like a new request.
+    ended: Recent<Id, (), 16384>,
+    /// Connections whose pod has responded in the middle of a request.
+    unfinished: Recent<Tuple, Rest, 4096>,
 }
 
 struct Pending<C> {
@@ -81,7 +81,10 @@ impl<C> Reassembler<C> {
         let id = (sample.tuple, sample.request);
         let place = match self.places.get(&id) {
             Some(place) => *place,
-            None if self.ended.contains(&id) || matches!(sample.kind, Kind::RESPONSE | Kind::OTHER_REPLY) => {
+            None if matches!(sample.kind, Kind::RESPONSE | Kind::OTHER_REPLY) => return None,
+            // A long upload stays in memory for as long as it goes on.
+            None if self.ended.contains(&id) => {
+                self.ended.insert(id, ());
                 return None;
             }
             None => {
@@ -102,14 +105,9 @@ impl<C> Reassembler<C> {
         let result = match sample.kind {
             Kind::DATA => Err(pending.store(sample.seq, bytes, self.body_max, &self.memory).err()?),
             Kind::RESPONSE => {
-                let earlier_end = self.unfinished.remove(&sample.tuple);
-                pending.finish(sample.seq, earlier_end, self.body_max).map_err(|cut| match cut {
-                    Cut::Dropped(outcome) => outcome,
-                    Cut::Early(end) => {
-                        self.unfinished.insert(sample.tuple, end);
-                        Outcome::AnsweredEarly
-                    }
-                })
+                let (result, rest) = pending.finish(sample.seq, self.unfinished.remove(&sample.tuple), self.body_max);
+                rest.into_iter().for_each(|rest| self.unfinished.insert(sample.tuple, rest));
+                result
             }
             Kind::OTHER_REPLY => Err(request::foreign(pending.runs.iter().min().map_or(&[], |(_, bytes)| bytes))),
             _ => Err(Outcome::RingFull),
@@ -141,11 +139,12 @@ impl<C> Reassembler<C> {
     }
 }
 
-/// Why a request that has had its response is not whole.
-enum Cut {
-    /// The response came before the request's end, which is at this sequence number if that is known.
-    Early(Option<u32>),
-    Dropped(Outcome),
+/// The part of a request that had not come when the pod responded. It arrives as if it began the next one.
+#[derive(Clone, Copy)]
+enum Rest {
+    /// It ends at this sequence number.
+    Until(u32),
+    Unknown,
 }
 
 impl<C> Pending<C> {
@@ -173,23 +172,40 @@ impl<C> Pending<C> {
         Ok(())
     }
 
-    /// Reads what the pod has acknowledged. It may start with the rest of a request that ended at `earlier_end`.
-    fn finish(&mut self, acknowledged: u32, earlier_end: Option<Option<u32>>, body_max: usize) -> Result<Request, Cut> {
-        let (start, mut bytes) = self.join().ok_or(Cut::Dropped(Outcome::Incomplete))?;
-        if earlier_end.is_some_and(|end| end.is_none_or(|end| start < self.distance(end))) {
-            return Err(Cut::Dropped(Outcome::AnsweredEarly));
-        }
-        // A FIN takes a sequence number too.
-        let len = usize::try_from(self.distance(acknowledged) - start).ok().filter(|len| *len <= bytes.len() + 1);
-        bytes.truncate(len.ok_or(Cut::Dropped(Outcome::Incomplete))?);
-        bytes.shrink_to_fit();
-        Request::parse(&Bytes::from(bytes), body_max).map_err(|flaw| match flaw {
-            Flaw::Refused(outcome) => Cut::Dropped(outcome),
-            Flaw::Unfinished(len) => {
-                let end = len.and_then(|len| i32::try_from(len).ok()).map(|len| start + i64::from(len));
-                Cut::Early(end.map(|end| self.first.seq.wrapping_add(end as u32)))
+    /// Reads what the pod has acknowledged, past the rest of an `earlier` request. Also says what rest is to come.
+    fn finish(
+        &mut self,
+        acknowledged: u32,
+        earlier: Option<Rest>,
+        body_max: usize,
+    ) -> (Result<Request, Outcome>, Option<Rest>) {
+        let Some((start, bytes)) = self.acknowledged(acknowledged) else { return (Err(Outcome::Incomplete), earlier) };
+        let skip = match earlier {
+            Some(Rest::Until(end)) => usize::try_from(self.distance(end) - start).unwrap_or(0).min(bytes.len()),
+            _ => 0,
+        };
+        match (Request::parse(&bytes.slice(skip..), body_max), earlier) {
+            // It looks like a request, which is enough to trust the next one, and not enough to send this one.
+            (Ok(_), Some(Rest::Unknown)) => (Err(Outcome::AnsweredEarly), None),
+            (Err(_), Some(Rest::Unknown)) => (Err(Outcome::AnsweredEarly), earlier),
+            (Ok(request), _) => (Ok(request), None),
+            (Err(Flaw::Refused(Outcome::Pipelined)), _) => (Err(Outcome::Pipelined), Some(Rest::Unknown)),
+            (Err(Flaw::Refused(outcome)), _) => (Err(outcome), None),
+            (Err(Flaw::Unfinished(len)), _) => {
+                let end = len.and_then(|len| i32::try_from(len).ok()).map(|len| start + skip as i64 + i64::from(len));
+                let rest = end.map_or(Rest::Unknown, |end| Rest::Until(self.first.seq.wrapping_add(end as u32)));
+                (Err(Outcome::AnsweredEarly), Some(rest))
             }
-        })
+        }
+    }
+
+    /// The bytes before a sequence number, if none is missing, and where they start.
+    fn acknowledged(&mut self, seq: u32) -> Option<(i64, Bytes)> {
+        let (start, mut bytes) = self.join()?;
+        // A FIN takes a sequence number too.
+        bytes.truncate(usize::try_from(self.distance(seq) - start).ok().filter(|len| *len <= bytes.len() + 1)?);
+        bytes.shrink_to_fit();
+        Some((start, bytes.into()))
     }
 
     /// The bytes up to the first gap, and where they start. `None` if two segments disagree, since we cannot tell

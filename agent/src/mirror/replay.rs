@@ -11,7 +11,7 @@ use hyper::header::HeaderName;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    time::timeout,
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::{
@@ -30,9 +30,9 @@ const DISCARD_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The copy's bytes.
 pub(super) fn copy(request: &Request, service: &Key, strip: &[HeaderName]) -> impl Buf + Send + use<> {
-    let options: Vec<_> = request.values("connection").flat_map(|value| value.split(|byte| *byte == b',')).collect();
+    let options: Vec<_> = request.connection_options().collect();
     let is_kept = |(name, _): &&Header| {
-        let is = |other: &[u8]| other.trim_ascii().eq_ignore_ascii_case(name.as_bytes());
+        let is = |other: &[u8]| other.eq_ignore_ascii_case(name.as_bytes());
         // Were `Connection: Content-Length` obeyed, the body would become a request of its own.
         let is_essential = is(b"host") || is(b"content-length") || is(b"transfer-encoding");
         let unwanted = HOP_BY_HOP.iter().map(|name| name.as_bytes()).chain(strip.iter().map(AsRef::as_ref));
@@ -56,12 +56,16 @@ pub(super) fn copy(request: &Request, service: &Key, strip: &[HeaderName]) -> im
 }
 
 /// Gives the outcome, and the connection, which still holds the rest of the response.
-pub(super) async fn send(to: SocketAddr, mut copy: impl Buf) -> (Outcome, Option<TcpStream>) {
-    let Ok(mut stream) = TcpStream::connect(to).await else { return (Outcome::ShadowUnreachable, None) };
+pub(super) async fn send(to: SocketAddr, mut copy: impl Buf, deadline: Instant) -> (Outcome, Option<TcpStream>) {
+    let Ok(Ok(mut stream)) = timeout_at(deadline, TcpStream::connect(to)).await else {
+        return (Outcome::ShadowUnreachable, None);
+    };
     let _ = stream.set_nodelay(true);
     let (mut reader, mut writer) = stream.split();
     // A shadow may respond before it has read everything, and then stop reading or read on.
-    let (_, status) = tokio::join!(writer.write_all_buf(&mut copy), status(&mut reader));
+    let (_, status) =
+        tokio::join!(timeout_at(deadline, writer.write_all_buf(&mut copy)), timeout_at(deadline, status(&mut reader)));
+    let Ok(status) = status else { return (Outcome::ShadowTimeout, None) };
     let outcome = match status {
         Some(200..300) => Outcome::Sent2xx,
         Some(300..400) => Outcome::Sent3xx,

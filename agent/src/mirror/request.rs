@@ -9,6 +9,8 @@ use super::Outcome;
 /// Bytes in the request line and the headers.
 pub(super) const HEAD_MAX: usize = 64 * 1024;
 const HEADERS_MAX: usize = 128;
+/// Each is compared with every header.
+const CONNECTION_OPTIONS_MAX: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Request {
@@ -67,6 +69,10 @@ impl Request {
             return Err(Flaw::Refused(Outcome::Upgrade));
         }
 
+        if request.connection_options().nth(CONNECTION_OPTIONS_MAX).is_some() {
+            return Err(Flaw::Refused(Outcome::TooLarge));
+        }
+
         let (size, body_end, end) = match request.content_length()? {
             Some(len) => (len, body_at.saturating_add(len), body_at.saturating_add(len)),
             None => {
@@ -88,6 +94,11 @@ impl Request {
 
     pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         self.headers.iter().filter(move |(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| &value[..])
+    }
+
+    /// What the `Connection` header names.
+    pub fn connection_options(&self) -> impl Iterator<Item = &[u8]> {
+        self.values("connection").flat_map(|value| value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
     }
 
     /// The body's length, or `None` if it is chunked.

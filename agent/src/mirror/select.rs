@@ -25,10 +25,8 @@ pub(super) fn outlets<'a>(
         return Err(Outcome::Probe);
     }
     let rule = ruleset.rules.iter().find(|rule| matches(&rule.matcher, request));
-    let mut outlets: Vec<_> = rule.iter().flat_map(|rule| &rule.outlets).collect();
-    outlets.retain(|Outlet { restraint, .. }| {
-        restraint.methods.is_empty() || restraint.methods.iter().any(|method| *method == *request.method)
-    });
+    let mut outlets: Vec<_> = rule.iter().flat_map(|rule| rule.outlets.iter()).collect();
+    outlets.retain(|outlet| outlet.restraint.allows(&request.method));
     if outlets.is_empty() {
         return Err(Outcome::NoMatch);
     }

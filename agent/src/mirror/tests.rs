@@ -110,6 +110,36 @@ fn a_request_that_the_pod_never_answers_is_never_sent() {
 }
 
 #[test]
+fn what_follows_a_pipelined_head_is_not_trusted() {
+    let (mut feed, innocent) = (Feed::new(0), b"GET /body HTTP/1.1\r\n\r\n");
+    let pipelined = format!("GET / HTTP/1.1\r\n\r\nPOST / HTTP/1.1\r\nContent-Length: {}\r\n\r\n", innocent.len());
+    let outcomes = [pipelined.as_bytes(), innocent, innocent].map(|bytes| {
+        feed.add(Kind::DATA, 0, bytes);
+        let result = feed.add(Kind::RESPONSE, bytes.len(), b"").unwrap();
+        (feed.start, feed.request) = (feed.start + bytes.len() as u32, feed.request + 1);
+        result.err()
+    });
+    assert_eq!(outcomes, [Some(Outcome::Pipelined), Some(Outcome::AnsweredEarly), None]);
+}
+
+#[test]
+fn a_long_upload_ends_once_however_many_others_end_meanwhile() {
+    let mut feed = Feed::new(0);
+    for request in 1..100_000 {
+        feed.request = if request % 10_000 == 1 { 1 } else { request };
+        feed.add(Kind::DATA, 0, b"x");
+        let ended = feed.add(Kind::REPLY_AFTER_LOSS, 0, b"");
+        assert_eq!(ended.is_some(), feed.request == request);
+    }
+}
+
+#[test]
+fn a_head_that_would_be_slow_to_copy_is_refused() {
+    let request = format!("GET / HTTP/1.1\r\nConnection: {}\r\n\r\n", ",".repeat(16));
+    assert_eq!(parse(request), Err(Flaw::Refused(Outcome::TooLarge)));
+}
+
+#[test]
 fn memory_is_bounded_and_comes_back() {
     let mut feed = Feed::new(0);
     for _ in 0..2 {

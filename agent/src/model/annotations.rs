@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{AnnotatedMirror, Key, Problem, reader::Reader};
+use super::{Key, MirrorOptions, NamedPort, Problem, reader::Reader};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceOptions {
@@ -13,12 +13,12 @@ pub struct ServiceOptions {
     pub weight_per_endpoint: f64,
     pub slow_start: Option<Duration>,
     pub probe_period: Option<Duration>,
-    pub mirror: Option<Box<AnnotatedMirror>>,
+    pub mirror: Option<Box<MirrorOptions>>,
     pub problems: Vec<Problem>,
 }
 
 impl ServiceOptions {
-    pub(super) fn read(metadata: &ObjectMeta) -> Self {
+    pub(super) fn read(metadata: &ObjectMeta, ports: &[NamedPort]) -> Self {
         const HOUR: Duration = Duration::from_secs(3600);
         let mut reader = Reader::new(metadata);
         Self {
@@ -27,7 +27,7 @@ impl ServiceOptions {
             weight_per_endpoint: reader.whole("weight-per-endpoint", 1).unwrap_or(1).into(),
             slow_start: reader.duration("slow-start", Duration::ZERO, HOUR).filter(|ramp| !ramp.is_zero()),
             probe_period: reader.duration("probe-period", Duration::from_millis(100), HOUR),
-            mirror: AnnotatedMirror::read(&mut reader, Key::parts(metadata).0).map(Box::new),
+            mirror: MirrorOptions::read(&mut reader, Key::parts(metadata).0, ports).map(Box::new),
             problems: reader.finish("Service"),
         }
     }
@@ -35,7 +35,7 @@ impl ServiceOptions {
 
 impl Default for ServiceOptions {
     fn default() -> Self {
-        Self::read(&ObjectMeta::default())
+        Self::read(&ObjectMeta::default(), &[])
     }
 }
 

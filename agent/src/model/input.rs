@@ -15,6 +15,8 @@ pub enum Input {
     SourceLost(String),
     /// This node's Pods cannot be watched, for this reason.
     PodsLost(String),
+    /// Nor can the Gateway API's objects.
+    GatewayLost(String),
     Probed(ProbeId, ProbeResult),
     Network(Network),
     /// Whether the service proxy calls itself healthy, or why it cannot be reached.

@@ -28,6 +28,10 @@ impl Rate {
         Self::new(f64::from(numerator) / f64::from(denominator), format!("{numerator}/{denominator}"))
     }
 
+    pub fn is_all(&self) -> bool {
+        self.threshold as f64 == Self::ALL
+    }
+
     fn new(share: f64, text: String) -> Option<Self> {
         (0.0..=1.0).contains(&share).then(|| Self { threshold: (share * Self::ALL).ceil() as u64, text })
     }
@@ -87,15 +91,16 @@ impl fmt::Display for Backend {
 /// What is kept from a shadow.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Restraint {
-    /// Empty for all.
-    pub methods: Vec<Method>,
+    /// `None` for all.
+    pub methods: Option<Vec<Method>>,
     pub strip: Vec<HeaderName>,
 }
 
 impl Restraint {
     pub(super) fn read(reader: &mut Reader) -> Self {
         fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
-            text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(item).collect()
+            let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
+            (text.len() <= 1024).then(|| words.map(item).collect())?
         }
         let methods = |text: &str| {
             list(text, |word| word.to_ascii_uppercase().parse().ok()).filter(|methods| !methods.is_empty())
@@ -103,30 +108,51 @@ impl Restraint {
         // Without these a copy would not be the same request, or none at all.
         let is_optional = |name: &HeaderName| !matches!(name.as_str(), "host" | "content-length" | "transfer-encoding");
         let headers = |text: &str| list(text, |word| word.parse().ok().filter(is_optional));
-        const HEADERS: &str = "a list such as \"Authorization, Cookie\", without Host and the framing headers";
+        const HEADERS: &str =
+            "a list of up to 1 KiB, such as \"Authorization, Cookie\", without Host or framing headers";
         Self {
-            methods: reader.read("mirror-methods", "a list such as \"GET, HEAD\"", methods).unwrap_or_default(),
+            methods: reader.read("mirror-methods", "a list of up to 1 KiB, such as \"GET, HEAD\"", methods),
             strip: reader.read("mirror-strip-headers", HEADERS, headers).unwrap_or_default(),
         }
     }
+
+    pub fn allows(&self, method: &str) -> bool {
+        self.methods.as_ref().is_none_or(|methods| methods.iter().any(|allowed| allowed == method))
+    }
+
+    /// Keeps back what either does.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        let mut methods = self.methods.clone().or_else(|| other.methods.clone());
+        methods.iter_mut().for_each(|methods| methods.retain(|method| other.allows(method.as_str())));
+        Self { methods, strip: [&self.strip[..], &other.strip].concat() }
+    }
 }
 
-/// The rule in a Service's `mirror-*` annotations.
+/// What a Service's `mirror-*` annotations say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MirrorOptions {
+    /// The restraint holds for the Service's routes too.
+    Valid { rule: Option<AnnotatedMirror>, restraint: Restraint },
+    /// A restraint may have been meant, so not even routes mirror.
+    NotUnderstood,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AnnotatedMirror {
+    /// The Service's own port whose requests are copied.
+    pub port: NamedPort,
     pub backend: Backend,
     pub rate: Rate,
-    pub restraint: Restraint,
 }
 
-impl AnnotatedMirror {
-    /// Any fault in the `mirror-*` annotations turns the whole rule off.
-    pub(super) fn read(reader: &mut Reader, namespace: &str) -> Option<Self> {
+impl MirrorOptions {
+    pub(super) fn read(reader: &mut Reader, namespace: &str, ports: &[NamedPort]) -> Option<Self> {
         if !reader.has_unread("mirror") {
             return None;
         }
         let backend = |text: &str| {
-            let (name, port) = text.split_once(':').filter(|(_, port)| !port.is_empty())?;
+            let (name, port) = text.split_once(':').filter(|(_, port)| (1..=63).contains(&port.len()))?;
             let port = port.parse().map_or_else(|_| PortRef::Name(port.into()), PortRef::Number);
             Some(Backend { service: Key::new(namespace, name).ok()?, port })
         };
@@ -142,20 +168,29 @@ impl AnnotatedMirror {
         let fraction = reader.read("mirror-fraction", "a fraction up to 1, such as \"1/1000\"", fraction);
         let restraint = Restraint::read(reader);
         let both = percent.is_some() && fraction.is_some();
-        let cause = match (backend, fraction.or(percent)) {
+        let port = ports.iter().find(|port| ports.len() == 1 || backend.as_ref().is_some_and(|to| to.port.is(port)));
+        let cause = match (backend, fraction.or(percent), port.cloned()) {
             _ if reader.complaints() > before || reader.has_unread("mirror") => {
                 format!("a {PREFIX}mirror annotation is not understood")
             }
-            (None, _) => format!("{PREFIX}mirror-to is missing"),
-            (_, None) => format!("{PREFIX}mirror-to needs {PREFIX}mirror-percent or {PREFIX}mirror-fraction"),
-            (Some(backend), Some(rate)) => {
+            (None, None, _) => return Some(Self::Valid { rule: None, restraint }),
+            (None, ..) => format!("{PREFIX}mirror-to is missing"),
+            (_, None, _) => format!("{PREFIX}mirror-to needs {PREFIX}mirror-percent or {PREFIX}mirror-fraction"),
+            (.., None) => {
+                format!("unless the Service has just one TCP port, {PREFIX}mirror-to must name one that it has too")
+            }
+            (Some(backend), Some(rate), Some(port)) => {
                 if both {
                     reader.complain(format!("{PREFIX}mirror-percent is ignored: {PREFIX}mirror-fraction wins"));
                 }
-                return Some(Self { backend, rate, restraint });
+                return Some(Self::Valid { rule: Some(AnnotatedMirror { port, backend, rate }), restraint });
             }
         };
         reader.complain(format!("nothing is mirrored: {cause}"));
-        None
+        Some(Self::NotUnderstood)
+    }
+
+    pub fn rule(&self) -> Option<&AnnotatedMirror> {
+        if let Self::Valid { rule, .. } = self { rule.as_ref() } else { None }
     }
 }

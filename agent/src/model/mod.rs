@@ -26,7 +26,7 @@ pub use answer::{Answer, Offer, ProxyReply};
 pub use input::{Change, Input, News};
 pub use invalid::{Invalid, Problem, quoted};
 pub use key::{Family, Key};
-pub use mirror::{AnnotatedMirror, Backend, NamedPort, PortRef, Rate, Restraint};
+pub use mirror::{AnnotatedMirror, Backend, MirrorOptions, NamedPort, PortRef, Rate, Restraint};
 pub use network::{Link, LinkKind, Network, NodePortAddresses};
 pub use node::Node;
 pub use nodepulse_common::layout::{Memo, Port};

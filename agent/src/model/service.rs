@@ -65,6 +65,9 @@ impl TryFrom<&api::Service> for Service {
             number.ok_or("its healthCheckNodePort is not set")
         };
 
+        let ports =
+            spec.ports.iter().flatten().filter_map(|port| tcp_port(&port.name, &port.protocol, Some(port.port)));
+        let ports: Vec<_> = ports.collect();
         Ok(Self {
             key,
             uid: service.metadata.uid.as_deref().unwrap_or_default().into(),
@@ -72,11 +75,9 @@ impl TryFrom<&api::Service> for Service {
             headless,
             local_policy: policy == "Local",
             health_port,
-            ports: (spec.ports.iter().flatten())
-                .filter_map(|port| tcp_port(&port.name, &port.protocol, Some(port.port)))
-                .collect(),
             exposure: exposure(service, spec)?,
-            options: ServiceOptions::read(&service.metadata),
+            options: ServiceOptions::read(&service.metadata, &ports),
+            ports,
         })
     }
 }

@@ -1,8 +1,9 @@
 //! Connecting to a pod, and whose fault it is when that fails.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, time::Duration};
 
 use nix::errno::Errno;
+use socket2::SockRef;
 use tokio::net::TcpStream;
 
 /// Why an attempt did not pass. The words may be shown, so they hold nothing that the pod sent.
@@ -34,5 +35,7 @@ impl From<hyper::Error> for Trouble {
 pub async fn dial(to: SocketAddr) -> Result<TcpStream, Trouble> {
     let stream = TcpStream::connect(to).await?;
     stream.set_nodelay(true)?;
+    // After a reset conntrack forgets a connection in 10 s, and otherwise in 120: enough to fill its table.
+    SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
     Ok(stream)
 }

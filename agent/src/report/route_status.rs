@@ -32,7 +32,10 @@ pub async fn run(client: Client, mut inputs: mpsc::Receiver<Stamped>) -> Infalli
         let _ = timeout(PATIENCE, inputs.recv_many(&mut batch, 256)).await;
         batch.drain(..).for_each(|(at, input)| state.apply(input, at));
         // With an old picture of the Services, a backend could be reported missing that is not.
-        if state.is_stale() || !state.take_replan() && retry_at.is_none_or(|at| Instant::now() < at) {
+        if state.is_stale()
+            || state.gateway_lost.is_some()
+            || !state.take_replan() && retry_at.is_none_or(|at| Instant::now() < at)
+        {
             continue;
         }
         retry_at = None;

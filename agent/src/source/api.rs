@@ -62,7 +62,8 @@ pub async fn watch_services(watcher: Watcher) -> Infallible {
 /// probes and mirroring need.
 pub async fn watch_pods(watcher: Watcher, node_name: String) -> Infallible {
     let session = || async {
-        let here = watch::config().fields(&format!("spec.nodeName={node_name}"));
+        // From the API server's cache, which alone has an index by node.
+        let here = watch::config().any_semantic().fields(&format!("spec.nodeName={node_name}"));
         let mut pods = changes(
             watch::news(Api::all(watcher.client.clone()), here, |pod: &core::Pod| Pod::try_from(pod)),
             Change::Pods,

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use futures_util::StreamExt;
 use kube::{
     Api,
@@ -35,10 +35,8 @@ pub fn resource(kind: &str, version: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, version, kind))
 }
 
-/// Without the watches there are no routes, so their mirroring stops.
 pub async fn watch(watcher: Watcher, routes: Routes) -> Infallible {
-    let lost = |_| Input::Changed(Change::Gateway(Gateway::default()));
-    watcher.keep("the Gateway API", lost, || watcher.with_heartbeat(session(&watcher, routes))).await
+    watcher.keep("the Gateway API", Input::GatewayLost, || watcher.with_heartbeat(session(&watcher, routes))).await
 }
 
 async fn session(watcher: &Watcher, routes: Routes) -> anyhow::Result<Infallible> {
@@ -56,6 +54,7 @@ async fn session(watcher: &Watcher, routes: Routes) -> anyhow::Result<Infallible
             }
             _ => {
                 if !std::mem::replace(&mut announced, true) {
+                    watcher.inputs.send(Input::Changed(Change::Gateway(Gateway::default()))).await;
                     info!(
                         "the HTTPRoute and ReferenceGrant CRDs are not both installed; routes are read once they are"
                     );
@@ -82,7 +81,14 @@ async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &C
     loop {
         watcher.inputs.send(Input::Changed(Change::Gateway(gateway.clone()))).await;
         tokio::select! {
-            all = routes.next() => gateway.routes = all.context("the watch has ended")??,
+            all = routes.next() => {
+                gateway.routes = all.context("the watch has ended")??;
+                // That is what every rate would look like after a downgrade of the CRD.
+                if !gateway.drops_rates && gateway.routes.iter().flat_map(Route::mirrors).any(|mirror| mirror.rate.is_all()) {
+                    let crd = Crd::fetch(watcher, "httproutes").await?;
+                    ensure!(crd.is_some_and(|crd| crd.has_rates), "the HTTPRoute CRD has changed");
+                }
+            }
             all = grants.next() => gateway.grants = all.context("the watch has ended")??,
         }
     }

@@ -11,10 +11,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use futures_util::StreamExt;
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
-use kube::{
-    Api,
-    api::{ListParams, VersionMatch},
-};
+use kube::{Api, api::ListParams};
 use tokio::{
     sync::watch::Receiver,
     task::{AbortHandle, JoinSet},
@@ -89,14 +86,12 @@ async fn session(watcher: &Watcher, service: &Key) -> anyhow::Result<Infallible>
 }
 
 async fn is_owned(pods: &Api<core::Pod>, shadow: &Shadow) -> anyhow::Result<bool> {
-    let found = match &shadow.pod {
-        Some(pod) => pods.get_opt(pod.name()).await.map(Vec::from_iter),
-        // From the API server's cache, since nothing indexes this field.
-        None => {
-            let by_address = ListParams::default().fields(&format!("status.podIP={}", shadow.address));
-            pods.list(&by_address.matching(VersionMatch::NotOlderThan).at("0")).await.map(|list| list.items)
-        }
+    let selector = match &shadow.pod {
+        Some(pod) => format!("metadata.name={}", pod.name()),
+        None => format!("status.podIP={}", shadow.address),
     };
+    // From the API server's cache, since every node with a tapped pod asks.
+    let found = pods.list(&ListParams::default().fields(&selector).match_any()).await;
     let found = found.map_err(|error| anyhow!("fetching a Pod: {}", watch::cause(error)))?;
     Ok(found.iter().flat_map(Pod::try_from).any(|pod| pod.addresses.contains(&shadow.address)))
 }

@@ -36,8 +36,6 @@ pub struct State {
     pub synced: bool,
     /// Since when, and why, that picture is not kept up to date.
     pub lost: Option<(Instant, String)>,
-    /// When it last became up to date.
-    pub fresh_since: Option<Instant>,
     /// Whether the service proxy calls itself healthy.
     pub proxy: Heard<bool>,
     /// Why the service proxy's health could not be fetched.
@@ -49,6 +47,8 @@ pub struct State {
     pub pods: Pods,
     pub probes: Probes,
     pub gateway: Gateway,
+    /// Why that is not up to date.
+    pub gateway_lost: Option<String>,
     pub shadows: HashMap<Key, Result<Shadows, String>>,
     /// The Services whose annotations ask for probes or mirroring.
     pub opted_in: HashSet<Key>,
@@ -71,7 +71,7 @@ struct History {
 
 impl State {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self { settings, gateway_lost: Some("they have not been listed yet".into()), ..Self::default() }
     }
 
     pub fn apply(&mut self, input: Input, now: Instant) {
@@ -88,7 +88,8 @@ impl State {
                 (self.synced, self.lost) = (true, None);
                 let mut touched: HashSet<_> = changes.into_iter().flat_map(|change| self.change(change)).collect();
                 if was_stale {
-                    (self.fresh_since, self.replan) = (Some(now), true);
+                    self.replan = true;
+                    self.probes.retime_vetoes(false, now);
                     touched.extend(self.objects.keys());
                 }
                 self.served = self.addresses_to_serve();
@@ -101,11 +102,13 @@ impl State {
             Input::SourceLost(reason) => {
                 if self.lost.is_none() {
                     self.replan = true;
+                    self.probes.retime_vetoes(true, now);
                     self.touch_health_ports();
                 }
                 self.lost = Some((self.lost.as_ref().map_or(now, |(since, _)| *since), reason));
             }
             Input::PodsLost(reason) => self.replan |= self.pods.lost.replace(reason).is_none(),
+            Input::GatewayLost(reason) => self.replan |= self.gateway_lost.replace(reason).is_none(),
             Input::Probed(id, result) => self.hear_probe(id, result, now),
             Input::Network(network) => {
                 // Links come and go with every pod, and matter to no verdict.
@@ -187,7 +190,9 @@ impl State {
                 let addresses = self.pods.apply(news);
                 self.touch_users_of(&addresses);
             }
-            Change::Gateway(gateway) => (self.routed, self.gateway) = (gateway.services(), gateway),
+            Change::Gateway(gateway) => {
+                (self.routed, self.gateway, self.gateway_lost) = (gateway.services(), gateway, None)
+            }
             Change::Shadows(key, shadows) => drop(self.shadows.insert(key, shadows)),
             Change::ShadowsGone(key) => drop(self.shadows.remove(&key)),
             Change::AllShadows(all) => {

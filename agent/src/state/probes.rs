@@ -8,6 +8,9 @@ use std::{
 use super::State;
 use crate::model::{Key, ProbeId, ProbeKind, ProbeResult};
 
+/// How much longer a veto may hold while kubelet cannot be heard. By then the pod may have been replaced unseen.
+const STALE_GRACE: Duration = Duration::from_secs(300);
+
 #[derive(Default)]
 pub struct Probes {
     /// The shortest `probe-period` among each pod's Services.
@@ -18,35 +21,60 @@ pub struct Probes {
 
 pub struct Finding {
     pub result: ProbeResult,
-    /// Since when a probe that has passed before is failing.
-    pub failing_since: Option<Instant>,
+    /// While a readiness probe that has passed before is failing. It stays when it has lapsed.
+    pub veto: Option<Veto>,
     has_passed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Veto {
+    pub until: Instant,
+    /// The time that kubelet needs to agree.
+    window: Duration,
+    latest: Instant,
 }
 
 impl Probes {
     pub fn finding(&self, id: &ProbeId) -> Option<&Finding> {
         self.findings.get(id)
     }
+
+    /// Stops the clock of the vetoes that hold while the state is `stale`, and restarts it afterwards.
+    pub(super) fn retime_vetoes(&mut self, stale: bool, now: Instant) {
+        for veto in self.findings.values_mut().flat_map(|finding| &mut finding.veto).filter(|veto| now < veto.until) {
+            veto.until = if stale { veto.latest } else { veto.latest.min(now + veto.window) };
+        }
+    }
 }
 
 impl State {
     pub(super) fn hear_probe(&mut self, id: ProbeId, result: ProbeResult, now: Instant) {
         let pod = self.pods.get(&id.pod).filter(|pod| pod.uid == id.uid && self.probes.periods.contains_key(&pod.key));
-        let Some(addresses) = pod.map(|pod| pod.addresses.clone()) else { return };
+        let Some(pod) = pod else { return };
+        let probe = pod
+            .containers
+            .iter()
+            .find(|container| container.name == id.container)
+            .and_then(|container| container.probe(id.kind));
+        let new_veto = probe.filter(|_| id.kind == ProbeKind::Readiness).map(|probe| {
+            let window = probe.kubelet_window();
+            let latest = now + window + STALE_GRACE;
+            Veto { until: if self.is_stale() { latest } else { now + window }, window, latest }
+        });
         let old = self.probes.findings.remove(&id);
         let has_passed = result.passing == Some(true) || old.as_ref().is_some_and(|old| old.has_passed);
-        let was_failing = old.and_then(|old| old.failing_since);
-        let failing_since = match result.passing {
+        let old_veto = old.and_then(|old| old.veto);
+        let veto = match result.passing {
             Some(true) => None,
-            Some(false) => was_failing.or(has_passed.then_some(now)),
-            None => was_failing,
+            Some(false) => old_veto.or(new_veto.filter(|_| has_passed)),
+            None => old_veto,
         };
-        if failing_since != was_failing {
-            self.touch_users_of(&addresses);
+        if veto != old_veto {
+            self.touch_users_of(&pod.addresses.clone());
         }
         // A startup probe that passes lets the others begin.
         self.replan |= id.kind == ProbeKind::Startup;
-        self.probes.findings.insert(id, Finding { result, failing_since, has_passed });
+        self.probes.findings.insert(id, Finding { result, veto, has_passed });
     }
 
     pub(super) fn choose_probed_pods(&mut self) {

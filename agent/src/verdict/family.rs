@@ -159,8 +159,8 @@ impl Judge<'_> {
         } else {
             let mut ready = state.ready_here(service, self.family);
             ready.retain(|address| {
-                let Some(veto) = probes::veto(state, service, *address, self.now) else { return true };
-                self.revisit_after(veto.lapses.map(|at| at.saturating_duration_since(self.now)));
+                let Some(until) = probes::veto(state, service, *address, self.now) else { return true };
+                self.revisit_after(Some(until - self.now));
                 vetoed += 1;
                 false
             });

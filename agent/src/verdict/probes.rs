@@ -78,21 +78,13 @@ impl<'a> Declared<'a> {
         })
     }
 
-    fn veto(self, now: Instant) -> Option<Veto> {
-        let since = self.finding().filter(|_| self.kind == ProbeKind::Readiness)?.failing_since?;
-        // While the API server is away, kubelet cannot be heard to disagree.
-        let heard_since = self.state.fresh_since.filter(|_| !self.state.is_stale());
-        let lapses = heard_since.map(|heard| heard.max(since) + self.probe.kubelet_window());
-        lapses.is_none_or(|at| now < at).then_some(Veto { lapses })
+    fn veto(self, now: Instant) -> Option<Instant> {
+        self.finding()?.veto.map(|veto| veto.until).filter(|until| now < *until)
     }
 }
 
-/// A failing readiness probe's hold on an endpoint.
-pub(super) struct Veto {
-    pub lapses: Option<Instant>,
-}
-
-pub(super) fn veto(state: &State, service: &Service, address: IpAddr, now: Instant) -> Option<Veto> {
+/// Until when a failing readiness probe keeps an endpoint out of the count.
+pub(super) fn veto(state: &State, service: &Service, address: IpAddr, now: Instant) -> Option<Instant> {
     service.options.probe_period?;
     declared(state, state.pod_at(&service.key, address).ok()?).find_map(|probe| probe.veto(now))
 }
@@ -111,7 +103,7 @@ pub(super) fn reasons(state: &State, service: &Service, address: IpAddr, now: In
     let reason = |probe: Declared| {
         let (verdict, text) = probe.judge();
         let failing = probe.kind == ProbeKind::Readiness && matches!(probe.result(), Some((Some(false), _)));
-        let note = match probe.finding().and_then(|finding| finding.failing_since) {
+        let note = match probe.finding().and_then(|finding| finding.veto) {
             _ if !failing || probe.veto(now).is_some() => "",
             Some(_) => "; no veto any more, since kubelet has had time to agree",
             None => "; no veto, since it has never passed from here",

@@ -261,16 +261,21 @@ fn a_veto_is_no_disagreement_with_the_proxy_and_lapses_after_kubelets_window() {
     assert_eq!(world.decide().again, Some(world.now + 36 * SECOND));
     world.now += 36 * SECOND;
     assert_eq!(world.offered(), Some((200, 3)));
+    world.apply(Input::SourceLost("a blip".into()));
+    world.probe(0, false);
+    assert_eq!(world.offered(), Some((200, 3)), "a veto that has lapsed stays so");
 }
 
 #[test]
-fn without_the_api_server_a_veto_holds_and_no_endpoint_is_removed_twice() {
+fn without_the_api_server_a_veto_holds_longer_and_no_endpoint_is_removed_twice() {
     let mut world = probed();
     world.apply(Input::SourceLost("gone".into()));
     world.probe(0, false);
-    world.now += 600 * SECOND;
+    world.now += 335 * SECOND;
     for (proxys, ours) in [(3, 2), (2, 2), (1, 1), (5, 4)] {
         world.proxy_counts(proxys);
         assert_eq!(world.offered(), Some((200, ours)));
     }
+    world.now += SECOND;
+    assert_eq!(world.offered(), Some((200, 5)));
 }

@@ -32,7 +32,7 @@ fn a_dead_slow_or_absent_shadow_changes_no_response() {
     let _slow = scene.shadow_pod.workload("hang");
     let agent = scene.agent(mirrored("100"), "--mirror-timeout 1h");
     serve(&scene, 1200, 10);
-    eventually("the queue is full", Some(1200.0 - 64.0 - 1024.0), || {
+    eventually("the queue is full", Some(1200.0 - 1024.0), || {
         agent.find_metric("mirror_outcomes_total", &["queue_full"])
     });
     eventually("copies in flight", 64, || scene.shadow_pod.host.sh("ss -Htn state established").lines().count());
@@ -64,8 +64,8 @@ fn memory_and_rate_are_bounded() {
         serve(&scene, 1, 5 << 20);
         eventually("the ring is read", Some(f64::from(sent)), || agent.find_metric("mirror_sampled_total", &[]));
     }
-    assert_eq!(agent.metric("mirror_outcomes_total", &["memory_full"]), 40.0 - 12.0);
-    assert!(agent.resident() - before < 128 << 20, "it grew by {} bytes", agent.resident() - before);
+    assert_eq!(agent.metric("mirror_outcomes_total", &["queue_full"]), 40.0 - 4.0);
+    assert!(agent.resident() - before < 80 << 20, "it grew by {} bytes", agent.resident() - before);
 }
 
 #[test]

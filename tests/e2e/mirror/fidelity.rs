@@ -1,16 +1,21 @@
 //! A shadow gets whole requests as they were sent, and never a part of one.
 
-use std::{io::Write, net::Shutdown};
+use std::{
+    io::{Read, Write},
+    net::Shutdown,
+};
 
+use etherparse::{SlicedPacket, TcpHeader, TransportSlice};
 use nodepulse::kernel::Tap;
 use nodepulse_lab::{
     Record,
     client::{Connection, PROXY_V1, proxy_v2},
-    nginx,
+    gateway, nginx,
     rig::record_verifier,
     tls_directives,
 };
 use serde_json::json;
+use socket2::{Domain, Protocol, Socket, Type};
 
 use super::*;
 
@@ -122,6 +127,45 @@ fn the_tap_loads_and_sees_a_connection_that_is_older_than_the_rule() {
     record_verifier(&Tap::load(scene.node.cgroup()).unwrap().0.verified_instructions());
 }
 
+/// Sends an old byte after the next response that `raw` has seen, as the TCP keep-alive of some systems does.
+fn send_keep_alive_byte(mut raw: &Socket, connection: &Connection) {
+    let (Ok(SocketAddr::V4(from)), Ok(SocketAddr::V4(to))) =
+        (connection.stream.local_addr(), connection.stream.peer_addr())
+    else {
+        panic!("not IPv4")
+    };
+    let mut packet = [0; 2000];
+    let mut header = loop {
+        let len = raw.read(&mut packet).unwrap();
+        if let Some(TransportSlice::Tcp(seen)) = SlicedPacket::from_ip(&packet[..len]).unwrap().transport
+            && !seen.payload().is_empty()
+        {
+            let mut header = TcpHeader::new(from.port(), to.port(), seen.acknowledgment_number().wrapping_sub(1), 500);
+            (header.ack, header.acknowledgment_number) =
+                (true, seen.sequence_number().wrapping_add(seen.payload().len() as u32));
+            break header;
+        }
+    };
+    header.checksum = header.calc_checksum_ipv4_raw(from.ip().octets(), to.ip().octets(), &[0]).unwrap();
+    raw.send_to(&[&header.to_bytes()[..], &[0]].concat(), &to.into()).unwrap();
+}
+
+#[test]
+fn a_hint_in_the_responses_segment_and_a_keep_alives_byte_confuse_nothing() {
+    let scene = Scene::new();
+    let _production = scene.web_pod.workload("hint");
+    let agent = scene.agent(mirrored("100"), "");
+    let mut connection = Connection::open(scene.v4());
+    let raw = Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP)).unwrap();
+    raw.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    for target in ["/a", "/b"] {
+        assert_eq!([connection.ask(&[&get(target, "")]).status, connection.ask(&[]).status], [103, 200]);
+        send_keep_alive_byte(&raw, &connection);
+    }
+    assert_outcomes(&agent, &[("sent_2xx", 2)]);
+    assert_eq!(scene.mirrored(), ["GET /a", "GET /b"]);
+}
+
 #[test]
 fn a_body_is_never_taken_for_a_request() {
     let scene = Scene::new();
@@ -145,10 +189,10 @@ fn a_body_is_never_taken_for_a_request() {
     connection.ask(&[&request[..request.len() - body.len()]]);
     connection.ask(&[body.as_bytes(), &next]);
     connection.ask(&[&get("/last", "")]);
-    assert_outcomes(&agent, &[("answered_early", 2), ("sent_2xx", 1)]);
+    assert_outcomes(&agent, &[("answered_early", 1), ("sent_2xx", 2)]);
     assert_eq!(
-        scene.shadow.records()[records.len()..].iter().map(|record| &record.line).collect::<Vec<_>>(),
-        ["GET /last"]
+        scene.mirrored().iter().filter(|line| !line.contains('?')).collect::<Vec<_>>(),
+        ["GET /last", "GET /next"]
     );
 }
 
@@ -161,10 +205,11 @@ fn what_cannot_or_must_not_be_mirrored_is_counted_by_its_reason() {
     let own_agent = json!([{ "name": "User-Agent", "value": "checker" }]);
     let app = container("app")
         .with("livenessProbe", json!({ "httpGet": { "port": 8080, "path": "/live", "httpHeaders": own_agent } }));
-    let web = mirrored("100").annotated("mirror-methods", "get, POST").with("spec.ports", ports.clone());
+    let web = cluster_ip("web").annotated("mirror-methods", "get, POST").with("spec.ports", ports.clone());
     let own = [
         slice("web", "web", &[endpoint(scene.web_pod.v4)]).with("ports", ports),
         pod_object("web", &scene.web_pod, &[app]),
+        gateway::route("all", json!([{ "filters": [gateway::mirror("shadow")] }])),
     ];
     scene.node.set_manifests(&[scene.objects(web), own.into()].concat());
     let agent = scene.node.agent(&format!("{MIRRORING} --mirror-max-body 1Ki"));

@@ -145,6 +145,22 @@ fn a_crd_that_drops_the_rate_turns_the_rule_off() {
     await_conditions(&cluster, &pruned, &["False UnsupportedValue", "True ResolvedRefs"]);
     await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
     await_tap(&agent, false);
+
+    // A newer CRD does not bring the rate back.
+    cluster.install(&crds());
+    let other = route("other", json!([{ "filters": [mirror("shadow").with("requestMirror.percent", 0)] }]));
+    eventually("the CRD keeps rates", true, || {
+        cluster.apply(std::slice::from_ref(&other));
+        cluster.fetch(&other).to_string().contains("percent\":0")
+    });
+    drop((agent, _status));
+    let (agent, _status) =
+        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
+    await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
+    let restored = pruned.with("spec.rules.0.filters.0.requestMirror.percent", 1);
+    cluster.apply(std::slice::from_ref(&restored));
+    await_conditions(&cluster, &restored, FINE);
+    await_tap(&agent, true);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A pod's application: HTTP on port 8080, behind a PROXY header or not, and gRPC health on port 9090.
 //!
-//! With `record` it prints each request, as a line of JSON and then the body. With `hang` it never responds.
+//! With `record` it prints each request, as a line of JSON and then the body. With `hang` it never responds. With
+//! `hint` it writes a 103 and its response in one go.
 
 use std::{
     convert::Infallible,
@@ -21,7 +22,7 @@ use hyper_util::{
 use nodepulse_common::wire::proxy;
 use serde_json::json;
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
 use tonic_health::{ServingStatus, server::health_reporter};
@@ -51,6 +52,11 @@ async fn serve(mut stream: TcpStream, mode: &'static str) -> std::io::Result<()>
         stream.read_exact(&mut start[..len]).await?;
     }
     stream.set_nodelay(true)?;
+    while mode == "hint" && stream.read(&mut start).await? > 0 {
+        stream
+            .write_all(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+            .await?;
+    }
     let service = service_fn(|request| async move { Ok::<_, Infallible>(respond(request, mode).await) });
     let connection = http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service).await;
     connection.map_err(std::io::Error::other)

@@ -48,6 +48,7 @@ fn request(context: &SkBuffContext) -> Option<()> {
     let threshold = threshold(&segment.tuple)?;
     let carry = carry(&segment.tuple, segment.ack);
     let sample = sampled(&segment.tuple, carry, threshold, segment.seq, Kind::DATA)?;
+    let segment = segment.unread(context)?;
     // Once a part is lost, the rest would only take up room.
     if carry.lost != 0 || ring::copy(context, &segment, sample).is_none() {
         ring::count_loss();
@@ -64,7 +65,12 @@ fn reply(context: &SkBuffContext) -> Option<()> {
     let start = |offset: u32| context.load((segment.payload_at + offset) as usize).map_or(Start::Other, Start::of);
     let kind = match start(0) {
         Start::Final => Some(Kind::RESPONSE),
-        Start::Interim => (start(Start::CONTINUE_LEN) == Start::Final).then_some(Kind::RESPONSE),
+        // The final response may follow in the same segment.
+        Start::Interim => {
+            let ends_in_body = segment.len > Start::CONTINUE_LEN
+                && context.load((segment.payload_at + segment.len - 4) as usize) != Ok(*b"\r\n\r\n");
+            (ends_in_body || start(Start::CONTINUE_LEN) == Start::Final).then_some(Kind::RESPONSE)
+        }
         // It may be the rest of a 1xx response.
         Start::Other => (segment.seq == carry.request).then_some(Kind::OTHER_REPLY),
     };
@@ -74,6 +80,8 @@ fn reply(context: &SkBuffContext) -> Option<()> {
         return CARRIES.insert(segment.tuple, Carry { interim, ..carry }, 0).ok();
     };
     let kind = if carry.lost == 0 { kind } else { Kind::REPLY_AFTER_LOSS };
+    // Every later segment of a response is an `OTHER_REPLY` too.
+    (kind != Kind::OTHER_REPLY || ring::has_room()).then_some(())?;
     ring::announce(&sampled(&segment.tuple, carry, threshold, segment.ack, kind)?);
     Some(())
 }

@@ -35,12 +35,16 @@ struct Record<const N: usize> {
     bytes: [u8; N],
 }
 
+#[inline(always)]
+pub fn has_room() -> bool {
+    SAMPLES.query(BPF_RB_AVAIL_DATA.into()) < u64::from(RING_BYTES - KEPT_FOR_REPLIES)
+}
+
 /// Copies a segment's payload, in pieces. Fails if the ring has no room for all of it.
 #[inline(always)]
 pub fn copy(context: &SkBuffContext, segment: &Segment, sample: Sample) -> Option<()> {
-    let used = SAMPLES.query(BPF_RB_AVAIL_DATA.into());
-    (used < u64::from(RING_BYTES - KEPT_FOR_REPLIES)).then_some(())?;
-    let (mut at, mut left, mut sample) = (segment.payload_at, segment.len, sample);
+    has_room().then_some(())?;
+    let (mut at, mut left, mut sample) = (segment.payload_at, segment.len, Sample { seq: segment.seq, ..sample });
     // One path through the loop, since Linux 6.1 walks every combination of its turns' paths.
     for _ in 1..PACKET_MAX / LARGE as u32 {
         // The compiler would work out a count of turns, whose bound the verifier cannot see.

@@ -31,10 +31,9 @@ fn permissions(
         (true, ("", "nodes", WATCH, Level::Fail)),
         (true, ("", "events", &["create"], Level::Warn)),
         (settings.needs_pods(), ("", "pods", WATCH, Level::Fail)),
-        (settings.mirroring, ("", "pods", &["get"], Level::Fail)),
-        (settings.mirroring, (GROUP, "httproutes", WATCH, Level::Warn)),
-        (settings.mirroring, (GROUP, "referencegrants", WATCH, Level::Warn)),
-        (settings.mirroring, (CRDS, "customresourcedefinitions", &["get"], Level::Warn)),
+        (settings.mirroring, (GROUP, "httproutes", WATCH, Level::Fail)),
+        (settings.mirroring, (GROUP, "referencegrants", WATCH, Level::Fail)),
+        (settings.mirroring, (CRDS, "customresourcedefinitions", &["get"], Level::Fail)),
     ];
     all.into_iter().filter(|(needed, _)| *needed).map(|(_, permission)| permission)
 }

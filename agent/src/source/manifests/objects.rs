@@ -64,7 +64,8 @@ impl<'a> Objects<'a> {
 
     /// The endpoints of the Services that rules name, checked against the Pods.
     fn shadows(&self) -> BTreeMap<Key, Shadows> {
-        let annotated = self.services.values().filter_map(|service| Some(&service.options.mirror.as_ref()?.backend));
+        let annotated =
+            self.services.values().filter_map(|service| Some(&service.options.mirror.as_ref()?.rule()?.backend));
         let backends = annotated.chain(self.routes.values().flat_map(Route::backends));
         let mut all: BTreeMap<_, _> = backends.map(|backend| (backend.service.clone(), Shadows::default())).collect();
         let pods = self.pods.values().map(|(pod, _)| pod);

@@ -8,6 +8,9 @@ use crate::{
     state::State,
 };
 
+const DROPS_RATES: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
+                           would mirror everything: install Gateway API v1.3 or later, and apply the route again with its rate";
+
 /// The rules that a route gives one of its parents, or why it gives none.
 pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'a [Rule], Objection> {
     let key = parent.service.clone()?;
@@ -16,11 +19,12 @@ pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'
     if ports(service, parent).next().is_none() {
         return Err(no_match(format!("Service {key} has no such TCP port")));
     }
-    if state.gateway.drops_rates {
-        return Err(Objection::unsupported(
-            "the HTTPRoute CRD drops `percent` and `fraction`, which would mirror everything: \
-             install Gateway API v1.3 or later, and apply the route again",
-        ));
+    // A route that was stored without its rate does not get it back with a newer CRD.
+    let mut conditions = route.status.iter().filter_map(|entry| entry["conditions"].as_array()).flatten();
+    let lost_rates =
+        conditions.any(|old| old["message"] == DROPS_RATES && old["observedGeneration"].as_i64() == route.generation);
+    if state.gateway.drops_rates || lost_rates {
+        return Err(Objection::unsupported(DROPS_RATES));
     }
     route.rules.as_deref().map_err(Clone::clone)
 }

@@ -37,12 +37,12 @@ impl Tapped {
 #[derive(Debug, PartialEq)]
 pub struct Ruleset {
     pub service: Key,
-    pub rules: Vec<PlannedRule>,
+    pub rules: Vec<Arc<PlannedRule>>,
 }
 
 impl Ruleset {
     pub fn outlets(&self) -> impl Iterator<Item = &Outlet> {
-        self.rules.iter().flat_map(|rule| &rule.outlets)
+        self.rules.iter().flat_map(|rule| rule.outlets.iter())
     }
 
     pub fn threshold(&self) -> u64 {
@@ -50,14 +50,14 @@ impl Ruleset {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct PlannedRule {
     pub matcher: Matcher,
-    pub outlets: Vec<Outlet>,
+    pub outlets: Arc<[Outlet]>,
 }
 
 /// Where a share of requests is copied to.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Outlet {
     /// The backend, such as `default/shadow:80`.
     pub shadow: Arc<str>,

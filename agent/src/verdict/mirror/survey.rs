@@ -10,7 +10,8 @@ use std::{
 use super::{Outlet, Plan, PlannedRule, Ruleset, Tapped, admission};
 use crate::{
     model::{
-        Action, AnnotatedMirror, Backend, Family, HttpGet, Key, NamedPort, Pod, ProbeKind, Rate, Restraint, Service,
+        Action, AnnotatedMirror, Backend, Family, HttpGet, Key, MirrorOptions, Pod, ProbeKind, Rate, Restraint,
+        Service,
         gateway::{Matcher, Parent, Route},
     },
     state::State,
@@ -53,6 +54,9 @@ fn pause(state: &State) -> Option<String> {
         Some("off: the agent runs without --enable-mirroring".into())
     } else if state.is_stale() {
         Some("paused until the agent is in step again".into())
+    } else if let Some(cause) = &state.gateway_lost {
+        // One of them may exempt requests that annotations would copy.
+        Some(format!("paused while the routes are unknown: {cause}"))
     } else {
         state.pods.lost.as_ref().map(|cause| format!("paused while the Pods are unknown: {cause}"))
     }
@@ -70,46 +74,73 @@ fn http_probes(pod: &Pod, port: u16) -> Vec<HttpGet> {
 struct Survey<'a> {
     state: &'a State,
     service: &'a Service,
-    /// By the name of the Service's port.
-    rules: BTreeMap<&'a str, Vec<PlannedRule>>,
+    /// From the oldest route to the annotations, which is how ties are broken.
+    origins: Vec<Origin<'a>>,
     backends: Vec<Key>,
     taps: BTreeMap<SocketAddr, (&'a Pod, Arc<Ruleset>)>,
     reasons: Vec<Reason>,
 }
 
+/// The rules of one route, or of the annotations.
+struct Origin<'a> {
+    /// The names of the Service's ports that they are for.
+    ports: BTreeSet<&'a str>,
+    rules: Vec<Arc<PlannedRule>>,
+}
+
 impl<'a> Survey<'a> {
     fn of(state: &'a State, service: &'a Service) -> Option<Self> {
         let routes = if state.routed.contains(&service.key) { state.gateway.routes.as_slice() } else { &[] };
-        let mut parents: Vec<_> = (routes.iter())
-            .flat_map(|route| route.parents.iter().map(move |parent| (route, parent)))
-            .filter(|(_, parent)| parent.service.as_ref() == Ok(&service.key))
-            .collect();
-        if parents.is_empty() && service.options.mirror.is_none() {
+        let mut routes: Vec<_> = routes.iter().filter(|route| parents(route, service).next().is_some()).collect();
+        routes.sort_by_key(|route| (route.created, &route.key));
+        let options = service.options.mirror.as_deref();
+        let annotated = options.and_then(MirrorOptions::rule);
+        if routes.is_empty() && annotated.is_none() {
             return None;
         }
 
-        let (rules, backends, taps, reasons) = Default::default();
-        let mut survey = Self { state, service, rules, backends, taps, reasons };
-        // The order in which ties are broken.
-        parents.sort_by_key(|(route, _)| (route.created, &route.key));
-        parents.into_iter().for_each(|(route, parent)| survey.add_route(route, parent));
-        service.options.mirror.iter().for_each(|mirror| survey.add_annotations(mirror));
+        let (origins, backends, taps, reasons) = Default::default();
+        let mut survey = Self { state, service, origins, backends, taps, reasons };
+        let restraint = match options {
+            None => &Restraint::default(),
+            Some(MirrorOptions::Valid { restraint, .. }) => restraint,
+            Some(MirrorOptions::NotUnderstood) => {
+                survey.reasons.push(Reason::new(
+                    "annotations",
+                    Verdict::Fail,
+                    "not understood, which stops routes too",
+                ));
+                return Some(survey);
+            }
+        };
+        routes.into_iter().for_each(|route| survey.add_route(route, &route.restraint.and(restraint)));
+        if let Some(AnnotatedMirror { port, backend, rate }) = annotated {
+            let outlets = [survey.outlet("annotations", "requests", backend, rate, restraint)].into();
+            let rules = vec![PlannedRule { matcher: Matcher::ANY, outlets }.into()];
+            survey.origins.push(Origin { ports: [&*port.name].into(), rules });
+        }
         survey.place_taps();
         Some(survey)
     }
 
-    fn add_route(&mut self, route: &Route, parent: &'a Parent) {
+    fn add_route(&mut self, route: &'a Route, restraint: &Restraint) {
         let name = format!("HTTPRoute {}", route.key.name());
-        let rules = match admission::accept(self.state, route, parent) {
-            Ok(rules) => rules,
-            Err(objection) => return self.reasons.push(Reason::new(name, Verdict::Fail, objection.message)),
-        };
+        let (mut origin, mut rules) = (Origin { ports: BTreeSet::new(), rules: Vec::new() }, &[][..]);
+        for parent in parents(route, self.service) {
+            match admission::accept(self.state, route, parent) {
+                Ok(accepted) => {
+                    rules = accepted;
+                    origin.ports.extend(admission::ports(self.service, parent).map(|port| &*port.name));
+                }
+                Err(objection) => self.reasons.push(Reason::new(&name, Verdict::Fail, objection.message)),
+            }
+        }
         for rule in rules {
             let requests = rule.matchers.iter().map(Matcher::to_string).collect::<Vec<_>>().join(" and ");
             let mut outlets = Vec::new();
             for mirror in &rule.mirrors {
                 match admission::permit(self.state, &route.key, mirror) {
-                    Ok(backend) => outlets.push(self.outlet(&name, &requests, backend, &mirror.rate, &route.restraint)),
+                    Ok(backend) => outlets.push(self.outlet(&name, &requests, backend, &mirror.rate, restraint)),
                     Err(objection) => self.reasons.push(Reason::new(&name, Verdict::Fail, objection.message)),
                 }
                 if mirror.ambiguous {
@@ -119,30 +150,18 @@ impl<'a> Survey<'a> {
             if rule.mirrors.is_empty() {
                 self.reasons.push(Reason::new(&name, Verdict::Neg, format!("{requests} are not mirrored")));
             }
-            for port in admission::ports(self.service, parent) {
-                let planned = |matcher: &Matcher| PlannedRule { matcher: matcher.clone(), outlets: outlets.clone() };
-                self.rules.entry(&port.name).or_default().extend(rule.matchers.iter().map(planned));
-            }
+            let outlets: Arc<[_]> = outlets.into();
+            let planned = |matcher: &Matcher| PlannedRule { matcher: matcher.clone(), outlets: outlets.clone() }.into();
+            origin.rules.extend(rule.matchers.iter().map(planned));
         }
-    }
-
-    /// The rule covers the Service's port that is like the shadow's, or else all of them.
-    fn add_annotations(&mut self, AnnotatedMirror { backend, rate, restraint }: &AnnotatedMirror) {
-        let outlets = vec![self.outlet("annotations", "requests", backend, rate, restraint)];
-        let ports = &self.service.ports;
-        let like: Option<&NamedPort> = ports.iter().find(|port| backend.port.is(port));
-        for port in ports.iter().filter(|port| like.is_none_or(|like| like == *port)) {
-            let rule = PlannedRule { matcher: Matcher::ANY, outlets: outlets.clone() };
-            self.rules.entry(&port.name).or_default().push(rule);
-        }
+        self.origins.push(origin);
     }
 
     /// An outlet that leads nowhere stays, so that its requests are counted as lost.
     fn outlet(&mut self, name: &str, requests: &str, backend: &Backend, rate: &Rate, restraint: &Restraint) -> Outlet {
         let mut text = format!("{rate} of {requests} to {backend}");
-        if !restraint.methods.is_empty() {
-            text +=
-                &format!(", only {}", restraint.methods.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(" and "));
+        if let Some(methods) = &restraint.methods {
+            text += &format!(", only {}", methods.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(" and "));
         }
         if !restraint.strip.is_empty() {
             text += &format!(
@@ -188,23 +207,50 @@ impl<'a> Survey<'a> {
 
     fn place_taps(&mut self) {
         let (state, service) = (self.state, self.service);
-        for (port_name, mut rules) in std::mem::take(&mut self.rules) {
-            rules.sort_by_key(|rule| Reverse(rule.matcher.precedence()));
-            let ruleset = Arc::new(Ruleset { service: service.key.clone(), rules });
-            // A pod that is no longer ready still serves the connections that it has.
-            for (slice, endpoint) in state.local_endpoints(service).filter(|_| ruleset.threshold() > 0) {
-                let Some(port) = slice.local_ports.iter().find(|port| *port.name == *port_name) else { continue };
-                let address = SocketAddr::new(endpoint.address, port.number);
-                let (verdict, reason) = match state.pod_at(&service.key, endpoint.address) {
-                    Ok(_) if self.taps.contains_key(&address) => continue,
-                    Ok(pod) => {
-                        self.taps.insert(address, (pod, ruleset.clone()));
-                        (Verdict::Bound, format!("a port of pod {}", pod.key.name()))
+        // Several of a Service's ports can lead to one of a pod's. A pod that is no longer ready still serves the
+        // connections that it has.
+        let mut origins_at = BTreeMap::<_, BTreeSet<_>>::new();
+        for (slice, endpoint) in state.local_endpoints(service).filter(|_| state.settings.mirroring) {
+            let pod = state.pod_at(&service.key, endpoint.address);
+            for port in &slice.local_ports {
+                let covering = (0..self.origins.len()).filter(|at| self.origins[*at].ports.contains(&*port.name));
+                match (pod, covering.collect::<Vec<_>>()) {
+                    (_, none) if none.is_empty() => {}
+                    (Ok(_), covering) => {
+                        origins_at.entry(SocketAddr::new(endpoint.address, port.number)).or_default().extend(covering)
                     }
-                    Err(why) => (Verdict::Fail, format!("not tapped: {why}")),
-                };
-                self.reasons.push(Reason::new(address.to_string(), verdict, reason));
+                    (Err(why), _) => {
+                        self.reasons.push(Reason::new(
+                            endpoint.address.to_string(),
+                            Verdict::Fail,
+                            format!("not tapped: {why}"),
+                        ));
+                        break;
+                    }
+                }
+            }
+        }
+
+        let mut rulesets = BTreeMap::new();
+        for (address, origins) in origins_at {
+            let ruleset: &Arc<_> = rulesets.entry(origins).or_insert_with_key(|origins| {
+                let mut rules: Vec<_> = origins.iter().flat_map(|at| self.origins[*at].rules.clone()).collect();
+                rules.sort_by_key(|rule| Reverse(rule.matcher.precedence()));
+                Arc::new(Ruleset { service: service.key.clone(), rules })
+            });
+            if let Some(pod) = state.pod_at(&service.key, address.ip()).ok().filter(|_| ruleset.threshold() > 0) {
+                self.reasons.push(Reason::new(
+                    address.to_string(),
+                    Verdict::Bound,
+                    format!("a port of pod {}", pod.key.name()),
+                ));
+                self.taps.insert(address, (pod, ruleset.clone()));
             }
         }
     }
+}
+
+/// A route's references to one Service.
+fn parents<'a>(route: &'a Route, service: &'a Service) -> impl Iterator<Item = &'a Parent> {
+    route.parents.iter().filter(|parent| parent.service.as_ref() == Ok(&service.key))
 }

@@ -46,7 +46,7 @@ fn annotations_give_exact_thresholds_on_the_port_that_is_like_the_shadows() {
     for (annotations, expected) in [
         ("mirror-to: 's:80', mirror-percent: 100", vec![(8080, ALL)]),
         ("mirror-to: 's:b', mirror-percent: 25%", vec![(8081, ALL / 4)]),
-        ("mirror-to: 's:9', mirror-fraction: 1/1000000", vec![(8080, 4295), (8081, 4295)]),
+        ("mirror-to: 's:81', mirror-fraction: 1/1000000", vec![(8081, 4295)]),
         ("mirror-to: 's:80', mirror-fraction: 1/2, mirror-percent: 100", vec![(8080, ALL / 2)]),
         ("mirror-to: 's:80', mirror-percent: 0", vec![]),
     ] {
@@ -59,12 +59,18 @@ fn a_rule_that_is_not_understood_mirrors_nothing_and_says_so() {
     let to = |rest: &str| format!("mirror-to: 's:80', {rest}");
     let rates = ["101", "-1", "NaN", "five", "''"].map(|rate| to(&format!("mirror-percent: {rate}")));
     let fractions = ["1/0", "0/0", "3/2", "5"].map(|rate| to(&format!("mirror-fraction: '{rate}', mirror-percent: 5")));
-    let others =
-        ["mirror-methods: ''", "mirror-method: GET", "mirror-strip-headers: Host", "mirror-strip-headers: a b"]
-            .map(|other| to(&format!("mirror-percent: 5, {other}")));
+    let others = [
+        "mirror-methods: ''",
+        "mirror-method: GET",
+        "mirror-strip-headers: Host",
+        "mirror-strip-headers: a b",
+        &format!("mirror-strip-headers: '{}'", "a,".repeat(600)),
+    ]
+    .map(|other| to(&format!("mirror-percent: 5, {other}")));
     let halves = [
         "mirror-to: 's:80'",
         "mirror-percent: 5",
+        "mirror-to: 's:9', mirror-percent: 5",
         "mirror-to: s, mirror-percent: 5",
         "mirror-to: 'a/s:80', mirror-percent: 5",
     ];
@@ -123,10 +129,31 @@ fn rules_stand_in_the_gateway_apis_order_of_precedence() {
 
 #[test]
 fn nothing_is_tapped_while_the_picture_is_old() {
-    for lost in [Input::SourceLost, Input::PodsLost] {
+    for lost in [Input::SourceLost, Input::PodsLost, Input::GatewayLost] {
         let mut state = state("mirror-to: 's:80', mirror-percent: 100", "");
         state.take_replan();
         state.apply(lost("gone".into()), Instant::now());
         assert_eq!((state.take_replan(), taps(&state)), (true, vec![]));
     }
+}
+
+#[test]
+fn a_services_restraints_and_faults_reach_its_routes() {
+    let all = route("r", &format!("{{{}}}", filter("")));
+    let routes = all.replace("labels:", "annotations: {nodepulse.io/mirror-methods: 'GET, PUT'}, labels:");
+    let plan = plan(&state("mirror-methods: 'GET, POST', mirror-strip-headers: Cookie", &routes));
+    let restraint = &plan.taps.values().next().unwrap().rulesets[0].outlets().next().unwrap().restraint;
+    assert_eq!(["GET", "PUT", "POST"].map(|method| restraint.allows(method)), [true, false, false]);
+    assert_eq!(restraint.strip, ["cookie"]);
+    assert_eq!(taps(&state("mirror-strip-header: Cookie", &all)), []);
+}
+
+#[test]
+fn two_ports_that_lead_to_one_of_the_pods_share_their_rules() {
+    let exempt = route("r", "{matches: [{path: {value: /login}}]}");
+    let again = "---\nkind: EndpointSlice\nmetadata: {name: web, labels: {kubernetes.io/service-name: web}}\naddressType: IPv4\n\
+                 ports: [{name: a, port: 8080}, {name: b, port: 8080}]\nendpoints: [{addresses: [10.0.0.1], nodeName: here}]";
+    let plan = plan(&state("mirror-to: 's:b', mirror-percent: 100", &(exempt + again)));
+    let rules = &plan.taps.values().next().unwrap().rulesets[0].rules;
+    assert_eq!(rules.iter().map(|rule| rule.outlets.len()).collect::<Vec<_>>(), [0, 1]);
 }

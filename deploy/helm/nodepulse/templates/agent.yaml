@@ -111,7 +111,7 @@ rules:
   {{- if or $values.probes.enabled $values.mirroring.enabled }}
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch{{ if $values.mirroring.enabled }}, get{{ end }}]
+    verbs: [list, watch]
   {{- end }}
   {{- if $values.mirroring.enabled }}
   {{- include "nodepulse.gatewayRules" . | nindent 2 }}
