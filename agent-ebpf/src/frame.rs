@@ -54,15 +54,16 @@ impl<P: Packet> Frame for HookFrame<'_, P> {
     }
 
     #[inline(always)]
-    fn peek(&self, offset: u32) -> Option<u16> {
+    fn start<const N: usize>(&self) -> Option<[u16; N]> {
         let (start, end) = self.0.linear();
-        let at = start + offset as usize;
-        if at + size_of::<u16>() > end {
+        if start + size_of::<[u16; N]>() > end {
+            core::hint::cold_path();
             // Some drivers leave even the headers outside the linear part.
-            return self.read(offset);
+            return self.read(0);
         }
-        // SAFETY: the two bytes lie inside the packet, which starts at an even address.
-        Some(unsafe { *(at as *const u16) })
+        // SAFETY: the bytes lie inside the packet, which starts at an even address. The compiler loads only those
+        // that are used.
+        Some(unsafe { *(start as *const [u16; N]) })
     }
 
     #[inline(always)]

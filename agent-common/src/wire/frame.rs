@@ -10,8 +10,8 @@ pub trait Frame {
     /// Whether the frame was sent to this host, as far as the hook can tell.
     fn is_for_us(&self) -> bool;
 
-    /// Two bytes from an even offset, as they lie in memory. Every packet pays for this, so it must be cheap.
-    fn peek(&self, offset: u32) -> Option<u16>;
+    /// The first `N` pairs of bytes, as they lie in memory. Every packet pays for this, so it must be cheap.
+    fn start<const N: usize>(&self) -> Option<[u16; N]>;
 
     fn read<T: Pod>(&self, offset: u32) -> Option<T>;
 

@@ -8,21 +8,24 @@ use crate::layout::{Address, IpVersion, Port, Tuple};
 /// This is all the work that most packets cause. [`Segment::parse`] does the full check.
 #[inline(always)]
 pub fn destination_port(frame: &impl Frame) -> Option<Port> {
-    let (version, tcp_at) = match frame.peek(12)? {
+    // Up to the destination port.
+    const V4: usize = (ETHERNET_LEN + IPV4_LEN + 4) as usize / 2;
+    const V6: usize = (ETHERNET_LEN + IPV6_LEN + 4) as usize / 2;
+    const IP: usize = ETHERNET_LEN as usize / 2;
+    let words = frame.start::<V4>()?;
+    let (version, number) = match words[IP - 1] {
         ETHERTYPE_IPV4 => {
-            let [version_and_len, _] = frame.peek(ETHERNET_LEN)?.to_ne_bytes();
-            let [_, protocol] = frame.peek(ETHERNET_LEN + 8)?.to_ne_bytes();
-            (version_and_len == Ipv4::PLAIN && protocol == PROTOCOL_TCP).then_some(())?;
-            (IpVersion::V4, ETHERNET_LEN + IPV4_LEN)
+            let ([version_and_len, _], [_, protocol]) = (words[IP].to_ne_bytes(), words[IP + 4].to_ne_bytes());
+            (version_and_len == Ipv4::PLAIN && protocol == PROTOCOL_TCP).then_some((IpVersion::V4, words[V4 - 1]))?
         }
         ETHERTYPE_IPV6 => {
-            let [next_header, _] = frame.peek(ETHERNET_LEN + 6)?.to_ne_bytes();
+            let [next_header, _] = words[IP + 3].to_ne_bytes();
             (next_header == PROTOCOL_TCP).then_some(())?;
-            (IpVersion::V6, ETHERNET_LEN + IPV6_LEN)
+            (IpVersion::V6, frame.start::<V6>()?[V6 - 1])
         }
         _ => return None,
     };
-    Some(Port { number: u16::from_be(frame.peek(tcp_at + 2)?), version })
+    Some(Port { number: u16::from_be(number), version })
 }
 
 /// A TCP segment's headers, in host byte order.

@@ -33,8 +33,8 @@ impl Frame for Bytes {
         true
     }
 
-    fn peek(&self, offset: u32) -> Option<u16> {
-        self.read(offset)
+    fn start<const N: usize>(&self) -> Option<[u16; N]> {
+        self.read(0)
     }
 
     fn read<T: Pod>(&self, offset: u32) -> Option<T> {

@@ -16,20 +16,20 @@ impl Ring {
     }
 
     /// Waits until there may be records, and gives some to `take`, each as a header and the bytes after it.
-    /// Cancelling loses none.
-    pub async fn read<H: bytemuck::Pod>(&mut self, mut take: impl FnMut(H, &[u8])) -> io::Result<()> {
+    /// Says whether that was all of them. Cancelling loses none.
+    pub async fn read<H: bytemuck::Pod>(&mut self, mut take: impl FnMut(H, &[u8])) -> io::Result<bool> {
         tokio::task::yield_now().await;
         let mut ready = self.0.readable_mut().await?;
         for _ in 0..BATCH {
             let Some(record) = ready.get_inner_mut().next() else {
                 ready.clear_ready();
-                break;
+                return Ok(true);
             };
             if let Some((header, bytes)) = record.split_at_checked(size_of::<H>()) {
                 take(bytemuck::pod_read_unaligned(header), bytes);
             }
         }
-        Ok(())
+        Ok(false)
     }
 }
 

@@ -7,7 +7,10 @@ mod reassembly;
 mod request;
 
 mod replay;
+mod response;
+
 mod select;
+mod shadow;
 
 mod pipeline;
 
@@ -15,6 +18,7 @@ pub use outcome::Outcome;
 pub use pipeline::{Limits, run};
 pub use reassembly::{Ended, Reassembler};
 pub use request::Request;
+pub use response::Response;
 pub use tally::{Counts, Tally};
 
 #[cfg(test)]

@@ -12,11 +12,14 @@ use anyhow::Context;
 use nodepulse_common::{layout::Tuple, sample::Sample};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
-    time::{sleep_until, timeout_at},
+    time::{MissedTickBehavior, interval, sleep_until, timeout_at},
 };
 use tracing::warn;
 
-use super::{Ended, Outcome, Reassembler, Request, Tally, replay, select};
+use super::{
+    Ended, Outcome, Reassembler, Request, Tally, replay, select,
+    shadow::{self, Connections},
+};
 use crate::{
     kernel::{Ring, Tap},
     model::Key,
@@ -32,6 +35,9 @@ const SLOTS: usize = 1024;
 const SLOT_BYTES: usize = 24 * 1024;
 /// For all requests together, from their first segment until they are sent.
 const MEMORY: usize = 64 << 20;
+
+/// Samples gather for this long once the ring is empty. Each time that it wakes us, a pod's own CPU pays.
+const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -53,16 +59,31 @@ pub async fn run(
     let rate = RateLimit::new(limits.rate, Duration::from_secs(1));
     let mut dispatcher =
         Dispatcher { plan: Arc::default(), lanes: HashMap::new(), rate, timeout: limits.timeout, tally };
+    let (mut next_read, mut sweeps) = (Instant::now(), interval(shadow::IDLE));
+    sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let deadline = reassembler.next_deadline();
+        let (deadline, has_lanes, ring) = (reassembler.next_deadline(), !dispatcher.lanes.is_empty(), &mut ring);
         let take = |sample: Sample, bytes: &[u8]| {
             let bytes = bytes.get(..sample.len.into()).unwrap_or_default();
             if let Some(ended) = reassembler.add(sample, bytes, Instant::now(), || dispatcher.tapped(&sample.tuple)) {
                 dispatcher.dispatch(ended);
             }
         };
+        let read = async move {
+            if next_read > Instant::now() {
+                sleep_until(next_read.into()).await;
+            }
+            ring.read(take).await
+        };
         tokio::select! {
-            read = ring.read(take) => read.context("cannot read the tap's ring")?,
+            drained = read => {
+                if drained.context("cannot read the tap's ring")? {
+                    next_read = Instant::now() + PAUSE;
+                }
+            }
+            _ = sweeps.tick(), if has_lanes => {
+                dispatcher.lanes.retain(|_, lane| lane.connections.close_old() || Arc::strong_count(lane) > 1);
+            }
             Ok(()) = plans.changed() => dispatcher.follow(plans.borrow_and_update().clone(), &mut tap),
             () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
         }
@@ -75,21 +96,25 @@ pub async fn run(
 struct Dispatcher {
     plan: Arc<Plan>,
     /// By shadow.
-    lanes: HashMap<Arc<str>, Lane>,
+    lanes: HashMap<Arc<str>, Arc<Lane>>,
     rate: RateLimit,
     timeout: Duration,
     tally: Tally,
 }
 
-#[derive(Clone)]
 struct Lane {
-    admitted: Arc<Semaphore>,
-    in_flight: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
+    in_flight: Semaphore,
+    connections: Connections,
 }
 
 impl Default for Lane {
     fn default() -> Self {
-        Self { admitted: Semaphore::new(SLOTS).into(), in_flight: Semaphore::new(IN_FLIGHT).into() }
+        Self {
+            slots: Semaphore::new(SLOTS).into(),
+            in_flight: Semaphore::new(IN_FLIGHT),
+            connections: Connections::default(),
+        }
     }
 }
 
@@ -101,7 +126,6 @@ impl Dispatcher {
             warn!(cause = fault, "not every pod is tapped");
         }
         self.tally.set_services(&plan.services);
-        self.lanes.retain(|_, lane| lane.admitted.available_permits() < SLOTS);
         self.plan = plan;
     }
 
@@ -131,9 +155,9 @@ impl Dispatcher {
     fn start(&mut self, service: &Key, outlet: &Outlet, whole: Arc<(Request, OwnedSemaphorePermit)>) {
         let ticket = self.tally.open(service, outlet.shadow.clone());
         let Some(&to) = fastrand::choice(&outlet.endpoints) else { return ticket.close(Outcome::NoShadow) };
-        let Lane { admitted, in_flight } = self.lanes.entry(outlet.shadow.clone()).or_default().clone();
+        let lane = self.lanes.entry(outlet.shadow.clone()).or_default().clone();
         let slots = whole.1.num_permits().div_ceil(SLOT_BYTES).min(SLOTS);
-        let Ok(admission) = admitted.try_acquire_many_owned(slots as u32) else {
+        let Ok(admission) = lane.slots.clone().try_acquire_many_owned(slots as u32) else {
             return ticket.close(Outcome::QueueFull);
         };
         if !self.rate.allows(Instant::now()) {
@@ -142,16 +166,16 @@ impl Dispatcher {
         let (service, strip) = (service.clone(), outlet.restraint.strip.clone());
         let deadline = tokio::time::Instant::now() + self.timeout;
         tokio::spawn(async move {
-            let turn = timeout_at(deadline, in_flight.acquire()).await;
+            let turn = timeout_at(deadline, lane.in_flight.acquire()).await;
             if turn.is_err() || Instant::now() >= deadline.into_std() {
                 return ticket.close(Outcome::ShadowTimeout);
             }
-            let (outcome, rest) = replay::send(to, replay::copy(&whole.0, &service, &strip), deadline).await;
-            ticket.close(outcome);
-            drop((whole, admission));
-            if let Some(rest) = rest {
-                replay::discard(rest).await;
-            }
+            let (copy, head_only) = (replay::copy(&whole.0, &service, &strip), whole.0.method == "HEAD");
+            let report = move |outcome| {
+                ticket.close(outcome);
+                drop((whole, admission));
+            };
+            lane.connections.send(to, copy, head_only, deadline, report).await;
         });
     }
 }

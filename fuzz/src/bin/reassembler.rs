@@ -1,11 +1,12 @@
-//! The mirror's reassembler and its HTTP parser: how a request is cut up must not change what comes out.
+//! The mirror's reassembler and its HTTP parsers: how a request is cut up must not change what comes out.
 
 #![no_main]
 
 use std::time::Instant;
 
 use bytemuck::Zeroable;
-use nodepulse::mirror::{Outcome, Reassembler, Request};
+use futures_util::FutureExt;
+use nodepulse::mirror::{Outcome, Reassembler, Request, Response};
 use nodepulse_common::sample::{Kind, Sample};
 
 fn feed<'a>(samples: impl Iterator<Item = (Kind, usize, &'a [u8])>) -> Option<Result<Request, Outcome>> {
@@ -26,6 +27,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let backwards = bytes.chunks(size).enumerate().rev().map(|(n, piece)| (Kind::DATA, n * size, piece));
         assert_eq!(feed(backwards.chain([response])), feed([(Kind::DATA, 0, bytes), response].into_iter()));
     }
+
+    let mut rest = bytes;
+    let as_response = async { Response::read_head(&mut rest, false).await?.discard_body(&mut rest).await };
+    assert!(as_response.now_or_never().is_some(), "reading a shadow's response ends");
 
     // And any samples at all.
     feed(bytes.split(|byte| *byte == 0xfe).filter_map(|piece| {

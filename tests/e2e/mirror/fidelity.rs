@@ -92,6 +92,8 @@ fn ten_thousand_mixed_requests_arrive_byte_for_byte_and_once_each() {
     }
     assert_outcomes(&agent, &[("sent_2xx", 10_000)]);
     assert_same(&production, &scene.shadow);
+    assert!(scene.shadow_pod.host.counter("Tcp", "PassiveOpens") < 2000, "connections are used again");
+    eventually("and closed when idle", String::new(), || scene.shadow_pod.host.sh("ss -Htn state established"));
     assert_eq!(agent.metric("mirror_lost_segments_total", &[]), 0.0);
 }
 

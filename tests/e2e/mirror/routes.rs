@@ -178,6 +178,6 @@ fn the_example_route_works_from_manifests() {
     });
     settled(&agent);
     let records = scene.shadow.records();
-    assert!(records.iter().all(|record| record.line == "GET /api/a" && record.headers.len() == 3), "{records:?}");
+    assert!(records.iter().all(|record| record.line == "GET /api/a" && record.headers.len() == 2), "{records:?}");
     assert_share(records.len(), 2000, 0.05);
 }

@@ -106,7 +106,7 @@ fn a_hand_written_slice_can_aim_neither_end() {
     await_reason(&scene, "1 endpoint(s)");
     request();
     assert_outcomes(&agent, &[("no_shadow", 4), ("sent_2xx", 1)]);
-    let headers = ["host: shop.test", "x-kept: 1", "x-nodepulse-mirror: default/web", "connection: close"];
+    let headers = ["host: shop.test", "x-kept: 1", "x-nodepulse-mirror: default/web"];
     assert_eq!(scene.shadow.records().into_iter().flat_map(|record| record.headers).collect::<Vec<_>>(), headers);
 
     // The slice stays as it is, while the address may go to anyone.

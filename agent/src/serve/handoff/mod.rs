@@ -26,7 +26,7 @@ pub async fn run(mut ring: Ring, server: HealthServer) -> anyhow::Result<Infalli
     loop {
         let deadline = taker.collector.next_deadline();
         tokio::select! {
-            read = ring.read(|header, bytes| taker.take(header, bytes)) => read.context("cannot read the handoff ring")?,
+            read = ring.read(|header, bytes| taker.take(header, bytes)) => drop(read.context("cannot read the handoff ring")?),
             () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
         }
         while let Some(due) = taker.collector.give_up(Instant::now()) {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use crate::report::{Bound, Report, Samples};
 
 const RUNS: u32 = 1_000_000;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 21;
+const IPERF_ROUNDS: usize = 11;
 
 pub fn run(report: &mut Report) {
     per_packet(report);
@@ -50,7 +51,8 @@ fn per_packet(report: &mut Report) {
 
 fn throughput(report: &mut Report) {
     let lab = Lab::new();
-    let nodes = [(); 3].map(|()| lab.node());
+    // The first and the last have no agent, and what differs between them is noise.
+    let nodes = [(); 4].map(|()| lab.node());
     let _agents = [(1, "tc"), (2, "xdp")].map(|(at, datapath)| {
         nodes[at].set_manifests(&[service("web", 30000), ready("web", 2)]);
         nodes[at].agent(&format!("--datapath {datapath}"))
@@ -69,18 +71,21 @@ fn throughput(report: &mut Report) {
         ("iperf3, UDP of 64 bytes", "thousand packets/s", "--udp --length 64 --bitrate 0", 512e3),
     ];
     for (name, unit, flags, bits) in kinds {
-        let mut rates = <[Samples; 3]>::default();
-        for _ in 0..ROUNDS {
-            for (node, rates) in nodes.iter().zip(&mut rates) {
-                rates.add(iperf(node, flags)["bits_per_second"].as_f64().expect("a rate") / bits);
+        let [mut plain, mut tc, mut xdp, mut lost, mut noise] = <[Samples; 5]>::default();
+        for _ in 0..IPERF_ROUNDS {
+            let (mut order, mut rates) = ([0, 1, 2, 3], [0.0; 4]);
+            fastrand::shuffle(&mut order);
+            for at in order {
+                rates[at] = iperf(&nodes[at], flags)["bits_per_second"].as_f64().expect("a rate") / bits;
             }
+            [&mut plain, &mut tc, &mut xdp].into_iter().zip(rates).for_each(|(samples, rate)| samples.add(rate));
+            lost.add(100.0 * (1.0 - rates[1] / rates[0]));
+            noise.add(100.0 * (1.0 - rates[3] / rates[0]).abs());
         }
-        let [plain, tc, xdp] = rates;
-        let allowed = 100.0 * plain.noise().max(0.03);
         report.target(
             &format!("{name}: % lost at TC (3, or the noise)"),
-            100.0 * (1.0 - tc.median() / plain.median()),
-            Bound::AtMost(allowed),
+            lost.median(),
+            Bound::AtMost(noise.median().max(3.0)),
         );
         report.measure(name, unit, [("no agent", plain), ("nodepulse, TC", tc), ("nodepulse, XDP on veth", xdp)]);
     }

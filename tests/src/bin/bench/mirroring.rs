@@ -17,6 +17,8 @@ const CLIENTS: usize = 8;
 const ROUNDS: usize = 21;
 const BURST: Duration = Duration::from_millis(500);
 const PLAIN: &str = "keepalive_requests 1000000; server { listen 8080; location / { empty_gif; } }";
+/// Without a body, since nginx drops its connection to a mirror that sends one.
+const SHADOW: &str = "keepalive_requests 1000000; server { listen 8080; return 204; }";
 
 /// Requests a second, over connections that are kept alive. The clients have one CPU, and production the other.
 fn throughput(to: SocketAddr) -> f64 {
@@ -66,7 +68,7 @@ pub fn run(report: &mut Report) {
             );
             node.agent("--enable-mirroring --mirror-rate 1000000")
         });
-        (SocketAddr::new(web.v4, 8080), agent, production, nginx(&shadow.host, PLAIN), node)
+        (SocketAddr::new(web.v4, 8080), agent, production, nginx(&shadow.host, SHADOW), node)
     });
 
     lab.lb.enter();

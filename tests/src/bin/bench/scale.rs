@@ -84,9 +84,9 @@ pub fn run(report: &mut Report) {
         }
         sizes.push(ours);
     }
-    // Once only: it takes a long time to write its rules.
+    // In the mode that is meant for this size, and once only: it takes a long time to write its rules.
     let mut theirs = Start::default();
-    let _proxy = theirs.add(&node, || KubeProxy::start(&node, &cluster, "iptables", ""));
+    let _proxy = theirs.add(&node, || KubeProxy::start(&node, &cluster, "nftables", ""));
 
     let (tenth, full) = (&sizes[0], &sizes[1]);
     report.target(
