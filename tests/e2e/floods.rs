@@ -92,7 +92,7 @@ fn an_answer_that_is_replaced_all_the_time_is_never_torn() {
         let mut writer = rig.writer();
         thread::scope(|scope| {
             let writing = scope.spawn(move || {
-                (0..20_000).for_each(|n| drop(writer(["a/b", "long-namespace/long-name"][n % 2], n as u32 % 3)))
+                (0..20_000).for_each(|n| drop(writer(["a/b", "long-namespace/long-name"][n % 2], n as u32 % 3)));
             });
             while !writing.is_finished() {
                 // The rig checks the checksum, and the parser the length.

@@ -29,7 +29,7 @@ fn a_stopped_agent_answers_ten_thousand_probes_and_leaves_no_conntrack_entry() {
     proxy.freeze();
     node.host.sh("conntrack -F");
     lab.lb.run(|| {
-        (0..10_000).for_each(|_| assert_eq!(client::send(node.v4(PORT), &[GET]).unwrap().comparable(), expected))
+        (0..10_000).for_each(|_| assert_eq!(client::send(node.v4(PORT), &[GET]).unwrap().comparable(), expected));
     });
     assert!(node.count(Hook::Tc, Outcome::Healthy) >= 10_000);
     assert_eq!(entries(), 0);

@@ -22,7 +22,8 @@ const WITHOUT_TCX: &[&str] = &[
 fn pass_on(series: &str, tests: &[&str]) {
     let output = vm::run_tests(series, &format!("--include-ignored --exact {}", tests.join(" ")));
     for line in output.lines().filter(|line| line.starts_with("verified instructions")) {
-        writeln!(std::io::stdout(), "{line}").unwrap();
+        // Not through the test harness, which would keep it back.
+        std::io::stdout().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
     assert!(output.contains(&format!("on Linux {series}.")), "{output}");
     assert!(output.contains(&format!("ok. {} passed; 0 failed", tests.len())), "{output}");

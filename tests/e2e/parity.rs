@@ -89,25 +89,82 @@ fn every_case_gives_kube_proxys_answer() {
     let two_ports: Change =
         |slice| slice.with("ports", json!([{ "name": "a", "port": 1 }, { "name": "b", "port": 2 }]));
     #[rustfmt::skip]
-    let cases: Vec<(&str, Change, Vec<Value>, Change, Option<u64>)> = vec![
+    type Case = (&'static str, Change, Vec<Value>, Change, Option<u64>);
+    let cases: Vec<Case> = vec![
         ("two ready endpoints", same, vec![endpoint(a), endpoint(b)], same, Some(2)),
         ("no endpoints", same, vec![], same, Some(0)),
-        ("UDP ports", |s| s.with("spec.ports.0.protocol", "UDP"), vec![endpoint(a)], |s| s.with("ports.0.protocol", "UDP"), Some(1)),
-        ("a load-balancer class", |s| s.with("spec.loadBalancerClass", "example.com/lb"), vec![endpoint(a)], same, Some(1)),
-        ("another proxy's Service", |s| s.labelled("service.kubernetes.io/service-proxy-name", "x"), vec![endpoint(a)], same, None),
-        ("the Cluster policy", |s| s.with("spec.healthCheckNodePort", Value::Null).with("spec.externalTrafficPolicy", "Cluster"), vec![endpoint(a)], same, None),
-        ("a NodePort Service", |s| s.with("spec", json!({ "type": "NodePort", "externalTrafficPolicy": "Local", "ports": [{ "port": 80, "nodePort": 21000 }] })), vec![endpoint(a)], same, None),
+        (
+            "UDP ports",
+            |s| s.with("spec.ports.0.protocol", "UDP"),
+            vec![endpoint(a)],
+            |s| s.with("ports.0.protocol", "UDP"),
+            Some(1),
+        ),
+        (
+            "a load-balancer class",
+            |s| s.with("spec.loadBalancerClass", "example.com/lb"),
+            vec![endpoint(a)],
+            same,
+            Some(1),
+        ),
+        (
+            "another proxy's Service",
+            |s| s.labelled("service.kubernetes.io/service-proxy-name", "x"),
+            vec![endpoint(a)],
+            same,
+            None,
+        ),
+        (
+            "the Cluster policy",
+            |s| s.with("spec.healthCheckNodePort", Value::Null).with("spec.externalTrafficPolicy", "Cluster"),
+            vec![endpoint(a)],
+            same,
+            None,
+        ),
+        (
+            "a NodePort Service",
+            |s| {
+                s.with("spec", json!({ "type": "NodePort", "externalTrafficPolicy": "Local", "ports": [{ "port": 80, "nodePort": 21000 }] }))
+            },
+            vec![endpoint(a)],
+            same,
+            None,
+        ),
         ("ready absent", same, vec![conditions(a, json!({}))], same, Some(1)),
-        ("serving and terminating", same, vec![conditions(a, json!({ "ready": false, "serving": true, "terminating": true }))], same, Some(0)),
-        ("ready and terminating", same, vec![conditions(a, json!({ "ready": true, "terminating": true }))], same, Some(1)),
-        ("no nodeName, or another's", same, vec![endpoint(a).with("nodeName", Value::Null), endpoint(b).with("nodeName", "worker-2")], same, Some(0)),
+        (
+            "serving and terminating",
+            same,
+            vec![conditions(a, json!({ "ready": false, "serving": true, "terminating": true }))],
+            same,
+            Some(0),
+        ),
+        (
+            "ready and terminating",
+            same,
+            vec![conditions(a, json!({ "ready": true, "terminating": true }))],
+            same,
+            Some(1),
+        ),
+        (
+            "no nodeName, or another's",
+            same,
+            vec![endpoint(a).with("nodeName", Value::Null), endpoint(b).with("nodeName", "worker-2")],
+            same,
+            Some(0),
+        ),
         ("only first addresses", same, vec![endpoint(a).with("addresses", json!([a, b]))], same, Some(1)),
         ("one address on two ports", same, vec![endpoint(a)], two_ports, Some(1)),
         ("no ports", same, vec![endpoint(a)], |s| s.with("ports", json!([])), Some(0)),
         ("a port without a number", same, vec![endpoint(a)], |s| s.with("ports.0.port", Value::Null), Some(0)),
         ("a port that the Service lacks", same, vec![endpoint(a)], |s| s.with("ports.0.name", "other"), Some(1)),
         ("host names", same, vec![endpoint("pod.example.com")], |s| s.with("addressType", "FQDN"), Some(0)),
-        ("a slice labelled headless", same, vec![endpoint(a)], |s| s.labelled("service.kubernetes.io/headless", ""), Some(0)),
+        (
+            "a slice labelled headless",
+            same,
+            vec![endpoint(a)],
+            |s| s.labelled("service.kubernetes.io/headless", ""),
+            Some(0),
+        ),
         ("a slice of the other family", same, vec![endpoint("fd19:9::1")], same, Some(0)),
     ];
     for (port, (_, change_service, endpoints, change_slice, _)) in (PORT..).zip(&cases) {

@@ -222,7 +222,7 @@ fn a_probe_that_never_passed_removes_nothing_and_a_veto_lapses_if_kubelet_disagr
     let block = |rule: &str| {
         pod.host.nft(&format!(
             "flush ruleset; table inet wall {{ chain in {{ type filter hook input priority 0; {rule} }}; }}"
-        ))
+        ));
     };
     let app = container("app").with("readinessProbe", get("/").with("periodSeconds", 1));
     node.set_manifests(&objects(&pod, pod_object("a", &pod, &[app])));

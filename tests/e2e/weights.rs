@@ -54,7 +54,7 @@ fn a_new_endpoint_ramps_up_and_a_restart_leaves_warm_ones_warm() {
         node.set_manifests(&[
             service("web", PORT).annotated("weight-per-endpoint", "100").annotated("slow-start", ramp),
             ready("web", count),
-        ])
+        ]);
     };
     let weight = || lab.lb.probe(node.v4(PORT)).unwrap().1;
     with("8s", 1);
@@ -155,14 +155,13 @@ fn haproxy_gives_each_pod_an_equal_share_and_a_drain_loses_no_request() {
     let shares = |port: u16, requests: u32| {
         let mut shares = BTreeMap::<String, u32>::new();
         (0..requests).for_each(|_| {
-            *shares.entry(lab.lb.get(([127, 0, 0, 1], port).into(), "/").unwrap().body).or_default() += 1
+            *shares.entry(lab.lb.get(([127, 0, 0, 1], port).into(), "/").unwrap().body).or_default() += 1;
         });
         shares.into_values().collect::<Vec<_>>()
     };
     assert_eq!(shares(8001, 2400), [800, 400, 400, 160, 160, 160, 160, 160]);
     let weighted = shares(8002, 2400);
     assert!(weighted.len() == 8 && weighted.iter().all(|share| share.abs_diff(300) <= 30), "{weighted:?}");
-    writeln!(std::io::stdout(), "requests for each pod, with weights: {weighted:?}").unwrap();
 
     let load = Prober::start(&lab.lb, ([127, 0, 0, 1], 8002).into(), &[GET]);
     load.await_probes(100);

@@ -82,7 +82,7 @@ impl Engine {
     fn apply(&mut self, input: Input, now: Instant) {
         match &input {
             Input::Network(_) | Input::Synced(_) | Input::Changed(Change::Node(_)) => {
-                self.outlets.interfaces_changed(now)
+                self.outlets.interfaces_changed(now);
             }
             Input::ProxyReply { service, port, reply } if self.state.settings.observe && self.outlets.open => {
                 let ours =

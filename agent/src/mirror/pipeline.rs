@@ -145,7 +145,7 @@ impl Dispatcher {
             });
             match chosen {
                 Ok((whole, outlets)) => {
-                    outlets.into_iter().for_each(|outlet| self.start(service, outlet, whole.clone()))
+                    outlets.into_iter().for_each(|outlet| self.start(service, outlet, whole.clone()));
                 }
                 Err(outcome) => self.tally.open(service, Arc::default()).close(outcome),
             }

@@ -48,7 +48,9 @@ async fn session(watcher: &Watcher, routes: Routes) -> anyhow::Result<Infallible
             }
             // An upgrade of the CRD shows in no watch on its objects.
             (Some(route_crd), Some(grant_crd)) => {
-                if let Ok(ended) = timeout(recheck.next() * 10, follow(watcher, routes, &route_crd, &grant_crd)).await {
+                if let Ok(ended) =
+                    timeout(recheck.next_wait() * 10, follow(watcher, routes, &route_crd, &grant_crd)).await
+                {
                     return ended;
                 }
             }
@@ -59,7 +61,7 @@ async fn session(watcher: &Watcher, routes: Routes) -> anyhow::Result<Infallible
                         "the HTTPRoute and ReferenceGrant CRDs are not both installed; routes are read once they are"
                     );
                 }
-                sleep(recheck.next()).await;
+                sleep(recheck.next_wait()).await;
             }
         }
     }

@@ -35,7 +35,7 @@ impl Backoff {
         Self { next: first, max }
     }
 
-    pub fn next(&mut self) -> Duration {
+    pub fn next_wait(&mut self) -> Duration {
         let wait = self.next;
         self.next = (wait * 2).min(self.max);
         Self::jitter(wait)

@@ -115,10 +115,10 @@ fn link(message: LinkMessage) -> Link {
                 for info in infos {
                     match info {
                         LinkInfo::Kind(InfoKind::Bond | InfoKind::Team | InfoKind::Vlan) => {
-                            link.kind = LinkKind::Stacked
+                            link.kind = LinkKind::Stacked;
                         }
                         LinkInfo::Kind(InfoKind::Veth | InfoKind::MacVlan | InfoKind::IpVlan) => {
-                            link.kind = LinkKind::Virtual
+                            link.kind = LinkKind::Virtual;
                         }
                         LinkInfo::Kind(_) => link.kind = LinkKind::Other,
                         LinkInfo::PortKind(InfoPortKind::Vrf) => in_vrf = true,

@@ -81,7 +81,7 @@ impl Schedule {
     fn repeat(&mut self, subject: Subject) {
         let Some(entry) = self.entries.get_mut(&subject).filter(|entry| entry.due.is_none()) else { return };
         let wait = match entry.question.pace {
-            Pace::First | Pace::Until(_) => entry.backoff.next(),
+            Pace::First | Pace::Until(_) => entry.backoff.next_wait(),
             Pace::Follow => Backoff::jitter(FOLLOW),
             Pace::Seldom => Backoff::jitter(SELDOM),
         };

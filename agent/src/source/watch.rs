@@ -68,7 +68,7 @@ impl Watcher {
             if started.elapsed() > Duration::from_secs(30) {
                 backoff = RETRY;
             }
-            sleep(backoff.next()).await;
+            sleep(backoff.next_wait()).await;
         }
     }
 

@@ -191,12 +191,12 @@ impl State {
                 self.touch_users_of(&addresses);
             }
             Change::Gateway(gateway) => {
-                (self.routed, self.gateway, self.gateway_lost) = (gateway.services(), gateway, None)
+                (self.routed, self.gateway, self.gateway_lost) = (gateway.services(), gateway, None);
             }
             Change::Shadows(key, shadows) => drop(self.shadows.insert(key, shadows)),
             Change::ShadowsGone(key) => drop(self.shadows.remove(&key)),
             Change::AllShadows(all) => {
-                self.shadows = all.into_iter().map(|(key, shadows)| (key, Ok(shadows))).collect()
+                self.shadows = all.into_iter().map(|(key, shadows)| (key, Ok(shadows))).collect();
             }
         }
         self.replan = true;

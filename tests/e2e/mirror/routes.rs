@@ -174,7 +174,7 @@ fn the_example_route_works_from_manifests() {
     await_tap(&agent, true);
     let mut connection = Connection::open(scene.v4());
     (0..2000).for_each(|_| {
-        ["/api/a", "/api/login"].into_iter().for_each(|target| drop(connection.ask(&[&get(target, "Cookie: a\r\n")])))
+        ["/api/a", "/api/login"].into_iter().for_each(|target| drop(connection.ask(&[&get(target, "Cookie: a\r\n")])));
     });
     settled(&agent);
     let records = scene.shadow.records();

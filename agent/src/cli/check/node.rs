@@ -45,7 +45,7 @@ pub(super) async fn findings(flags: &Run, mirroring: bool, node_addresses: &[IpA
 
     match network::read().await {
         Err(error) => {
-            findings.push(Finding::new(Level::Fail, "interfaces", format!("{error:#}: allow netlink sockets")))
+            findings.push(Finding::new(Level::Fail, "interfaces", format!("{error:#}: allow netlink sockets")));
         }
         Ok(network) => {
             let (targets, obstacles) = flags.policy().targets(&network, node_addresses);

@@ -217,7 +217,7 @@ impl<'a> Survey<'a> {
                 match (pod, covering.collect::<Vec<_>>()) {
                     (_, none) if none.is_empty() => {}
                     (Ok(_), covering) => {
-                        origins_at.entry(SocketAddr::new(endpoint.address, port.number)).or_default().extend(covering)
+                        origins_at.entry(SocketAddr::new(endpoint.address, port.number)).or_default().extend(covering);
                     }
                     (Err(why), _) => {
                         self.reasons.push(Reason::new(
