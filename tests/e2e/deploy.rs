@@ -178,7 +178,7 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
         let route = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
         cluster.apply(std::slice::from_ref(&route));
         eventually("the route is accepted", json!("True"), || {
-            cluster.fetch(&route)["status"]["parents"][0]["conditions"][0]["status"].take()
+            cluster.fetch(&route)["status"]["parents"][0]["conditions"][0]["status"].clone()
         });
         let target = format!("/{privileged}");
         eventually("a request is mirrored", true, || {

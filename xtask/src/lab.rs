@@ -97,7 +97,8 @@ fn install_from_git(binaries: &Path) -> anyhow::Result<()> {
     git(&["commit", "--quiet", "--message=The working tree"])?;
 
     let url = format!("file://{}", repository.display());
-    let mut install = shell::cargo(&["install", "--locked", "--force", "--git", &url, "nodepulse", "--root"]);
-    install.arg(binaries.join("installed")).arg("--target-dir").arg(shell::target_dir());
-    shell::run(install.current_dir(env::temp_dir()))
+    // In a new target directory, since cargo would take an earlier commit's build for fresh. The tarball's test has
+    // the optimised build.
+    let mut install = shell::cargo(&["install", "--locked", "--debug", "--git", &url, "nodepulse", "--root"]);
+    shell::run(install.arg(binaries.join("installed")).env_remove("CARGO_TARGET_DIR").current_dir(env::temp_dir()))
 }
