@@ -8,10 +8,9 @@ use std::{
 
 use nodepulse_common::outcome::{Hook, Outcome};
 use nodepulse_lab::{
-    Cluster, KubeProxy, Lab, Node,
+    Node,
     client::{self, GET, POST, VERBOSE},
     eventually,
-    objects::*,
 };
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
@@ -72,12 +71,7 @@ fn split_and_verbose_requests_are_all_answered() {
 
 #[test]
 fn split_and_verbose_requests_are_all_answered_beside_kube_proxy() {
-    let lab = Lab::new();
-    let node = lab.node();
-    let cluster = Cluster::start(&lab, &node);
-    cluster.apply(&[service("web", PORT), ready("web", 2)]);
-    let _proxy = KubeProxy::start(&node, &cluster, "iptables", KubeProxy::EAGER);
-    eventually("kube-proxy answers", Ok((200, 2)), || lab.lb.probe(node.v4(PORT)));
+    let (_lab, node, cluster, _proxy) = crate::proxy::beside_kube_proxy("iptables");
     // These leave kube-proxy's sockets in TIME_WAIT, on the ports that come next.
     from_reused_ports(&node, 8, GET);
 

@@ -4,7 +4,7 @@ use std::{fs, thread::sleep, time::Duration};
 
 use nix::sys::signal::Signal;
 use nodepulse_lab::{
-    Cluster, KubeProxy, Lab, Node, Prober, binary,
+    Node, Prober, binary,
     client::{self, GET, PROXY_V1},
     eventually,
     objects::*,
@@ -21,12 +21,7 @@ fn pinned(node: &Node) -> Vec<String> {
 
 #[test]
 fn twenty_crashes_a_stop_and_an_upgrade_beside_kube_proxy_cost_no_probe() {
-    let lab = Lab::new();
-    let node = lab.node();
-    let cluster = Cluster::start(&lab, &node);
-    cluster.apply(&[service("web", PORT), ready("web", 2)]);
-    let _proxy = KubeProxy::start(&node, &cluster, "iptables", KubeProxy::EAGER);
-    eventually("kube-proxy answers", Ok((200, 2)), || lab.lb.probe(node.v4(PORT)));
+    let (lab, node, cluster, _proxy) = crate::proxy::beside_kube_proxy("iptables");
     let flags = format!("{} --datapath xdp", cluster.agent_flag());
     let mut agent = node.start_agent(&flags).ready();
     // kube-proxy fails a probe with a PROXY header, so it cannot hide a gap.

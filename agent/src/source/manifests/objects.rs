@@ -95,6 +95,11 @@ impl<'a> Objects<'a> {
                 _ => Err(Invalid::new("", "not a Kubernetes object: it has no `kind`")),
             };
         };
+        // Skipping these as other kinds would lose their objects in silence.
+        if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) || kind.eq_ignore_ascii_case("list") && kind != "List"
+        {
+            return Err(Invalid::new("kind", format!("{} is not a kind, such as Service or List", quoted(&kind))));
+        }
         if let Some(implied) = kind.strip_suffix("List")
             && let Some(Value::Array(items)) = value.get_mut("items").map(Value::take)
         {

@@ -92,6 +92,8 @@ fn a_fault_names_its_line_and_cause() {
         ("IPv4", "ipv4", "21: addressType: \"ipv4\" is not one of"),
         ("kind: EndpointSlice\n", "", "15: not a Kubernetes object"),
         ("kind: Service", "kind: service", "3: kind: invalid value"),
+        ("kind: Service", "kind: Service.", "3: kind: \"Service.\" is not a kind"),
+        ("kind: Service", "kind: LIST", "3: kind: \"LIST\" is not a kind"),
         ("  type: Load", "\ttype: Load", "7: "),
         ("  ports:\n    - name", "  type: NodePort\n  ports:\n    - name", "10: "),
     ] {
