@@ -167,7 +167,7 @@ impl Dispatcher {
         let deadline = tokio::time::Instant::now() + self.timeout;
         tokio::spawn(async move {
             let turn = timeout_at(deadline, lane.in_flight.acquire()).await;
-            if turn.is_err() || Instant::now() >= deadline.into_std() {
+            if turn.is_err() || tokio::time::Instant::now() >= deadline {
                 return ticket.close(Outcome::ShadowTimeout);
             }
             let (copy, head_only) = (replay::copy(&whole.0, &service, &strip), whole.0.method == "HEAD");

@@ -26,7 +26,7 @@ const DISCARD_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) struct Connections(Mutex<Vec<(SocketAddr, Instant, TcpStream)>>);
 
 impl Connections {
-    /// Sends a copy. Its outcome is `reported` as soon as that is known, before the response's body is thrown away.
+    /// Sends a copy. Its outcome goes to `report` as soon as that is known, before the response's body is thrown away.
     pub async fn send(
         &self,
         to: SocketAddr,
@@ -35,8 +35,10 @@ impl Connections {
         deadline: Instant,
         report: impl FnOnce(Outcome),
     ) {
-        let Ok(Some(mut stream)) = timeout_at(deadline, self.open(to)).await else {
-            return report(Outcome::ShadowUnreachable);
+        let mut stream = match timeout_at(deadline, self.open(to)).await {
+            Ok(Some(stream)) => stream,
+            Ok(None) => return report(Outcome::ShadowUnreachable),
+            Err(_) => return report(Outcome::ShadowTimeout),
         };
         let (reader, mut writer) = stream.split();
         let mut reader = BufReader::new(reader);

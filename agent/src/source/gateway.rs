@@ -2,18 +2,18 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use futures_util::StreamExt;
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use serde::{Deserialize, de::IgnoredAny};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::{
     Backoff, Watcher,
+    crd::Crd,
     watch::{self, listed},
 };
 use crate::model::{
@@ -42,7 +42,8 @@ pub async fn watch(watcher: Watcher, routes: Routes) -> Infallible {
 async fn session(watcher: &Watcher, routes: Routes) -> anyhow::Result<Infallible> {
     let (mut recheck, mut announced) = (RECHECK, false);
     loop {
-        match (Crd::fetch(watcher, "httproutes").await?, Crd::fetch(watcher, "referencegrants").await?) {
+        match (Crd::fetch(&watcher.client, "httproutes").await?, Crd::fetch(&watcher.client, "referencegrants").await?)
+        {
             (Some(route_crd), Some(grant_crd)) if route_crd.has_rates => {
                 return follow(watcher, routes, &route_crd, &grant_crd).await;
             }
@@ -87,71 +88,11 @@ async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &C
                 gateway.routes = all.context("the watch has ended")??;
                 // That is what every rate would look like after a downgrade of the CRD.
                 if !gateway.drops_rates && gateway.routes.iter().flat_map(Route::mirrors).any(|mirror| mirror.rate.is_all()) {
-                    let crd = Crd::fetch(watcher, "httproutes").await?;
+                    let crd = Crd::fetch(&watcher.client, "httproutes").await?;
                     ensure!(crd.is_some_and(|crd| crd.has_rates), "the HTTPRoute CRD has changed");
                 }
             }
             all = grants.next() => gateway.grants = all.context("the watch has ended")??,
         }
-    }
-}
-
-struct Crd {
-    version: &'static str,
-    has_rates: bool,
-}
-
-impl Crd {
-    /// `None` until it is installed and served.
-    async fn fetch(watcher: &Watcher, plural: &str) -> anyhow::Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Definition {
-            spec: Spec,
-            status: serde_json::Value,
-        }
-        #[derive(Deserialize)]
-        struct Spec {
-            versions: Vec<Version>,
-        }
-        #[derive(Deserialize)]
-        struct Version {
-            name: String,
-            served: bool,
-            schema: Schema,
-        }
-        /// The schema is large, so only the names of its properties are kept.
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Schema {
-            #[serde(rename = "openAPIV3Schema", alias = "items")]
-            inner: Option<Box<Schema>>,
-            properties: std::collections::HashMap<String, Schema>,
-            #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
-            keeps_all: Option<IgnoredAny>,
-        }
-        fn keeps(schema: &Schema, path: &[&str]) -> bool {
-            let Some((field, rest)) = path.split_first() else { return true };
-            match (&schema.inner, schema.properties.get(*field)) {
-                (Some(inner), _) => keeps(inner, path),
-                (None, Some(property)) => keeps(property, rest),
-                (None, None) => schema.keeps_all.is_some(),
-            }
-        }
-
-        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.{GROUP}");
-        let Definition { spec, status } =
-            match watcher.client.request(hyper::Request::get(path).body(Vec::new())?).await {
-                Ok(definition) => definition,
-                Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
-                Err(error) => return Err(anyhow!("reading the CRD of {plural}: {}", watch::cause(error))),
-            };
-        let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        let established =
-            conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True");
-        Ok(["v1", "v1beta1"].into_iter().filter(|_| established).find_map(|name| {
-            let version = spec.versions.iter().find(|version| version.served && version.name == name)?;
-            let has = |rate| keeps(&version.schema, &["spec", "rules", "filters", "requestMirror", rate]);
-            Some(Self { version: name, has_rates: has("percent") && has("fraction") })
-        }))
     }
 }

@@ -4,6 +4,8 @@ mod inputs;
 
 mod watch;
 
+mod crd;
+
 pub mod api;
 pub mod gateway;
 pub mod manifests;

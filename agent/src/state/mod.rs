@@ -50,7 +50,7 @@ pub struct State {
     /// Why that is not up to date.
     pub gateway_lost: Option<String>,
     pub shadows: HashMap<Key, Result<Shadows, String>>,
-    /// The Services whose annotations ask for probes or mirroring.
+    /// The Services whose annotations ask for mirroring, or for probes of a local endpoint.
     pub opted_in: HashSet<Key>,
     /// The Services that routes name.
     pub routed: HashSet<Key>,
@@ -208,8 +208,11 @@ impl State {
     fn refresh(&mut self, touched: impl IntoIterator<Item = Key>, began: Option<Instant>) {
         for key in touched {
             self.replan |= self.opted_in.remove(&key) || self.routed.contains(&key) || self.shadows.contains_key(&key);
-            let options = self.objects.service(&key).map(|service| &service.options);
-            if options.is_some_and(|options| options.probe_period.is_some() || options.mirror.is_some()) {
+            let is_probed = |service: &Service| {
+                service.options.probe_period.is_some() && self.local_endpoints(service).next().is_some()
+            };
+            if self.objects.service(&key).is_some_and(|service| is_probed(service) || service.options.mirror.is_some())
+            {
                 self.opted_in.insert(key.clone());
                 self.replan = true;
             }
