@@ -37,7 +37,7 @@ const SLOT_BYTES: usize = 24 * 1024;
 const MEMORY: usize = 64 << 20;
 
 /// Samples gather for this long once the ring is empty. Each time that it wakes us, a pod's own CPU pays.
-const PAUSE: Duration = Duration::from_millis(5);
+const PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct Limits {

@@ -3,6 +3,7 @@
 #![no_std]
 #![no_main]
 
+mod carries;
 mod ring;
 mod segment;
 
@@ -10,7 +11,7 @@ use aya_ebpf::{
     Global,
     bindings::BPF_F_NO_PREALLOC,
     macros::{cgroup_skb, map},
-    maps::{HashMap, LruHashMap},
+    maps::HashMap,
     programs::SkBuffContext,
 };
 use nodepulse_common::{
@@ -23,8 +24,6 @@ const LET_THROUGH: i32 = 1;
 
 #[map(name = "np_taps")]
 static TAPS: HashMap<Destination, u64> = HashMap::with_max_entries(MAX_TAPS, BPF_F_NO_PREALLOC);
-#[map(name = "np_carries")]
-static CARRIES: LruHashMap<Tuple, Carry> = LruHashMap::with_max_entries(16384, 0);
 
 #[expect(unsafe_code, reason = "the loader finds it by its name")]
 #[unsafe(no_mangle)]
@@ -46,13 +45,13 @@ fn nodepulse_out(context: SkBuffContext) -> i32 {
 fn request(context: &SkBuffContext) -> Option<()> {
     let segment = Segment::parse(context, Direction::ToPod)?;
     let threshold = threshold(&segment.tuple)?;
-    let carry = carry(&segment.tuple, segment.ack);
+    let carry = carries::resolve(&segment.tuple, segment.ack);
     let sample = sampled(&segment.tuple, carry, threshold, segment.seq, Kind::DATA)?;
     let segment = segment.unread(context)?;
     // Once a part is lost, the rest would only take up room.
     if carry.lost != 0 || ring::copy(context, &segment, sample).is_none() {
         ring::count_loss();
-        CARRIES.insert(segment.tuple, Carry { lost: 1, ..carry }, 0).ok()?;
+        carries::keep(&segment.tuple, Carry { lost: 1, ..carry })?;
     }
     Some(())
 }
@@ -61,7 +60,7 @@ fn request(context: &SkBuffContext) -> Option<()> {
 fn reply(context: &SkBuffContext) -> Option<()> {
     let segment = Segment::parse(context, Direction::FromPod)?;
     let threshold = threshold(&segment.tuple)?;
-    let carry = carry(&segment.tuple, segment.seq);
+    let carry = carries::resolve(&segment.tuple, segment.seq);
     let start = |offset: u32| context.load((segment.payload_at + offset) as usize).map_or(Start::Other, Start::of);
     let kind = match start(0) {
         Start::Final => Some(Kind::RESPONSE),
@@ -77,7 +76,7 @@ fn reply(context: &SkBuffContext) -> Option<()> {
     let Some(kind) = kind else {
         // Sampled or not: the body that follows must never be taken for a request of its own.
         let interim = segment.seq.wrapping_sub(carry.request).wrapping_add(segment.len).max(carry.interim);
-        return CARRIES.insert(segment.tuple, Carry { interim, ..carry }, 0).ok();
+        return carries::keep(&segment.tuple, Carry { interim, ..carry });
     };
     let kind = if carry.lost == 0 { kind } else { Kind::REPLY_AFTER_LOSS };
     // Every later segment of a response is an `OTHER_REPLY` too.
@@ -97,11 +96,4 @@ fn sampled(tuple: &Tuple, Carry { request, .. }: Carry, threshold: u64, seq: u32
 fn threshold(tuple: &Tuple) -> Option<u64> {
     // SAFETY: the value is copied at once, and any bits make a number.
     unsafe { TAPS.get(Destination { address: tuple.local, port: tuple.port }) }.copied()
-}
-
-#[inline(always)]
-#[expect(unsafe_code, reason = "a map's value may be replaced while it is read")]
-fn carry(tuple: &Tuple, number: u32) -> Carry {
-    // SAFETY: the value is copied at once. One that was evicted meanwhile fits no number of this connection.
-    Carry::resolve(unsafe { CARRIES.get(tuple) }.copied(), number)
 }
