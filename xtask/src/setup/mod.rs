@@ -91,7 +91,8 @@ fn rustup(component: &str) -> anyhow::Result<()> {
 
 /// Adds a component that is one `folder` in the toolchain's `rustlib`.
 fn rustup_or_conda(component: &str, folder: &str) -> anyhow::Result<()> {
-    if rustup(component).is_ok() {
+    // rustup is content with a component that it has on record, even if its files are gone.
+    if rustup(component).is_ok() && toolchain::sysroot().join("lib/rustlib").join(folder).exists() {
         return Ok(());
     }
     let version = toolchain::rustc(&["--version"]);
