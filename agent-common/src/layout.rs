@@ -2,7 +2,7 @@
 //!
 //! Pinned maps outlive the agent that made them. Any change to the size or meaning of a record needs a new
 //! [`VERSION`]. [`Secret`], [`Tuple`] and [`Flow`] are shared between versions, so that connections survive an
-//! upgrade: they never change.
+//! upgrade: they never change. A map may be added to a version if the agents that lack it work without it.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -166,6 +166,52 @@ pub struct Lease {
 impl Lease {
     /// New connections are passed this long before the deadline, so that those under way can finish.
     pub const WIND_DOWN_NS: u64 = 500_000_000;
+}
+
+/// Which of 64 health ports give new connections to the service proxy before the [`Lease`] ends. The words and the
+/// bits are those of [`Port::bit`].
+#[doc(hidden)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Handback {
+    /// The proxy would give the same answer, so ours ends with the short lease.
+    pub short_lease: u64,
+    /// The port is about to be removed, and only finishes the connections under way.
+    pub closing: u64,
+}
+
+impl Handback {
+    /// How long a PROXY header keeps its port on the long lease, since the proxy would fail that prober. Load balancers
+    /// check at least every five minutes.
+    pub const PROXY_HEADER_NS: u64 = 330_000_000_000;
+
+    /// Whether a PROXY header that came at `seen_at` still keeps its port on the long lease.
+    #[inline(always)]
+    pub fn expects_proxy_header(seen_at: Option<u64>, now: u64) -> bool {
+        seen_at.is_some_and(|at| now.saturating_sub(at) < Self::PROXY_HEADER_NS)
+    }
+}
+
+/// What an agent leaves for the next one about the whole node. No program reads it.
+#[doc(hidden)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct NodeMemo {
+    /// The deadline of the [`Lease`] that this was written with. A lease with another one is the work of a release
+    /// that keeps no such record.
+    pub lease_deadline: u64,
+    /// When the service proxy was last known to answer, in nanoseconds of `CLOCK_BOOTTIME`.
+    pub proxy_heard_at: u64,
+    /// When the cluster's objects last changed the agent's state, on the same clock.
+    pub updated_at: u64,
+    /// Not zero if the service proxy then called itself healthy.
+    pub proxy_healthy: u16,
+    /// Not zero if the Node is being deleted, or the autoscaler is about to delete it.
+    pub leaving: u16,
+    /// Not zero if the node is drained, though some Services may be waiting.
+    pub drained: u16,
+    /// Not zero if the Node has `nodepulse.io/ignore`.
+    pub ignored: u16,
 }
 
 /// A health port's traffic.

@@ -93,6 +93,9 @@ outcomes! {
     FinAck = "fin_ack", Reply;
     Healthy = "200", Reply;
     Unhealthy = "503", Reply;
+
+    /// A new connection to a port that has gone back to the service proxy.
+    HandedBack = "handed_back", Pass;
 }
 
 impl Outcome {

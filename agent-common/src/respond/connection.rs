@@ -112,6 +112,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         if self.flow.consumed == 0
             && let Some(header_len) = scan::proxy_header(self.host, scratch, len)
         {
+            self.host.note_proxy_header(self.segment.tuple.port, self.now);
             self.flow.consumed = header_len;
             self.flow.request_at = header_len;
             if self.fresh() == 0 {

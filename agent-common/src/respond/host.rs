@@ -1,4 +1,4 @@
-use crate::layout::{Address, Answer, Destination, Flow, IpVersion, Lease, Piece, Port, Secret, Tuple};
+use crate::layout::{Address, Answer, Destination, Flow, Handback, IpVersion, Lease, Piece, Port, Secret, Tuple};
 
 /// The maps and kernel services that the responder consults.
 pub trait Host {
@@ -6,6 +6,24 @@ pub trait Host {
     fn now(&self) -> u64;
     fn lease(&self) -> Option<&Lease>;
     fn secret(&self) -> Option<&Secret>;
+
+    /// The record that holds this port's bits. A host without one hands no port back.
+    #[doc(hidden)]
+    fn handback(&self, _port: Port) -> Option<&Handback> {
+        None
+    }
+    /// When the short lease ends.
+    #[doc(hidden)]
+    fn short_deadline(&self) -> u64 {
+        0
+    }
+    /// When a connection to this port last began with a PROXY header.
+    #[doc(hidden)]
+    fn proxy_header_at(&self, _port: Port) -> Option<u64> {
+        None
+    }
+    #[doc(hidden)]
+    fn note_proxy_header(&self, _port: Port, _now: u64) {}
 
     fn is_health_port(&self, port: Port) -> bool;
     fn is_destination(&self, destination: &Destination) -> bool;

@@ -15,7 +15,7 @@ pub use scan::scan;
 
 use crate::{
     cookie::{self, Mac},
-    layout::{Destination, Flow, Lease, Piece, Port, Stage},
+    layout::{Destination, Flow, Handback, Lease, Piece, Port, Stage},
     outcome::Outcome,
     wire::{Frame, Reply, Segment, Unsent, destination_port, flag},
 };
@@ -47,6 +47,11 @@ pub fn respond(frame: &mut impl Frame, port: Port, host: &impl Host, scratch: &m
     let Some(lease) = host.lease() else { return Outcome::LeaseEnded };
     match segment.flags & (flag::SYN | flag::ACK | flag::RST | flag::FIN) {
         flag::SYN if now + Lease::WIND_DOWN_NS >= lease.deadline => Outcome::LeaseEnded,
+        flag::SYN if is_handed_back(port, host, now) => {
+            // What follows on these addresses belongs to the proxy's socket.
+            host.forget(&segment.tuple);
+            Outcome::HandedBack
+        }
         flag::SYN => accept(frame, &segment, host, now),
         _ if now >= lease.deadline => Outcome::LeaseEnded,
         _ if segment.has(flag::SYN) || !segment.has(flag::ACK) => Outcome::NotOurs,
@@ -57,6 +62,19 @@ pub fn respond(frame: &mut impl Frame, port: Port, host: &impl Host, scratch: &m
             Err(outcome) => outcome,
         },
     }
+}
+
+/// Whether a port's new connections are the service proxy's. Those under way finish under the long lease.
+#[inline(always)]
+fn is_handed_back(port: Port, host: &impl Host, now: u64) -> bool {
+    let (_, bit) = port.bit();
+    let Some(handback) = host.handback(port) else { return false };
+    if handback.closing & bit != 0 {
+        return true;
+    }
+    handback.short_lease & bit != 0
+        && now >= host.short_deadline()
+        && !Handback::expects_proxy_header(host.proxy_header_at(port), now)
 }
 
 /// Answers a SYN. Nothing is allocated for it.

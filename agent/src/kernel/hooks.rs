@@ -13,25 +13,13 @@ use aya::{
     },
     util::KernelVersion,
 };
-use serde::{Deserialize, Serialize};
 
 use super::{PinDir, Programs, pins, plan::Target, programs::TC_PROGRAM};
+use crate::model::Attachment;
 
 /// The place of our filter before Linux 6.6: first, under a handle that spells "np".
 const FILTER_PRIORITY: u16 = 1;
 const FILTER_HANDLE: TcHandle = TcHandle::new(0, 0x6e70);
-
-/// What runs on an interface.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Attachment {
-    pub interface: String,
-    /// `tcx`, or `tc-filter` before Linux 6.6.
-    pub tc: String,
-    pub xdp: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub why_no_xdp: Option<String>,
-}
 
 /// What the pins say is attached.
 pub fn pinned_attachments(root: &Path) -> Vec<Attachment> {

@@ -26,13 +26,15 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Record<T> {}
 pub(super) struct Spec {
     pub name: &'static str,
     pub shared: bool,
+    /// The first release of this layout version lacks it, and works whatever it holds.
+    pub added: bool,
     key_size: usize,
     value_size: usize,
 }
 
 impl Spec {
     const fn of<K, V>(name: &'static str) -> Self {
-        Self { name, shared: false, key_size: size_of::<K>(), value_size: size_of::<V>() }
+        Self { name, shared: false, added: false, key_size: size_of::<K>(), value_size: size_of::<V>() }
     }
 
     const PORTS: Self = Self::of::<u32, u64>("np_ports");
@@ -44,10 +46,15 @@ impl Spec {
     const HANDOFFS: Self = Self::of::<(), ()>("np_handoffs");
     const PROBED: Self = Self::of::<Port, Probed>("np_probed");
     const COUNTERS: Self = Self::of::<u32, u64>("np_counters");
+    pub const SHORT_LEASE: Self = Self { added: true, ..Self::of::<u32, u64>("np_short_lease") };
+    pub const HANDBACK: Self = Self { added: true, ..Self::of::<u32, Handback>("np_handback") };
+    pub const PROXY_HEADERS: Self = Self { added: true, ..Self::of::<Port, u64>("np_proxy_headers") };
+    pub const NODE: Self = Self { added: true, ..Self::of::<u32, NodeMemo>("np_node") };
+    pub const CONFIRMED: Self = Self { added: true, ..Self::of::<Destination, u8>("np_confirmed") };
     const SECRET: Self = Self { shared: true, ..Self::of::<u32, Secret>("np_secret") };
     const FLOWS: Self = Self { shared: true, ..Self::of::<Tuple, Flow>("np_flows") };
 
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 16] = [
         Self::PORTS,
         Self::ANSWERS,
         Self::DESTINATIONS,
@@ -57,6 +64,11 @@ impl Spec {
         Self::HANDOFFS,
         Self::PROBED,
         Self::COUNTERS,
+        Self::SHORT_LEASE,
+        Self::HANDBACK,
+        Self::PROXY_HEADERS,
+        Self::NODE,
+        Self::CONFIRMED,
         Self::SECRET,
         Self::FLOWS,
     ];
@@ -68,7 +80,7 @@ impl Spec {
             == Some((self.key_size, self.value_size))
     }
 
-    fn open<T: TryFrom<Map, Error = MapError>>(self, root: &Path) -> anyhow::Result<T> {
+    pub fn open<T: TryFrom<Map, Error = MapError>>(self, root: &Path) -> anyhow::Result<T> {
         let path = map_path(root, self.name, self.shared);
         let map = MapData::from_pin(&path).and_then(Map::from_map_data).and_then(T::try_from);
         map.with_context(|| format!("cannot open {}", path.display()))

@@ -12,12 +12,15 @@ mod hooks;
 pub mod plan;
 mod tables;
 
+mod attacher;
+
 mod responder;
 mod tap;
 
+pub(crate) use attacher::Attacher;
 pub use cgroup::cgroup_root;
 pub use clock::since_boot;
-pub use hooks::{Attachment, pinned_attachments};
+pub use hooks::pinned_attachments;
 pub use maps::{Maps, Traffic, handoffs};
 pub use pins::{PinDir, require_bpffs};
 pub use programs::{Programs, missing_capabilities};
@@ -25,3 +28,5 @@ pub use responder::{Responder, cleanup};
 pub use ring::Ring;
 pub use tables::Tables;
 pub use tap::{Losses, Tap};
+
+pub use crate::model::Attachment;

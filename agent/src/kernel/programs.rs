@@ -56,7 +56,7 @@ impl Programs {
     pub fn load(pins: &PinDir) -> anyhow::Result<Self> {
         require_capabilities()?;
         // The maps of a version only make sense together: the lease vouches for the answers beside it.
-        if !Spec::ALL.iter().all(|spec| spec.shared || spec.is_pinned(pins.root())) {
+        if !Spec::ALL.iter().all(|spec| spec.shared || spec.added || spec.is_pinned(pins.root())) {
             pins.remove_versions(|version| version == VERSION).context("cannot unpin maps of another shape")?;
         }
         pins.prepare().with_context(|| format!("cannot make directories in {}", pins.root().display()))?;

@@ -10,6 +10,7 @@ mod annotations;
 
 mod answer;
 pub mod gateway;
+mod hooks;
 mod network;
 mod node;
 mod probe;
@@ -23,6 +24,8 @@ mod input;
 
 pub use annotations::ServiceOptions;
 pub use answer::{Answer, Offer, ProxyReply};
+#[doc(hidden)]
+pub use hooks::Attachment;
 pub use input::{Change, Input, News};
 pub use invalid::{Invalid, Problem, quoted};
 pub use key::{Family, Key};

@@ -7,7 +7,7 @@ use k8s_openapi::api::discovery::v1 as api;
 use super::{
     Key, NamedPort,
     service::parse_ip,
-    slice::{pod_of, tcp_ports},
+    slice::{is_ready, pod_of, tcp_ports},
 };
 
 /// A ready endpoint of a shadow Service, as its EndpointSlice has it. Anyone who may write slices can make one up.
@@ -23,8 +23,7 @@ impl Shadow {
     pub fn all_in(slice: &api::EndpointSlice) -> Vec<Self> {
         let ((namespace, _), ports) = (Key::parts(&slice.metadata), tcp_ports(slice));
         let shadow = |endpoint: &api::Endpoint| {
-            let ready = endpoint.conditions.as_ref().is_none_or(|conditions| conditions.ready != Some(false));
-            let address = parse_ip(endpoint.addresses.first().filter(|_| ready)?)?;
+            let address = parse_ip(endpoint.addresses.first().filter(|_| is_ready(endpoint))?)?;
             Some(Self { address, pod: pod_of(endpoint, namespace), ports: ports.clone() })
         };
         slice.endpoints.iter().filter_map(shadow).collect()

@@ -1,4 +1,7 @@
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use k8s_openapi::api::discovery::v1 as api;
 
@@ -27,6 +30,13 @@ pub struct Slice {
     /// Kept only if there is a local endpoint.
     pub local_ports: Vec<NamedPort>,
     pub remote_ready: u32,
+    /// The nodes of those, each once; an endpoint without a node gives the empty name. Kept only if there is a local
+    /// endpoint.
+    #[doc(hidden)]
+    pub remote_nodes: Vec<Box<str>>,
+    /// The API server holds it in a form that we cannot read, so nothing is known of its endpoints.
+    #[doc(hidden)]
+    pub unreadable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +67,8 @@ impl Slice {
             local: Vec::new(),
             local_ports: Vec::new(),
             remote_ready: 0,
+            remote_nodes: Vec::new(),
+            unreadable: false,
         };
         for port in slice.ports.iter().flatten() {
             // The API server lets any number through here, and kube-proxy only asks that it be set.
@@ -72,7 +84,7 @@ impl Slice {
             };
             slim.placeholder |= address == CILIUM_PLACEHOLDER;
             let conditions = endpoint.conditions.clone().unwrap_or_default();
-            let ready = conditions.ready != Some(false);
+            let ready = is_ready(endpoint);
             if endpoint.node_name.as_deref() == Some(node_name) {
                 let pod = pod_of(endpoint, namespace);
                 slim.local.push(Endpoint { address, ready, terminating: conditions.terminating == Some(true), pod });
@@ -82,9 +94,35 @@ impl Slice {
         }
         if !slim.local.is_empty() {
             slim.local_ports = tcp_ports(slice);
+            let ready = slice.endpoints.iter().filter(|endpoint| is_ready(endpoint));
+            let nodes = ready.map(|endpoint| endpoint.node_name.as_deref().unwrap_or_default());
+            slim.remote_nodes =
+                BTreeSet::from_iter(nodes.filter(|node| *node != node_name)).into_iter().map(Into::into).collect();
         }
         Ok(slim)
     }
+
+    /// Stands for a slice of which only the name and the Service could be read.
+    #[doc(hidden)]
+    pub fn unreadable(key: Key, service: Option<Key>) -> Self {
+        Self {
+            key,
+            service,
+            family: None,
+            headless: false,
+            has_port: false,
+            placeholder: false,
+            local: Vec::new(),
+            local_ports: Vec::new(),
+            remote_ready: 0,
+            remote_nodes: Vec::new(),
+            unreadable: true,
+        }
+    }
+}
+
+pub(super) fn is_ready(endpoint: &api::Endpoint) -> bool {
+    endpoint.conditions.as_ref().is_none_or(|conditions| conditions.ready != Some(false))
 }
 
 pub(super) fn tcp_ports(slice: &api::EndpointSlice) -> Vec<NamedPort> {

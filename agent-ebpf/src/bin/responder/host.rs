@@ -26,6 +26,17 @@ static DESTINATIONS: HashMap<Destination, u8> = HashMap::with_max_entries(MAX_DE
 static SOURCES: LpmTrie<Source, u8> = LpmTrie::with_max_entries(2 * MAX_SOURCES, 0);
 #[map(name = "np_lease")]
 static LEASE: Array<Lease> = Array::with_max_entries(1, 0);
+#[map(name = "np_short_lease")]
+static SHORT_LEASE: Array<u64> = Array::with_max_entries(1, 0);
+#[map(name = "np_handback")]
+static HANDBACK: Array<Handback> = Array::with_max_entries(Port::BITMAP_WORDS, 0);
+#[map(name = "np_proxy_headers")]
+static PROXY_HEADERS: HashMap<Port, u64> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
+// These two carry an agent's knowledge to the next one. They stand here to be created and pinned with the others.
+#[map(name = "np_node")]
+static NODE: Array<NodeMemo> = Array::with_max_entries(1, 0);
+#[map(name = "np_confirmed")]
+static CONFIRMED: HashMap<Destination, u8> = HashMap::with_max_entries(MAX_DESTINATIONS, BPF_F_NO_PREALLOC);
 #[map(name = "np_secret")]
 static SECRET: Array<Secret> = Array::with_max_entries(1, 0);
 #[map(name = "np_cookies")]
@@ -114,6 +125,32 @@ impl<C: EbpfContext> Host for Kernel<'_, C> {
     #[inline(always)]
     fn secret(&self) -> Option<&Secret> {
         SECRET.get(0)
+    }
+
+    #[inline(always)]
+    fn handback(&self, port: Port) -> Option<&Handback> {
+        HANDBACK.get(port.bit().0)
+    }
+
+    #[inline(always)]
+    fn short_deadline(&self) -> u64 {
+        SHORT_LEASE.get(0).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn proxy_header_at(&self, port: Port) -> Option<u64> {
+        // SAFETY: the value is one word, which is copied at once.
+        unsafe { PROXY_HEADERS.get(port) }.copied()
+    }
+
+    #[inline(always)]
+    fn note_proxy_header(&self, port: Port, now: u64) {
+        match PROXY_HEADERS.get_ptr_mut(port) {
+            // SAFETY: the pointer is to a map value, and an aligned word is written whole.
+            Some(seen_at) => unsafe { *seen_at = now },
+            // It has room for every health port, and another CPU that is first writes much the same time.
+            None => drop(PROXY_HEADERS.insert(port, now, BPF_NOEXIST.into())),
+        }
     }
 
     #[inline(always)]
