@@ -10,6 +10,7 @@ pub mod state;
 pub mod verdict;
 
 // The edges.
+mod descriptors;
 mod rate;
 mod recent;
 mod telemetry;
@@ -21,6 +22,8 @@ pub mod source;
 mod probe;
 
 pub mod kernel;
+
+mod snapshot;
 
 mod serve;
 

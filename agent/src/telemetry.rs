@@ -22,10 +22,12 @@ pub enum Refusal {
     HandoffSocket,
     /// A kernel map is full.
     MapFull,
+    /// The listeners have used up their share of the descriptors.
+    DescriptorLimit,
 }
 
 impl Refusal {
-    pub const ALL: [(Self, &str); 8] = [
+    pub const ALL: [(Self, &str); 9] = [
         (Self::ConnectionLimit, "connection_limit"),
         (Self::HandoffLimit, "handoff_limit"),
         (Self::Stalled, "stalled"),
@@ -34,6 +36,7 @@ impl Refusal {
         (Self::HandoffOrphaned, "handoff_orphaned"),
         (Self::HandoffSocket, "handoff_socket"),
         (Self::MapFull, "map_full"),
+        (Self::DescriptorLimit, "descriptor_limit"),
     ];
 }
 
@@ -50,6 +53,10 @@ pub struct Telemetry {
     pub differences: Counter,
     /// Attempts at pods' probes that passed, that failed, and that the agent could not make.
     pub pod_probes: [Counter; 3],
+    /// Programs that somebody else took off an interface.
+    pub hook_repairs: Counter,
+    /// Lines that the log had no room for, or that could not be written.
+    pub dropped_log_lines: Counter,
     /// Seconds from a watch event to the map.
     pub publish_delay: Histogram,
 }
@@ -63,6 +70,8 @@ impl Default for Telemetry {
             source_errors: Counter::default(),
             differences: Counter::default(),
             pod_probes: Default::default(),
+            hook_repairs: Counter::default(),
+            dropped_log_lines: Counter::default(),
             publish_delay: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
         }
     }

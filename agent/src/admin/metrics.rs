@@ -1,7 +1,8 @@
-//! Prometheus metrics, read from the engine and the kernel's counters at each scrape.
+//! Prometheus metrics, read from a snapshot and the kernel's counters at each scrape.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     sync::atomic::AtomicU64,
     time::{SystemTime, UNIX_EPOCH},
 };
@@ -16,7 +17,12 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{engine::Engine, model::Family, telemetry::Refusal, verdict::Scope};
+use super::view::View;
+use crate::{
+    model::Family,
+    telemetry::Refusal,
+    verdict::{self, Scope},
+};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -34,35 +40,40 @@ impl Strategy {
     const ALL: [(Self, &str); 3] = [(Self::Local, "local"), (Self::Cluster, "cluster"), (Self::Mirror, "mirror")];
 }
 
-pub fn render(engine: &Engine) -> String {
+pub(super) fn render(view: &View) -> String {
     let mut scrape = Scrape(Registry::with_prefix("nodepulse"));
-    services(&mut scrape, engine);
-    traffic(&mut scrape, engine);
-    pods(&mut scrape, engine);
-    agent(&mut scrape, engine);
+    services(&mut scrape, view);
+    traffic(&mut scrape, view);
+    pods(&mut scrape, view);
+    agent(&mut scrape, view);
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_text::encode(&mut text, &scrape.0);
     text
 }
 
-fn services(scrape: &mut Scrape, engine: &Engine) {
-    let mut backends = BTreeMap::<_, u32>::new();
+fn services(scrape: &mut Scrape, view: &View) {
+    let mut backends = BTreeMap::<_, u64>::new();
     let mut ports = Vec::new();
-    for key in engine.keys() {
-        let decision = engine.decide(&key, None);
-        let strategy = if decision.scope == Scope::Node { Strategy::Local } else { Strategy::Cluster };
-        for family in &decision.families {
-            *backends.entry((strategy, family.family)).or_default() += family.ready;
+    let objects = &view.state().objects;
+    for service in objects.services() {
+        let (assessment, scope) = (view.assess(service), verdict::default_scope(service));
+        let strategy = if scope == Scope::Node { Strategy::Local } else { Strategy::Cluster };
+        for family in &assessment.families {
+            *backends.entry((strategy, family.family)).or_default() += u64::from(family.ready(scope));
         }
         // With a series for every Service on every node, a large cluster would have millions.
-        let has_endpoint_here = engine.state().objects.slices(&key).iter().any(|slice| !slice.local.is_empty());
-        ports.extend(
-            engine.ports(&key, &decision).into_iter().filter(|port| has_endpoint_here || port.local_endpoints > 0),
-        );
+        let has_endpoint_here = || objects.slices(&service.key).iter().any(|slice| !slice.local.is_empty());
+        if service.health_port.is_ok()
+            && (has_endpoint_here() || assessment.families.iter().any(|family| family.weight.count > 0))
+        {
+            ports.extend(view.ports(service, &assessment));
+        }
     }
 
-    for address in engine.shadow_addresses() {
+    let plan = view.sources.mirror_plan.borrow().clone();
+    let outlets = plan.taps.values().flat_map(|tapped| &tapped.rulesets).flat_map(|ruleset| ruleset.outlets());
+    for address in outlets.flat_map(|outlet| &outlet.endpoints).map(SocketAddr::ip).collect::<BTreeSet<_>>() {
         *backends.entry((Strategy::Mirror, Family::of(address))).or_default() += 1;
     }
 
@@ -72,7 +83,7 @@ fn services(scrape: &mut Scrape, engine: &Engine) {
         "Ready endpoints that this node's Services resolve to",
         series.map(|((strategy, name), family)| {
             let count = backends.get(&(strategy, family)).copied().unwrap_or(0);
-            (labels([("strategy", name), ("ip_family", family.name())]), count.into())
+            (labels([("strategy", name), ("ip_family", family.name())]), count as f64)
         }),
     );
 
@@ -102,12 +113,12 @@ fn services(scrape: &mut Scrape, engine: &Engine) {
     );
 }
 
-fn traffic(scrape: &mut Scrape, engine: &Engine) {
-    let telemetry = engine.telemetry();
+fn traffic(scrape: &mut Scrape, view: &View) {
+    let telemetry = &view.sources.telemetry;
     let kernel = |label: &'static str, chosen: fn(Outcome) -> bool| {
         let outcomes = Outcome::ALL.iter().copied().filter(move |outcome| chosen(*outcome));
         outcomes.flat_map(|outcome| Hook::ALL.map(|hook| (hook, outcome))).map(move |(hook, outcome)| {
-            let count = engine.maps().map_or(0, |maps| maps.count(hook, outcome));
+            let count = view.maps().map_or(0, |maps| maps.count(hook, outcome));
             (labels([("datapath", hook.name()), (label, outcome.name())]), count)
         })
     };
@@ -128,30 +139,28 @@ fn traffic(scrape: &mut Scrape, engine: &Engine) {
 }
 
 /// Active probes and mirroring.
-fn pods(scrape: &mut Scrape, engine: &Engine) {
-    let attempts = ["passed", "failed", "skipped"].into_iter().zip(&engine.telemetry().pod_probes);
+fn pods(scrape: &mut Scrape, view: &View) {
+    let attempts = ["passed", "failed", "skipped"].into_iter().zip(&view.sources.telemetry.pod_probes);
     let attempts = attempts.map(|(result, counter)| (labels([("result", result)]), counter.get()));
     scrape.counters("pod_probes", "Attempts at the probes that local pods declare", attempts);
 
     let (mut sampled, mut outcomes) = (Vec::new(), Vec::new());
-    for mirror in engine.mirrors().into_iter().filter(|mirror| mirror.sampled > 0) {
-        let service = labels([("namespace", &mirror.namespace), ("service", &mirror.name)]);
-        for ended in mirror.outcomes {
-            outcomes.push((
-                [service.clone(), labels([("shadow", &ended.shadow), ("outcome", &ended.outcome)])].concat(),
-                ended.count,
-            ));
+    for (key, counts) in view.sources.tally.all() {
+        let service = labels([("namespace", key.namespace()), ("service", key.name())]);
+        for ((shadow, outcome), count) in counts.outcomes {
+            outcomes
+                .push(([service.clone(), labels([("shadow", &shadow), ("outcome", &outcome.name())])].concat(), count));
         }
-        sampled.push((service, mirror.sampled));
+        sampled.push((service, counts.sampled));
     }
     scrape.counters("mirror_sampled", "Requests sampled for mirroring", sampled);
     scrape.counters("mirror_outcomes", "How sampled requests ended", outcomes);
-    let lost = [(Labels::new(), engine.tally().lost_segments())];
+    let lost = [(Labels::new(), view.sources.tally.lost_segments())];
     scrape.counters("mirror_lost_segments", "Sampled segments that the ring had no room for", lost);
 }
 
-fn agent(scrape: &mut Scrape, engine: &Engine) {
-    let (telemetry, state) = (engine.telemetry(), engine.state());
+fn agent(scrape: &mut Scrape, view: &View) {
+    let (telemetry, state) = (&view.sources.telemetry, view.state());
     scrape.0.register(
         "publish_delay_seconds",
         "Time from a watch event to the kernel's map",
@@ -164,13 +173,20 @@ fn agent(scrape: &mut Scrape, engine: &Engine) {
     );
     let stale = state.lost.as_ref().map_or(0.0, |(since, _)| since.elapsed().as_secs_f64());
     scrape.gauges("watch_stale_seconds", "How long the state has been out of date", [(Labels::new(), stale)]);
-    let checks = engine.checks().into_iter().map(|check| (labels([("check", &check.name)]), u8::from(check.ok).into()));
+    let checks = verdict::readiness(state, view.now)
+        .into_iter()
+        .map(|check| (labels([("check", &check.name)]), u8::from(check.ok).into()));
     scrape.gauges("ready", "Whether a condition of readiness holds", checks);
-    let lease = engine.maps().map(|maps| (Labels::new(), maps.lease_left().as_secs_f64()));
+    let lease = view.maps().map(|maps| (Labels::new(), maps.lease_left().as_secs_f64()));
     scrape.gauges("lease_remaining_seconds", "How long the kernel would answer if the agent stopped now", lease);
 
-    let usage =
-        || engine.map_usage().into_iter().map(|(map, entries, capacity)| (labels([("map", map)]), entries, capacity));
+    let usage = || {
+        view.snapshot
+            .map_usage
+            .iter()
+            .copied()
+            .map(|(map, entries, capacity)| (labels([("map", map)]), entries, capacity))
+    };
     scrape.gauges(
         "map_entries",
         "Entries in a kernel map",
@@ -182,12 +198,22 @@ fn agent(scrape: &mut Scrape, engine: &Engine) {
         usage().map(|(labels, _, capacity)| (labels, capacity.into())),
     );
 
-    let attachments = engine.attachments();
+    let attachments = view.attachments();
     let hooks = attachments.iter().flat_map(|attachment| {
         let modes = [Some(attachment.tc.as_str()), attachment.xdp.then_some("xdp")];
         modes.into_iter().flatten().map(|mode| (labels([("interface", &attachment.interface), ("mode", mode)]), 1.0))
     });
     scrape.gauges("attached", "A program on an interface", hooks);
+    scrape.0.register(
+        "hook_repairs",
+        "Programs that somebody else took off an interface",
+        telemetry.hook_repairs.clone(),
+    );
+    scrape.0.register(
+        "dropped_log_lines",
+        "Lines that could not be written to the log",
+        telemetry.dropped_log_lines.clone(),
+    );
 
     scrape.0.register(
         "observed_differences",
@@ -197,7 +223,7 @@ fn agent(scrape: &mut Scrape, engine: &Engine) {
     scrape.gauges(
         "differing_ports",
         "Health ports that differ from the service proxy's now",
-        [(Labels::new(), engine.differences() as f64)],
+        [(Labels::new(), view.snapshot.differences as f64)],
     );
     let build = labels([("version", env!("CARGO_PKG_VERSION")), ("layout", &VERSION.to_string())]);
     scrape.gauges("build_info", "The agent's version, and that of its pinned maps", [(build, 1.0)]);

@@ -1,27 +1,29 @@
 //! The agent's own HTTP API.
 
+pub mod json;
+
+mod view;
+
+mod bulk;
 mod metrics;
 
 mod routes;
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
-pub use routes::Audience;
+pub use routes::{Api, Audience};
 use tokio::net::TcpListener;
+pub use view::Sources;
 
-use crate::{
-    engine::Handle,
-    http::{self, Server},
-    telemetry::Telemetry,
-};
+use crate::http::{self, Server};
 
 const CONNECTIONS: usize = 256;
 
-pub async fn serve(listener: TcpListener, audience: Audience, engine: Handle, telemetry: Telemetry) -> Infallible {
-    let server = Server::new(CONNECTIONS, telemetry);
+pub async fn serve(listener: TcpListener, audience: Audience, api: Arc<Api>) -> Infallible {
+    let server = Server::new(CONNECTIONS, api.sources.telemetry.clone());
     loop {
         let (stream, _) = http::accept(&listener).await;
-        let engine = engine.clone();
-        server.serve(stream, Vec::new(), move |request| routes::route(request, audience, engine.clone()));
+        let api = api.clone();
+        server.serve(stream, Vec::new(), move |request| routes::route(request, audience, api.clone()));
     }
 }

@@ -1,21 +1,41 @@
 //! The routes of `--admin-addr` and `--monitor-addr`.
 
-use std::{fmt::Write, time::Instant};
+use std::{fmt::Write, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use hyper::{Method, header::HeaderValue};
 use serde::Serialize;
 
-use super::metrics;
+use super::{
+    bulk::{Listing, SharedPage},
+    metrics,
+    view::{Sources, View},
+};
 use crate::{
-    engine::{Engine, Handle},
     http::{self, Request, Response},
     model::{Key, ProbeKind},
     source::proxy_ports,
     state::Mode,
-    verdict::{Check, Scope, Verdict, probes},
+    verdict::{self, Check, Scope, Verdict, probes},
 };
 
 const STARTING: &str = "starting: loading the programs, or waiting for another agent to leave the pin directory";
+/// The engine takes a step every second. One that has taken none for this long is stuck.
+const STUCK: Duration = Duration::from_secs(10);
+
+/// What both addresses share.
+pub struct Api {
+    pub(super) sources: Sources,
+    metrics: SharedPage,
+    status: SharedPage,
+    services: Listing,
+}
+
+impl Api {
+    pub fn new(sources: Sources) -> Self {
+        Self { sources, metrics: SharedPage::default(), status: SharedPage::default(), services: Listing::default() }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
@@ -25,7 +45,7 @@ pub enum Audience {
     Monitor,
 }
 
-pub async fn route(request: Request, audience: Audience, engine: Handle) -> Response {
+pub async fn route(request: Request, audience: Audience, api: Arc<Api>) -> Response {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut response = text(405, "only GET and HEAD");
         response.headers_mut().insert("allow", HeaderValue::from_static("GET, HEAD"));
@@ -41,31 +61,36 @@ pub async fn route(request: Request, audience: Audience, engine: Handle) -> Resp
     let verbose = operator && http::has_parameter(&request, "verbose");
     let path: Vec<_> = request.uri().path().trim_matches('/').split('/').collect();
 
+    let (sources, view) = (&api.sources, || View::take(&api.sources));
     let response = match path[..] {
-        // An engine that is stuck never replies, and the prober's own timeout tells.
-        ["livez"] => {
-            engine.ask(|_| ()).await;
-            Some(readiness(&[Check::new("engine", Ok("running".into()))], verbose, operator))
+        ["livez"] => Some(readiness(&[liveness(sources)], verbose, operator)),
+        ["readyz"] => {
+            view().await.map(|view| readiness(&verdict::readiness(view.state(), view.now), verbose, operator))
         }
-        ["readyz"] => engine.ask(Engine::checks).await.map(|checks| readiness(&checks, verbose, operator)),
-        ["metrics"] => engine.ask(metrics::render).await.map(|body| http::response(200, metrics::CONTENT_TYPE, body)),
-        ["health", namespace, name] => Some(verdict(health(&engine, namespace, name, scope).await, operator)),
+        ["metrics"] => {
+            api.metrics.get(sources, metrics::render).await.map(|body| http::response(200, metrics::CONTENT_TYPE, body))
+        }
+        ["health", namespace, name] => Some(verdict(health(view().await, namespace, name, scope), operator)),
         ["probes", namespace, pod, container, kind] => {
-            Some(verdict(probe(&engine, namespace, pod, container, kind).await, operator))
+            Some(verdict(probe(view().await, namespace, pod, container, kind), operator))
         }
-        ["v1", "status"] if operator => engine.ask(Engine::status).await.map(|status| json(&status)),
-        ["v1", "services"] if operator => {
-            let explain_all =
-                move |engine: &Engine| engine.keys().iter().map(|key| engine.explain(key, scope)).collect::<Vec<_>>();
-            engine.ask(explain_all).await.map(|all| json(&all))
-        }
+        ["v1", "status"] if operator => api.status.get(sources, |view| pretty(&view.status())).await.map(json),
+        ["v1", "services"] if operator => api.services.get(sources, scope).await,
         ["v1", "services", namespace, name] if operator => match Key::new(namespace, name) {
-            Ok(key) => explain(&engine, key, scope).await,
+            Ok(key) => explain(view().await, &key, scope).await,
             Err(invalid) => Some(text(400, &invalid.cause)),
         },
         _ => Some(text(404, "no such route")),
     };
     response.unwrap_or_else(|| text(503, if operator { STARTING } else { "not ready" }))
+}
+
+fn liveness(sources: &Sources) -> Check {
+    let idle = sources.snapshots.latest().map(|snapshot| snapshot.taken_at.elapsed()).unwrap_or_default();
+    Check::new(
+        "engine",
+        if idle < STUCK { Ok("running".into()) } else { Err(format!("stuck for {}s", idle.as_secs())) },
+    )
 }
 
 /// One line, or a line for each check. An operator gets those unasked when one fails.
@@ -78,21 +103,20 @@ fn readiness(checks: &[Check], verbose: bool, operator: bool) -> Response {
     text(if ready { 200 } else { 503 }, &(body + if ready { "ok" } else { "not ready" }))
 }
 
-async fn health(engine: &Handle, namespace: &str, name: &str, scope: Option<Scope>) -> Option<(Verdict, String)> {
+fn health(view: Option<View>, namespace: &str, name: &str, scope: Option<Scope>) -> Option<(Verdict, String)> {
     let Ok(key) = Key::new(namespace, name) else {
         return Some((Verdict::Neg, "no Service can have that name".into()));
     };
-    engine.ask(move |engine| engine.decide(&key, scope).tree).await.map(|tree| (tree.verdict, tree.reason))
+    view.map(|view| verdict::summary(view.state(), &key, scope, view.now))
 }
 
 /// Only reads the last result: no request starts a probe.
-async fn probe(engine: &Handle, namespace: &str, pod: &str, container: &str, kind: &str) -> Option<(Verdict, String)> {
+fn probe(view: Option<View>, namespace: &str, pod: &str, container: &str, kind: &str) -> Option<(Verdict, String)> {
     let (Ok(pod), Some(kind)) = (Key::long(namespace, pod), ProbeKind::ALL.into_iter().find(|own| own.route() == kind))
     else {
         return Some((Verdict::Neg, "expected /probes/NAMESPACE/POD/CONTAINER/ and readyz, livez or startupz".into()));
     };
-    let container = container.to_owned();
-    engine.ask(move |engine| probes::report(engine.state(), &pod, &container, kind, Instant::now())).await
+    view.map(|view| probes::report(view.state(), &pod, container, kind, view.now))
 }
 
 /// A verdict as a status code. There is none while the engine has not started.
@@ -105,29 +129,28 @@ fn verdict(judged: Option<(Verdict, String)>, operator: bool) -> Response {
     response
 }
 
-async fn explain(engine: &Handle, key: Key, scope: Option<Scope>) -> Option<Response> {
-    let service = key.clone();
-    let view = move |engine: &Engine| {
-        let (explanation, state) = (engine.explain(&service, scope), engine.state());
-        let beside_proxy = explanation.ports.iter().filter(|_| state.settings.mode == Mode::BesideProxy);
-        let addresses: Vec<_> = beside_proxy.map(|port| state.proxy_addresses(port.status.ip_family)).collect();
-        (explanation, addresses)
-    };
-    let (mut explanation, addresses) = engine.ask(view).await?;
-    for (detail, addresses) in explanation.ports.iter_mut().zip(addresses) {
-        let port = detail.status.ip_family.port(detail.status.port);
-        detail.proxy = Some(proxy_ports::ask(&key, port, &addresses).await.to_string());
+async fn explain(view: Option<View>, key: &Key, scope: Option<Scope>) -> Option<Response> {
+    let view = view?;
+    let mut explanation = view.explain(key, scope);
+    if view.state().settings.mode == Mode::BesideProxy {
+        for detail in &mut explanation.ports {
+            let (family, number) = (detail.status.ip_family, detail.status.port);
+            let reply = proxy_ports::ask(key, family.port(number), &view.state().proxy_addresses(family)).await;
+            detail.proxy = Some(reply.to_string());
+        }
     }
-    Some(json(&explanation))
+    Some(json(pretty(&explanation)))
 }
 
 fn text(status: u16, body: &str) -> Response {
     http::response(status, "text/plain; charset=utf-8", format!("{body}\n"))
 }
 
-fn json(value: &impl Serialize) -> Response {
-    match serde_json::to_string_pretty(value) {
-        Ok(body) => http::response(200, "application/json", body + "\n"),
-        Err(error) => text(500, &error.to_string()),
-    }
+fn pretty(value: &impl Serialize) -> String {
+    // Only a map with keys that are not text could fail, and there is none.
+    serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
+}
+
+fn json(body: impl Into<Bytes>) -> Response {
+    http::response(200, "application/json", body)
 }

@@ -8,7 +8,7 @@ use super::{
     trees,
 };
 use crate::{
-    engine::view::{Explanation, PortDetail},
+    admin::json::{Explanation, PortDetail},
     model::Key,
     verdict::{Scope, Verdict},
 };

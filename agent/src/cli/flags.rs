@@ -8,8 +8,9 @@ use ipnet::IpNet;
 use nodepulse_common::layout::MAX_SOURCES;
 use serde::de::DeserializeOwned;
 
-use super::values::{duration, node_name, range, rate, size, socket_address};
+use super::values::{duration, node_name, range, rate, size, socket_address, taint};
 use crate::{
+    engine::Leases,
     http::client::{self, Url},
     kernel::plan::{Datapath, Policy},
     mirror::Limits,
@@ -51,7 +52,7 @@ pub struct Run {
     #[arg(long, env = "NODEPULSE_INTERFACE", value_name = "NAME", value_delimiter = ',')]
     interface: Vec<String>,
 
-    /// Answer only at the node's addresses in these ranges, or at its `primary` ones [default: all]
+    /// Answer only at the node's addresses in these ranges, or at `primary`, `localhost` or `all`, as kube-proxy [default: all]
     #[arg(long, env = "NODEPULSE_NODE_PORT_ADDRESSES", value_name = "CIDR", value_delimiter = ',')]
     node_port_addresses: Vec<NodePortAddresses>,
 
@@ -67,7 +68,7 @@ pub struct Run {
     #[arg(long, env = "NODEPULSE_PROXY_GRACE", value_name = "DURATION", default_value = "60s", value_parser = duration::<0>)]
     proxy_grace: Duration,
 
-    /// How long the kernel answers on without the agent [default: 30s beside a proxy, 5m standalone]
+    /// How long the kernel answers on without the agent [default: beside a proxy 5s, or 30s for a port that needs us; 5m standalone]
     #[arg(long, env = "NODEPULSE_LEASE", value_name = "DURATION", value_parser = duration::<2>)]
     lease: Option<Duration>,
 
@@ -75,8 +76,8 @@ pub struct Run {
     #[arg(long, env = "NODEPULSE_OBSERVE", value_parser = BoolishValueParser::new())]
     pub observe: bool,
 
-    /// Drain the node while it has a taint with this key; may be repeated
-    #[arg(long, env = "NODEPULSE_DRAIN_ON_TAINT", value_name = "KEY", value_delimiter = ',')]
+    /// Drain the node while it has this taint, such as `key` or `key=value:NoSchedule`; may be repeated
+    #[arg(long, env = "NODEPULSE_DRAIN_ON_TAINT", value_name = "TAINT", value_delimiter = ',', value_parser = taint)]
     drain_on_taint: Vec<String>,
 
     /// Serve kube-proxy's node-level /healthz and /livez on this port (standalone mode only)
@@ -214,6 +215,7 @@ impl Run {
             observe: self.observe,
             node_port_addresses: self.node_port_addresses.clone(),
             drain_taints: self.drain_on_taint.clone(),
+            watches_peers: self.manifests.is_none(),
             probes: self.probes.enable_probes,
             mirroring: self.mirroring.enable_mirroring,
         };
@@ -254,9 +256,15 @@ impl Run {
         }
     }
 
-    /// Beside a proxy a lapsed lease costs nothing, since the proxy answers. Standalone, nobody would.
-    pub fn lease(&self) -> Duration {
-        self.lease.unwrap_or(Duration::from_secs(if self.mode() == Mode::BesideProxy { 30 } else { 300 }))
+    /// Beside a proxy a lapsed lease costs little, since the proxy answers. Standalone, nobody would.
+    pub fn leases(&self) -> Leases {
+        match (self.lease, self.mode()) {
+            (Some(long), _) => Leases { long, short: None },
+            (None, Mode::Standalone) => Leases { long: Duration::from_secs(300), short: None },
+            (None, Mode::BesideProxy) => {
+                Leases { long: Duration::from_secs(30), short: self.proxy_health_url().map(|_| Duration::from_secs(5)) }
+            }
+        }
     }
 
     pub fn policy(&self) -> Policy {

@@ -6,6 +6,7 @@ mod flags;
 mod logging;
 mod signals;
 mod terminal;
+mod threads;
 
 mod trees;
 
@@ -59,7 +60,6 @@ const ERROR: u8 = 1;
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    // One thread is plenty, since the kernel does the busy part, and keeps the agent small.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));
@@ -67,10 +67,10 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|error| {
-        eprintln!("nodepulse: {}", terminal::plain_lines(&format!("{error:#}")));
-        ExitCode::from(ERROR)
-    })
+    logging::finish(
+        outcome.as_ref().err().map(|error| format!("nodepulse: {}\n", terminal::plain_lines(&format!("{error:#}")))),
+    );
+    outcome.unwrap_or(ExitCode::from(ERROR))
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {

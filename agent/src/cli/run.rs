@@ -1,170 +1,270 @@
 //! `nodepulse run`: wires the sources, the engine and the servers together.
 
 use std::{
-    convert::Infallible,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
+    time::Duration,
 };
 
-use anyhow::{Context, anyhow};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::{net::TcpListener, task::JoinSet};
+use anyhow::Context;
+use tokio::{
+    net::TcpListener,
+    runtime::Handle,
+    sync::{oneshot, watch},
+    task::JoinHandle,
+    time::timeout,
+};
 use tracing::{info, warn};
 
-use super::{flags::Run, logging, signals};
+use super::{
+    flags::Run,
+    logging, signals,
+    threads::{self, Essential},
+};
 use crate::{
-    admin::{self, Audience},
-    engine::{self, Engine, Errands, Ledger, Outlets, Serving},
-    kernel::{self, PinDir, Responder, Tap, plan::Datapath},
+    admin::{self, Api, Audience},
+    descriptors,
+    engine::{self, Engine, Publisher},
+    kernel::{self, Maps, PinDir, Responder, plan::Datapath},
     mirror::{self, Tally},
-    model::Input,
+    model::{Change, Input},
     probe,
     report::events::Reporter,
-    serve::{self, Board, HealthServer, Listeners},
+    serve::{self, HealthServer, Listeners, TrafficLog},
+    snapshot::{self, Snapshots},
     source::{self, Inputs, Watcher, gateway::Routes, manifests::Manifests, proxy_ports::Asker},
-    state::{Mode, Settings, State},
+    state::{Mode, Settings},
     telemetry::Telemetry,
+    verdict::{self, mirror::Plan},
 };
+
+/// How long a stopping agent waits for its engine. The leases end by themselves if that is stuck.
+const STOPPING: Duration = Duration::from_secs(2);
 
 pub async fn run(flags: Run) -> anyhow::Result<()> {
     let settings = flags.settings()?;
-    logging::start(flags.logging.log_format);
+    let mut telemetry = Telemetry::default();
+    telemetry.dropped_log_lines = logging::start(flags.logging.log_format);
     info!(version = env!("CARGO_PKG_VERSION"), node = settings.node_name, "starting");
-    raise_limits();
+    descriptors::raise_limit();
 
-    let stop = signals::stop()?;
-    tokio::select! {
-        Err(error) = agent(&flags, settings) => return Err(error),
-        () = stop => {}
-    }
-    info!("stopping; any kernel programs answer on until the lease ends, or until `nodepulse cleanup`");
+    let mut signal = std::pin::pin!(signals::stop()?);
+    let (stop, stopping) = oneshot::channel();
+    let (mut engine, mut essential) = tokio::select! {
+        started = start(&flags, settings, telemetry, stopping) => started?,
+        () = &mut signal => return Ok(()),
+    };
+    let outcome = tokio::select! {
+        ended = &mut engine => return ended?,
+        error = essential.first_failure() => Err(error),
+        () = signal => Ok(()),
+    };
+    drop(stop);
+    let handed_back = timeout(STOPPING, engine).await;
+    outcome?;
+    handed_back.context("the engine is stuck")???;
+    info!("stopping; any kernel programs answer on until their leases end, or until `nodepulse cleanup`");
     Ok(())
 }
 
-/// Tasks that are meant to run for ever. The first to end takes the agent with it.
-#[derive(Default)]
-struct Tasks(JoinSet<anyhow::Result<Infallible>>);
-
-impl Tasks {
-    fn start(&mut self, task: impl Future<Output = Infallible> + Send + 'static) {
-        self.0.spawn(async { Ok(task.await) });
-    }
-
-    fn start_fallible(&mut self, task: impl Future<Output = anyhow::Result<Infallible>> + Send + 'static) {
-        self.0.spawn(task);
-    }
-
-    async fn first_failure(mut self) -> anyhow::Result<Infallible> {
-        self.0.join_next().await.ok_or_else(|| anyhow!("nothing is running"))??
-    }
+/// What the agent's parts share while they are started.
+struct Wiring<'a> {
+    flags: &'a Run,
+    settings: Settings,
+    essential: Essential,
+    inputs: Inputs,
+    snapshots: Snapshots,
+    telemetry: Telemetry,
+    traffic: TrafficLog,
+    tally: Tally,
+    mirror_plan: watch::Sender<Arc<Plan>>,
+    /// The thread that answers load balancers.
+    serving: Handle,
 }
 
-async fn agent(flags: &Run, settings: Settings) -> anyhow::Result<Infallible> {
-    let (mut tasks, telemetry, board) = (Tasks::default(), Telemetry::default(), Board::default());
-    let (inputs, received) = source::channel();
-    let ((handle, queries), mut errands) = (engine::handle(), Errands::default());
+/// Starts every part. Gives the engine's task, which runs until `stopping` is closed, and the others that must not end.
+async fn start(
+    flags: &Run,
+    settings: Settings,
+    telemetry: Telemetry,
+    stopping: oneshot::Receiver<()>,
+) -> anyhow::Result<(JoinHandle<anyhow::Result<()>>, Essential)> {
+    let ((inputs, received), (snapshot_sender, snapshots)) = (source::channel(), snapshot::channel());
+    let mut wiring = Wiring {
+        flags,
+        settings,
+        essential: Essential::default(),
+        inputs,
+        snapshots,
+        telemetry,
+        traffic: TrafficLog::default(),
+        tally: Tally::default(),
+        mirror_plan: watch::Sender::default(),
+        serving: threads::start("serve")?,
+    };
 
     // A broken manifest or kubeconfig ends the agent before it has touched anything.
-    let reporter = start_objects(flags, &settings, &mut tasks, &inputs, &telemetry, &errands).await?;
-    let admin = listen("--admin-addr", flags.admin.admin_addr)?;
-    tasks.start(admin::serve(admin, Audience::Operator, handle.clone(), telemetry.clone()));
-    if let Some(address) = flags.monitor_addr {
-        tasks.start(admin::serve(listen("--monitor-addr", address)?, Audience::Monitor, handle, telemetry.clone()));
-    }
-    if let Some(address) = flags.agent_check_addr {
-        tasks.start(serve::agent_check::run(listen("--agent-check-addr", address)?, board.clone(), telemetry.clone()));
-    }
+    let mut objects = Objects::open(flags, &wiring.settings).await?;
+    wiring.start_admin()?;
+    let responder = if flags.observe || flags.datapath == Datapath::Userspace {
+        None
+    } else {
+        let pins = match PinDir::lock(&flags.pins.pin_dir).transpose() {
+            Some(pins) => pins,
+            None => {
+                let pins = PinDir::wait_for(&flags.pins.pin_dir).await;
+                // What was read before the wait is old by now.
+                objects = Objects::open(flags, &wiring.settings).await?;
+                pins
+            }
+        };
+        load_responder(flags, pins)?
+    };
 
-    let responder = load_responder(flags).await?;
-    let ring = responder.as_ref().map(|_| kernel::handoffs(&flags.pins.pin_dir)).transpose()?;
+    wiring.start_node_level_servers()?;
+    let maps = responder.as_ref().map(|_| Maps::open(&flags.pins.pin_dir)).transpose()?;
+    let publisher = wiring.start_datapath(responder)?;
+    let (reporter, asker) = (wiring.start_objects(objects).await, wiring.start_node_sources());
+    wiring.start_features()?;
 
-    if settings.probes {
-        tasks.start(probe::run(errands.jobs.subscribe(), flags.probes.probe_rate, inputs.clone(), telemetry.clone()));
-    }
-    if settings.mirroring {
-        let tap = kernel::cgroup_root(flags.mirroring.cgroup_root.as_deref()).and_then(|cgroup| Tap::load(&cgroup));
-        let (tap, ring, losses) = tap.context("cannot load the tap for --enable-mirroring")?;
-        errands.tally = Tally::new(losses);
-        tasks.start_fallible(mirror::run(
-            tap,
-            ring,
-            errands.plan.subscribe(),
-            flags.mirroring.limits(),
-            errands.tally.clone(),
-        ));
-    }
-
-    tasks.start_fallible(source::network::watch(inputs.clone()));
-    if let Some(url) = flags.proxy_health_url() {
-        tasks.start(source::proxy_health::watch(url, inputs.clone()));
-    }
-    let (asker, asking) = Asker::new(inputs);
-    tasks.start(asking);
-
-    let health_server = || HealthServer::new(board.clone(), telemetry.clone());
-    let listeners = (settings.mode == Mode::Standalone).then(|| Listeners::new(health_server()));
-    let outlets = Outlets::new(
-        responder,
-        listeners,
-        board.clone(),
-        telemetry.clone(),
-        flags.lease(),
-        flags.probe_sources.clone(),
-    );
-    match ring {
-        Some(ring) => tasks.start_fallible(once_serving(outlets.serving(), serve::handoff::run(ring, health_server()))),
-        None if flags.observe => {}
-        None => tasks.start(once_serving(outlets.serving(), retire_programs(flags.pins.pin_dir.clone()))),
-    }
-    if let Some(port) = flags.node_health_port {
-        let at = |any: std::net::IpAddr| listen("--node-health-port", SocketAddr::new(any, port));
-        let listener = at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))?;
-        // Until there is an answer to give, connections wait in the listener's queue.
-        tasks.start(once_serving(outlets.serving(), serve::node_health::run(listener, board, telemetry)));
-    }
-
-    tasks.start_fallible(
-        Engine::new(State::new(settings), Ledger::new(asker, reporter), outlets, errands).run(received, queries),
-    );
-    tasks.first_failure().await
+    let Wiring { settings, telemetry, essential, .. } = wiring;
+    let engine = Engine::new(settings, publisher, maps, asker, reporter, snapshot_sender, telemetry);
+    Ok((threads::start("engine")?.spawn(engine.run(received, stopping)), essential))
 }
 
-/// Starts the source of Kubernetes objects.
-async fn start_objects(
-    flags: &Run,
-    settings: &Settings,
-    tasks: &mut Tasks,
-    inputs: &Inputs,
-    telemetry: &Telemetry,
-    errands: &Errands,
-) -> anyhow::Result<Reporter> {
-    let (node_name, inputs, telemetry) = (settings.node_name.clone(), inputs.clone(), telemetry.clone());
-    if let Some(path) = &flags.manifests {
-        let (manifests, changes) = Manifests::open(path.clone(), node_name)?;
-        inputs.send(Input::Synced(changes)).await;
-        tasks.start(manifests.watch(inputs, telemetry));
-        return Ok(Reporter::default());
-    }
-    let client = source::api::connect(flags.kubeconfig.as_deref()).await?;
-    let (reporter, reporting) = Reporter::new(client.clone());
-    tasks.start(reporting);
-    let watcher = Watcher { client, inputs, telemetry };
-    if settings.needs_pods() {
-        tasks.start(source::api::watch_pods(watcher.clone(), node_name.clone()));
-    }
-    if settings.mirroring {
-        tasks.start(source::gateway::watch(watcher.clone(), Routes::Labelled));
-        tasks.start(source::shadows::watch(watcher.clone(), errands.plan.subscribe()));
-    }
-    tasks.start(source::api::watch(watcher, node_name));
-    Ok(reporter)
+/// Where Kubernetes objects come from.
+enum Objects {
+    Manifests(Manifests, Vec<Change>),
+    Cluster(kube::Client),
 }
 
-async fn load_responder(flags: &Run) -> anyhow::Result<Option<Responder>> {
-    if flags.observe || flags.datapath == Datapath::Userspace {
-        return Ok(None);
+impl Objects {
+    async fn open(flags: &Run, settings: &Settings) -> anyhow::Result<Self> {
+        let Some(path) = &flags.manifests else {
+            return source::api::connect(flags.kubeconfig.as_deref()).await.map(Self::Cluster);
+        };
+        let (manifests, changes) = Manifests::open(path.clone(), settings.node_name.clone())?;
+        Ok(Self::Manifests(manifests, changes))
     }
-    match PinDir::wait_for(&flags.pins.pin_dir).await.and_then(|pins| Responder::load(pins, flags.policy())) {
+}
+
+impl Wiring<'_> {
+    fn start_admin(&mut self) -> anyhow::Result<()> {
+        let thread = threads::start("admin")?;
+        let api = Arc::new(Api::new(admin::Sources {
+            snapshots: self.snapshots.clone(),
+            telemetry: self.telemetry.clone(),
+            traffic: self.traffic.clone(),
+            tally: self.tally.clone(),
+            mirror_plan: self.mirror_plan.subscribe(),
+        }));
+        let listener = listen(&thread, "--admin-addr", self.flags.admin.admin_addr)?;
+        thread.spawn(admin::serve(listener, Audience::Operator, api.clone()));
+        if let Some(address) = self.flags.monitor_addr {
+            thread.spawn(admin::serve(listen(&thread, "--monitor-addr", address)?, Audience::Monitor, api));
+        }
+        Ok(())
+    }
+
+    fn start_node_level_servers(&mut self) -> anyhow::Result<()> {
+        let Self { flags, essential, serving, snapshots, telemetry, .. } = self;
+        if let Some(address) = flags.agent_check_addr {
+            let listener = listen(serving, "--agent-check-addr", address)?;
+            essential.start(serving, serve::agent_check::run(listener, snapshots.clone(), telemetry.clone()));
+        }
+        if let Some(port) = flags.node_health_port {
+            let at = |any: IpAddr| listen(serving, "--node-health-port", SocketAddr::new(any, port));
+            let listener = at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))?;
+            essential.start(serving, serve::node_health::run(listener, snapshots.clone(), telemetry.clone()));
+        }
+        Ok(())
+    }
+
+    /// Starts all that answers health ports, and gives the engine's way to it.
+    fn start_datapath(&mut self, responder: Option<Responder>) -> anyhow::Result<Publisher> {
+        let Self { flags, essential, serving, snapshots, traffic, telemetry, .. } = self;
+        let server = || HealthServer::new(snapshots.clone(), traffic.clone(), telemetry.clone());
+        let listeners = (self.settings.mode == Mode::Standalone).then(|| Listeners::new(server(), serving.clone()));
+        let mut tables = None;
+        if let Some(responder) = responder {
+            let ring = {
+                let _runtime = serving.enter();
+                kernel::handoffs(&flags.pins.pin_dir)?
+            };
+            essential.start_fallible(serving, once_answering(snapshots.clone(), serve::handoff::run(ring, server())));
+            let hooks =
+                engine::hooks::run(responder.attacher, snapshots.clone(), self.inputs.clone(), telemetry.clone());
+            essential.start_fallible(&threads::start("hooks")?, hooks);
+            tables = Some(responder.tables);
+        } else if !flags.observe {
+            tokio::spawn(once_answering(snapshots.clone(), retire_programs(flags.pins.pin_dir.clone())));
+        }
+        Ok(Publisher::new(tables, listeners, flags.leases(), flags.probe_sources.clone(), telemetry.clone()))
+    }
+
+    /// Starts the source of Kubernetes objects, and gives the way to report on them.
+    async fn start_objects(&mut self, objects: Objects) -> Reporter {
+        let (here, inputs, telemetry) = (Handle::current(), self.inputs.clone(), self.telemetry.clone());
+        let client = match objects {
+            Objects::Cluster(client) => client,
+            Objects::Manifests(manifests, changes) => {
+                inputs.send(Input::Synced(changes)).await;
+                self.essential.start(&here, manifests.watch(inputs, telemetry));
+                return Reporter::default();
+            }
+        };
+        let (reporter, reporting) = Reporter::new(client.clone());
+        tokio::spawn(reporting);
+        let (watcher, node_name) = (Watcher { client, inputs, telemetry }, &self.settings.node_name);
+        if self.settings.needs_pods() {
+            self.essential.start(&here, source::api::watch_pods(watcher.clone(), node_name.clone()));
+        }
+        if self.settings.mirroring {
+            self.essential.start(&here, source::gateway::watch(watcher.clone(), Routes::Labelled));
+            self.essential.start(&here, source::shadows::watch(watcher.clone(), self.mirror_plan.subscribe()));
+        }
+        self.essential.start(&here, source::api::watch(watcher, node_name.clone()));
+        reporter
+    }
+
+    /// Starts following the node's network and its service proxy, and gives the way to ask the proxy's ports.
+    fn start_node_sources(&mut self) -> Asker {
+        let here = Handle::current();
+        self.essential.start_fallible(&here, source::network::watch(self.inputs.clone()));
+        if let Some(url) = self.flags.proxy_health_url() {
+            self.essential.start(&here, source::proxy_health::watch(url, self.inputs.clone()));
+        }
+        let (asker, asking) = Asker::new(self.inputs.clone());
+        self.essential.start(&here, asking);
+        asker
+    }
+
+    /// Starts pods' probes and mirroring, which the answers can do without.
+    fn start_features(&self) -> anyhow::Result<()> {
+        if self.settings.probes {
+            let (thread, (planned, jobs)) = (threads::start("probes")?, watch::channel(Default::default()));
+            thread.spawn(engine::plans::follow(self.snapshots.clone(), verdict::probes::jobs, planned));
+            thread.spawn(probe::run(jobs, self.flags.probes.probe_rate, self.inputs.clone(), self.telemetry.clone()));
+        }
+        if self.settings.mirroring {
+            let (thread, flags) = (threads::start("mirror")?, &self.flags.mirroring);
+            let supervisor = mirror::Supervisor {
+                cgroup_root: flags.cgroup_root.clone(),
+                plans: self.mirror_plan.subscribe(),
+                limits: flags.limits(),
+                tally: self.tally.clone(),
+            };
+            thread.spawn(supervisor.run(self.inputs.clone()));
+            let plan = |state: &_| Arc::new(verdict::mirror::plan(state));
+            thread.spawn(engine::plans::follow(self.snapshots.clone(), plan, self.mirror_plan.clone()));
+        }
+        Ok(())
+    }
+}
+
+fn load_responder(flags: &Run, pins: anyhow::Result<PinDir>) -> anyhow::Result<Option<Responder>> {
+    match pins.and_then(|pins| Responder::load(pins, flags.policy())) {
         Ok(responder) => Ok(Some(responder)),
         Err(error) if flags.may_fall_back() => {
             warn!(cause = format!("{error:#}"), "the kernel programs cannot be loaded, so hyper answers everything");
@@ -175,7 +275,7 @@ async fn load_responder(flags: &Run) -> anyhow::Result<Option<Responder>> {
 }
 
 /// An earlier agent's programs would shadow our listeners until their lease ends.
-async fn retire_programs(pin_dir: PathBuf) -> Infallible {
+async fn retire_programs(pin_dir: PathBuf) {
     let retire = move || match pin_dir.exists().then(|| PinDir::lock(&pin_dir)) {
         Some(Ok(Some(pins))) => kernel::cleanup(pins).map(drop),
         _ => Ok(()),
@@ -183,22 +283,16 @@ async fn retire_programs(pin_dir: PathBuf) -> Infallible {
     if let Ok(Err(error)) = tokio::task::spawn_blocking(retire).await {
         warn!("an earlier agent's programs answer until their lease ends: {error:#}");
     }
-    std::future::pending().await
 }
 
-async fn once_serving<T>(mut serving: Serving, task: impl Future<Output = T>) -> T {
-    let _ = serving.wait_for(|serving| *serving).await;
+async fn once_answering<T>(mut snapshots: Snapshots, task: impl Future<Output = T>) -> T {
+    snapshots.wait_for(|snapshot| snapshot.state.publication.active).await;
     task.await
 }
 
-fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+/// A listener for the tasks of `thread`.
+fn listen(thread: &Handle, flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let _runtime = thread.enter();
     serve::listen(address, false)
         .with_context(|| format!("cannot listen on {address} ({flag}); is another agent running?"))
-}
-
-/// Standalone, each health port takes a descriptor.
-fn raise_limits() {
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
 }

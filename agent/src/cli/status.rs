@@ -8,10 +8,10 @@ use super::{
     trees,
 };
 use crate::{
-    engine::view::{PortStatus, Status},
+    admin::json::{PortStatus, Status},
     kernel::{Maps, pinned_attachments},
     model::{Family, Offer},
-    verdict::{Reason, Verdict},
+    verdict::{self, Reason, Verdict},
 };
 
 #[derive(clap::Args)]
@@ -40,19 +40,16 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
 fn from_pins(pin_dir: &Path) -> anyhow::Result<Status> {
     let maps = Maps::open(pin_dir)?;
     let lease_left = maps.lease_left();
-    let port = |Offer { port, answer, memo, .. }| {
-        let traffic = maps.traffic(port);
+    let port = |offer: Offer| {
+        let (port, answer) = (offer.port, &offer.answer);
+        let (traffic, answered) = (maps.traffic(port), !lease_left.is_zero() && !maps.is_handed_back(port));
         PortStatus {
             namespace: answer.service.namespace().into(),
             name: answer.service.name().into(),
             ip_family: Family::of_port(port),
             port: port.number,
-            verdict: match answer.healthy {
-                _ if lease_left.is_zero() || !answer.proxy_healthy || memo.drained != 0 => Verdict::Fail,
-                true => Verdict::Bound,
-                false => Verdict::Empty,
-            },
-            answered: !lease_left.is_zero(),
+            verdict: verdict::stored_verdict(&offer, answered),
+            answered,
             local_endpoints: answer.local_endpoints,
             weight: answer.weight,
             probes: traffic.map_or(0, |traffic| traffic.count),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::terminal::{paint, plain};
-use crate::{engine::mirror_view::MirrorStatus, verdict::Reason};
+use crate::{admin::json::MirrorStatus, verdict::Reason};
 
 pub fn draw(tree: &Reason) -> String {
     let mut text = String::new();

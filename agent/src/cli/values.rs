@@ -53,3 +53,25 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
     let size = unit.and_then(|(_, bytes)| digits.parse::<usize>().ok()?.checked_mul(bytes));
     size.filter(|size| *size <= 256 << 20).ok_or("expected a size up to 256Mi, such as 65536, 64Ki or 8Mi")
 }
+
+/// A taint as kubectl writes it: `key[=value][:effect]`.
+pub fn taint(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let (pair, effect) = text.split_once(':').map_or((text, None), |(pair, effect)| (pair, Some(effect)));
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    let is_name = |name: &str| {
+        let has_clean_ends =
+            [name.chars().next(), name.chars().last()].iter().all(|end| end.is_some_and(char::is_alphanumeric));
+        has_clean_ends && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let is_valid = key.splitn(2, '/').all(is_name)
+        && (value.is_empty() || is_name(value))
+        && effect.is_none_or(|effect| ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect));
+    // An empty variable is no taint at all.
+    if is_valid || text.is_empty() {
+        Ok(text.into())
+    } else {
+        Err("expected KEY[=VALUE][:EFFECT], such as karpenter.sh/disrupted:NoSchedule; the effects are NoSchedule, \
+             PreferNoSchedule and NoExecute")
+    }
+}

@@ -1,19 +1,11 @@
-//! The one task that owns the state: it applies inputs, publishes verdicts and renews the lease.
+//! The one task that owns the state, and the tasks that carry its snapshots out.
 
-mod errands;
-mod ledger;
+pub mod hooks;
 mod observer;
-mod outlets;
+pub mod plans;
+mod publisher;
 
-mod handle;
 mod run;
 
-pub mod mirror_view;
-
-pub mod view;
-
-pub use errands::Errands;
-pub use handle::{Handle, Queries, handle};
-pub use ledger::Ledger;
-pub use outlets::{Outlets, Serving};
+pub use publisher::{Leases, Publisher};
 pub use run::Engine;

@@ -36,8 +36,9 @@ impl Observer {
         true
     }
 
-    pub fn forget(&mut self, port: Port) {
-        self.differing.remove(&port);
+    /// Forgets the ports that are not ours any more.
+    pub fn retain(&mut self, is_ours: impl Fn(&Port) -> bool) {
+        self.differing.retain(|port, _| is_ours(port));
     }
 
     /// The ports that have differed for longer than the tolerance.

@@ -30,13 +30,25 @@ impl FromStr for Url {
 }
 
 pub async fn get(url: &Url, timeout: Duration, max_body: usize) -> anyhow::Result<hyper::Response<Bytes>> {
+    get_with(url, &[], timeout, max_body).await
+}
+
+/// Like [`get`], with more headers.
+pub async fn get_with(
+    url: &Url,
+    headers: &[(&str, &str)],
+    timeout: Duration,
+    max_body: usize,
+) -> anyhow::Result<hyper::Response<Bytes>> {
     let exchange = async {
         let stream = TcpStream::connect(&url.authority).await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let request = hyper::Request::get(&url.path)
-            .header(header::HOST, &url.authority)
-            .header(header::USER_AGENT, "nodepulse")
-            .body(Empty::<Bytes>::new())?;
+        let request = (headers
+            .iter()
+            .fold(hyper::Request::get(&url.path), |request, (name, value)| request.header(*name, *value)))
+        .header(header::HOST, &url.authority)
+        .header(header::USER_AGENT, "nodepulse")
+        .body(Empty::<Bytes>::new())?;
         let response = async move {
             let (head, body) = sender.send_request(request).await?.into_parts();
             let body = Limited::new(body, max_body).collect().await.map_err(|error| anyhow!(error))?;

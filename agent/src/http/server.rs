@@ -1,23 +1,27 @@
 //! Serving one request and closing, as the kernel does.
 
-use std::{convert::Infallible, io::Cursor, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, io::Cursor, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{StatusCode, body::Incoming, header::HeaderValue, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use nodepulse_common::layout::HEAD_MAX;
 use tokio::{
     io::AsyncReadExt,
     net::{TcpListener, TcpStream},
+    sync::Notify,
     time::{sleep, timeout},
 };
 
 use super::{pool::Pool, stream::skip_proxy_header};
-use crate::telemetry::{Refusal, Telemetry};
+use crate::{
+    descriptors,
+    telemetry::{Refusal, Telemetry},
+};
 
 pub type Request = hyper::Request<Incoming>;
-pub type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 /// A set of connections with a limit of its own.
 #[derive(Clone)]
@@ -27,13 +31,13 @@ pub struct Server {
 }
 
 impl Server {
-    /// How long a client has to send its request and take the response.
+    /// How long a client has to send its request, and to take each piece of the response.
     pub const PATIENCE: Duration = Duration::from_secs(10);
     /// How long a client has to close after that.
     const LINGER: Duration = Duration::from_secs(2);
 
     pub fn new(connections: usize, telemetry: Telemetry) -> Self {
-        Self { pool: Pool::new(connections), telemetry }
+        Self { pool: Pool::new(connections.min(descriptors::for_server())), telemetry }
     }
 
     /// Answers a connection whose first bytes may have been `read` already.
@@ -45,20 +49,28 @@ impl Server {
         let telemetry = self.telemetry.clone();
         self.spawn(async move {
             let _ = stream.set_nodelay(true);
+            let progress = Arc::new(Notify::new());
             let exchange = async {
                 let read = skip_proxy_header(&mut stream, read).await.ok()?;
                 let (reader, writer) = stream.split();
                 let io = TokioIo::new(tokio::io::join(Cursor::new(read).chain(reader), writer));
-                let service = service_fn(|request| async { Ok::<_, Infallible>(handler(request).await) });
+                let service = service_fn(|request| async {
+                    let (response, progress) = (handler(request).await, progress.clone());
+                    Ok::<_, Infallible>(response.map(|body| body.inspect_frame(move |_| progress.notify_one())))
+                });
                 let mut http = http1::Builder::new();
                 http.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(HEAD_MAX as usize);
                 http.serve_connection(io, service).await.err()
             };
-            match timeout(Self::PATIENCE, exchange).await {
-                Err(_) => return telemetry.refuse(Refusal::Stalled),
-                Ok(Some(error)) if error.is_parse_too_large() => telemetry.refuse(Refusal::HeadTooLarge),
-                Ok(Some(error)) if error.is_parse() => telemetry.refuse(Refusal::Malformed),
-                Ok(_) => {}
+            let stall = async { while timeout(Self::PATIENCE, progress.notified()).await.is_ok() {} };
+            tokio::select! {
+                biased;
+                error = exchange => match error {
+                    Some(error) if error.is_parse_too_large() => telemetry.refuse(Refusal::HeadTooLarge),
+                    Some(error) if error.is_parse() => telemetry.refuse(Refusal::Malformed),
+                    _ => {}
+                },
+                () = stall => return telemetry.refuse(Refusal::Stalled),
             }
             // Closing with bytes unread would send a RST, which some load balancers take for a failure.
             let _ = timeout(Self::LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
@@ -85,7 +97,7 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 
 /// A response with a body of this type.
 pub fn response(status: u16, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
+    let mut response = Response::new(Full::new(body.into()).boxed_unsync());
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     response.headers_mut().insert("content-type", HeaderValue::from_static(content_type));
     response.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));

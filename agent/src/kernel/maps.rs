@@ -9,8 +9,17 @@ use nodepulse_common::{
     outcome::{Hook, Outcome},
 };
 
-use super::{Ring, pins::map_path, since_boot};
-use crate::{model::Offer, verdict::response};
+use super::{
+    Ring,
+    destinations::{DestinationMap, Destinations},
+    handback::{HandbackMaps, Term},
+    pins::map_path,
+    since_boot,
+};
+use crate::{
+    model::{Inheritance, Offer},
+    verdict::response,
+};
 
 /// A map record as aya wants it.
 #[derive(Clone, Copy)]
@@ -90,12 +99,14 @@ impl Spec {
 pub struct Maps {
     pub(super) ports: Array<MapData, u64>,
     pub(super) answers: HashMap<MapData, Record<Port>, Record<Answer>>,
-    pub(super) destinations: HashMap<MapData, Record<Destination>, u8>,
+    pub(super) destinations: DestinationMap,
     pub(super) sources: LpmTrie<MapData, Record<Source>, u8>,
     pub(super) lease: Array<MapData, Record<Lease>>,
     pub(super) secret: Array<MapData, Record<Secret>>,
     pub(super) probed: HashMap<MapData, Record<Port>, Record<Probed>>,
     counters: PerCpuArray<MapData, u64>,
+    /// `None` among the pins of a release that has no such maps.
+    pub(super) handback: Option<HandbackMaps>,
 }
 
 /// The probes that a health port has had.
@@ -118,12 +129,31 @@ impl Maps {
             secret: Spec::SECRET.open(root)?,
             probed: Spec::PROBED.open(root)?,
             counters: Spec::COUNTERS.open(root)?,
+            handback: HandbackMaps::open(root).ok(),
         })
     }
 
     pub fn lease_left(&self) -> Duration {
-        let deadline = self.lease.get(&0, 0).map_or(0, |lease| lease.0.deadline);
-        Duration::from_nanos(deadline).saturating_sub(since_boot())
+        Duration::from_nanos(self.lease_deadline()).saturating_sub(since_boot())
+    }
+
+    fn lease_deadline(&self) -> u64 {
+        self.lease.get(&0, 0).map_or(0, |lease| lease.0.deadline)
+    }
+
+    /// The maps for handing back, unless the last agent did not keep them.
+    fn current_handback(&self) -> Option<&HandbackMaps> {
+        self.handback.as_ref().filter(|handback| handback.belong_to(self.lease_deadline()))
+    }
+
+    /// Whether a port's new connections go to the service proxy, though the lease may still run.
+    pub(crate) fn is_handed_back(&self, port: Port) -> bool {
+        self.current_handback().is_some_and(|handback| handback.is_handed_back(port))
+    }
+
+    /// What the last agent left besides its answers, if its release leaves anything.
+    pub(crate) fn inheritance(&self) -> Option<Inheritance> {
+        self.current_handback()?.inheritance(self.answers.keys().flatten().map(|Record(port)| port))
     }
 
     /// What the kernel answers on a port.
@@ -133,13 +163,16 @@ impl Maps {
 
     /// All that the kernel answers, and where.
     pub fn offers(&self) -> Vec<Offer> {
-        let mut ingress = std::collections::HashMap::<_, Vec<_>>::new();
-        for Record(Destination { address, port }) in self.destinations.keys().flatten() {
-            ingress.entry(port).or_default().push(address.to_ip(port.version));
-        }
+        let Destinations(mut ingress) = Destinations::read(&self.destinations);
+        let handback = self.current_handback();
         let offer = |(Record(port), Record(record)): (_, Record<Answer>)| {
-            let ingress = ingress.remove(&port).unwrap_or_default();
-            Some(Offer { port, answer: response::parse(&record)?, ingress, memo: record.memo })
+            let offer = Offer {
+                port,
+                answer: response::parse(&record)?,
+                ingress: ingress.remove(&port).unwrap_or_default(),
+                memo: record.memo,
+            };
+            handback.is_none_or(|handback| handback.term(port) != Term::Closing).then_some(offer)
         };
         self.answers.iter().flatten().filter_map(offer).collect()
     }

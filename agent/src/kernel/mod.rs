@@ -8,6 +8,9 @@ mod ring;
 mod maps;
 mod programs;
 
+mod destinations;
+mod handback;
+
 mod hooks;
 pub mod plan;
 mod tables;

@@ -14,11 +14,14 @@ mod shadow;
 
 mod pipeline;
 
+mod supervisor;
+
 pub use outcome::Outcome;
 pub use pipeline::{Limits, run};
 pub use reassembly::{Ended, Reassembler};
 pub use request::Request;
 pub use response::Response;
+pub(crate) use supervisor::Supervisor;
 pub use tally::{Counts, Tally};
 
 #[cfg(test)]

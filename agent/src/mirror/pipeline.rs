@@ -14,7 +14,6 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::{MissedTickBehavior, interval, sleep_until, timeout_at},
 };
-use tracing::warn;
 
 use super::{
     Ended, Outcome, Reassembler, Request, Tally, replay, select,
@@ -121,11 +120,8 @@ impl Default for Lane {
 impl Dispatcher {
     fn follow(&mut self, plan: Arc<Plan>, tap: &mut Tap) {
         let thresholds = plan.taps.iter().map(|(address, tapped)| (*address, tapped.threshold())).collect();
-        let fault = tap.set(&thresholds).err().map(|error| format!("{error:#}"));
-        if self.tally.set_fault(fault.clone()) && fault.is_some() {
-            warn!(cause = fault, "not every pod is tapped");
-        }
         self.tally.set_services(&plan.services);
+        self.tally.set_fault(tap.set(&thresholds).err().map(|error| format!("{error:#}")));
         self.plan = plan;
     }
 

@@ -5,6 +5,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use tokio::sync::watch;
+
 use super::Outcome;
 use crate::{kernel::Losses, model::Key};
 
@@ -18,13 +20,15 @@ pub struct Counts {
 
 /// Clones count together.
 #[derive(Clone, Default)]
-pub struct Tally(Arc<Mutex<Sheet>>);
+pub struct Tally {
+    sheet: Arc<Mutex<Sheet>>,
+    fault: watch::Sender<Option<String>>,
+}
 
 #[derive(Default)]
 struct Sheet {
     services: BTreeMap<Key, Counts>,
     losses: Option<Losses>,
-    fault: Option<String>,
 }
 
 /// A sampled request that has not ended yet.
@@ -45,7 +49,24 @@ impl Ticket {
 
 impl Tally {
     pub fn new(losses: Losses) -> Self {
-        Self(Arc::new(Mutex::new(Sheet { losses: Some(losses), ..Sheet::default() })))
+        let tally = Self::default();
+        tally.set_losses(losses);
+        tally
+    }
+
+    pub(crate) fn set_losses(&self, losses: Losses) {
+        self.sheet().losses = Some(losses);
+    }
+
+    /// The counts of every Service that has had a request sampled.
+    pub(crate) fn all(&self) -> Vec<(Key, Counts)> {
+        let sheet = self.sheet();
+        sheet
+            .services
+            .iter()
+            .filter(|(_, counts)| counts.sampled > 0)
+            .map(|(key, counts)| (key.clone(), counts.clone()))
+            .collect()
     }
 
     pub fn counts(&self, service: &Key) -> Counts {
@@ -58,12 +79,16 @@ impl Tally {
 
     /// Why the tap is not where it should be.
     pub fn fault(&self) -> Option<String> {
-        self.sheet().fault.clone()
+        self.fault.borrow().clone()
     }
 
-    /// Says whether that is news.
-    pub(super) fn set_fault(&self, fault: Option<String>) -> bool {
-        std::mem::replace(&mut self.sheet().fault, fault.clone()) != fault
+    /// Each change of [`Tally::fault`].
+    pub(crate) fn faults(&self) -> watch::Receiver<Option<String>> {
+        self.fault.subscribe()
+    }
+
+    pub(crate) fn set_fault(&self, fault: Option<String>) {
+        self.fault.send_if_modified(|old| std::mem::replace(old, fault.clone()) != fault);
     }
 
     pub(super) fn set_services(&self, keys: &BTreeSet<Key>) {
@@ -79,6 +104,6 @@ impl Tally {
     }
 
     fn sheet(&self) -> MutexGuard<'_, Sheet> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.sheet.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

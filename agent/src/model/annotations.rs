@@ -13,6 +13,9 @@ pub struct ServiceOptions {
     pub weight_per_endpoint: f64,
     pub slow_start: Option<Duration>,
     pub probe_period: Option<Duration>,
+    /// How long a node's last endpoint may fail its probe with a status. `None` for as long as the probe declares.
+    #[doc(hidden)]
+    pub probe_tolerance: Option<Duration>,
     pub mirror: Option<Box<MirrorOptions>>,
     pub problems: Vec<Problem>,
 }
@@ -27,6 +30,7 @@ impl ServiceOptions {
             weight_per_endpoint: reader.whole("weight-per-endpoint", 1).unwrap_or(1).into(),
             slow_start: reader.duration("slow-start", Duration::ZERO, HOUR).filter(|ramp| !ramp.is_zero()),
             probe_period: reader.duration("probe-period", Duration::from_millis(100), HOUR),
+            probe_tolerance: reader.duration("probe-tolerance", Duration::ZERO, HOUR),
             mirror: MirrorOptions::read(&mut reader, Key::parts(metadata).0, ports).map(Box::new),
             problems: reader.finish("Service"),
         }
@@ -42,6 +46,8 @@ impl Default for ServiceOptions {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeOptions {
     pub drain: bool,
+    #[doc(hidden)]
+    pub ignore: bool,
     pub weight_factor: f64,
     pub problems: Vec<Problem>,
 }
@@ -52,6 +58,7 @@ impl NodeOptions {
         let factor = |text: &str| text.parse().ok().filter(|factor| (0.001..=1000.0).contains(factor));
         Self {
             drain: reader.flag("drain"),
+            ignore: reader.flag("ignore"),
             weight_factor: reader.read("weight-factor", "a number from 0.001 to 1000", factor).unwrap_or(1.0),
             problems: reader.finish("Node"),
         }

@@ -9,8 +9,9 @@ mod mirror;
 mod annotations;
 
 mod answer;
+mod datapath;
 pub mod gateway;
-mod hooks;
+mod lease;
 mod network;
 mod node;
 mod probe;
@@ -25,10 +26,12 @@ mod input;
 pub use annotations::ServiceOptions;
 pub use answer::{Answer, Offer, ProxyReply};
 #[doc(hidden)]
-pub use hooks::Attachment;
+pub use datapath::{Attachment, Hooks, Publication};
 pub use input::{Change, Input, News};
 pub use invalid::{Invalid, Problem, quoted};
 pub use key::{Family, Key};
+#[doc(hidden)]
+pub use lease::{Inheritance, Lease, NodeFacts};
 pub use mirror::{AnnotatedMirror, Backend, MirrorOptions, NamedPort, PortRef, Rate, Restraint};
 pub use network::{Link, LinkKind, Network, NodePortAddresses};
 pub use node::Node;

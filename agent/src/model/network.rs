@@ -78,6 +78,11 @@ pub enum NodePortAddresses {
     /// The Node object's first address in each family.
     Primary,
     Within(IpNet),
+    /// The loopback addresses, which only a listener can answer at.
+    #[doc(hidden)]
+    Localhost,
+    #[doc(hidden)]
+    All,
 }
 
 impl FromStr for NodePortAddresses {
@@ -86,7 +91,12 @@ impl FromStr for NodePortAddresses {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.trim() {
             "primary" => Ok(Self::Primary),
-            range => range.parse().map(Self::Within).or(Err("expected `primary` or a range such as 10.0.0.0/8")),
+            "localhost" => Ok(Self::Localhost),
+            "all" => Ok(Self::All),
+            range => {
+                let expected = "expected `all`, `localhost`, `primary` or a range such as 10.0.0.0/8";
+                range.parse().map(Self::Within).or(Err(expected))
+            }
         }
     }
 }

@@ -4,13 +4,13 @@ use k8s_openapi::api::core::v1 as api;
 
 use super::annotations::NodeOptions;
 
-/// The agent's own Node.
+/// The agent's own Node, or another that a drain depends on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub uid: String,
     /// Internal addresses first.
     pub addresses: Vec<IpAddr>,
-    /// The keys of its taints.
+    /// Its taints, in every way that one can be named: `key`, `key=value`, `key:effect` and `key=value:effect`.
     pub taints: Vec<String>,
     pub deleting: bool,
     pub options: NodeOptions,
@@ -25,9 +25,14 @@ impl From<&api::Node> for Node {
         Self {
             uid: node.metadata.uid.clone().unwrap_or_default(),
             addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
-            taints: taints.map(|taint| taint.key.clone()).collect(),
+            taints: taints.flat_map(names).collect(),
             deleting: node.metadata.deletion_timestamp.is_some(),
             options: NodeOptions::read(&node.metadata),
         }
     }
+}
+
+fn names(api::Taint { key, value, effect, .. }: &api::Taint) -> [String; 4] {
+    let value = value.as_deref().unwrap_or_default();
+    [key.clone(), format!("{key}={value}"), format!("{key}:{effect}"), format!("{key}={value}:{effect}")]
 }

@@ -9,6 +9,9 @@ use k8s_openapi::{api::core::v1 as api, apimachinery::pkg::util::intstr::IntOrSt
 
 use super::{Key, quoted};
 
+/// A probe can declare centuries, which no clock could add.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum ProbeKind {
     Readiness,
@@ -76,8 +79,12 @@ impl Probe {
     /// The longest that kubelet takes to find this probe failing and have the EndpointSlices say so.
     pub fn kubelet_window(&self) -> Duration {
         const REPORTING: Duration = Duration::from_secs(5);
-        const LONGEST: Duration = Duration::from_secs(24 * 3600);
-        (self.period.max(self.timeout).saturating_mul(self.failures)).min(LONGEST) + self.timeout + REPORTING
+        (self.period.max(self.timeout).saturating_mul(self.failures)).min(LONGEST_WAIT) + self.timeout + REPORTING
+    }
+
+    /// How long the probe is declared to fail before that counts.
+    pub(crate) fn tolerance(&self) -> Duration {
+        self.period.saturating_mul(self.failures).min(LONGEST_WAIT)
     }
 }
 

@@ -9,7 +9,12 @@ use tokio::net::TcpStream;
 /// Why an attempt did not pass. The words may be shown, so they hold nothing that the pod sent.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Trouble {
+    /// The pod refuses, hangs, or breaks off.
     Pods(String),
+    /// The pod has answered, with a status that fails.
+    Status(String),
+    /// The pod has answered that it gets too many requests.
+    Throttled(String),
     /// The node is short of something, which says nothing about the pod.
     Ours(String),
 }

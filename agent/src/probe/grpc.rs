@@ -1,6 +1,6 @@
 //! The gRPC health check.
 
-use std::net::SocketAddr;
+use std::{error::Error, net::SocketAddr};
 
 use hyper::{Uri, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -10,6 +10,8 @@ use super::dial::{Trouble, dial};
 use crate::http::client::drive;
 
 const RESPONSE_MAX: usize = 10 * 1024;
+/// gRPC's "too many requests".
+const RESOURCE_EXHAUSTED: i32 = 8;
 
 pub async fn check(to: SocketAddr, service: &str) -> Result<String, Trouble> {
     let origin: Uri = format!("http://{to}").parse().map_err(|_| Trouble::Ours("an unusable address".into()))?;
@@ -19,8 +21,16 @@ pub async fn check(to: SocketAddr, service: &str) -> Result<String, Trouble> {
     match drive(connection, client.check(HealthCheckRequest { service: service.into() })).await {
         Ok(response) => match response.into_inner().status() {
             ServingStatus::Serving => Ok("SERVING".into()),
-            status => Err(Trouble::Pods(status.as_str_name().into())),
+            status => Err(Trouble::Status(status.as_str_name().into())),
         },
-        Err(status) => Err(Trouble::Pods(format!("gRPC status {:?}", status.code()))),
+        Err(status) => {
+            let reason = format!("gRPC status {:?}", status.code());
+            Err(match status.code() as i32 {
+                // The client makes a status of a broken connection too, and keeps the error behind it.
+                _ if status.source().is_some() => Trouble::Pods(reason),
+                RESOURCE_EXHAUSTED => Trouble::Throttled(reason),
+                _ => Trouble::Status(reason),
+            })
+        }
     }
 }

@@ -55,10 +55,11 @@ pub async fn get(pod: IpAddr, probe: &HttpGet) -> Result<String, Trouble> {
             Some(Some(next)) => next,
             Some(None) => return Ok(format!("HTTP {status} to another host, not followed")),
             None if (200..400).contains(&status) => return Ok(format!("HTTP {status}")),
-            None => return Err(Trouble::Pods(format!("HTTP {status}"))),
+            None if status == 429 => return Err(Trouble::Throttled(format!("HTTP {status}"))),
+            None => return Err(Trouble::Status(format!("HTTP {status}"))),
         };
     }
-    Err(Trouble::Pods(format!("still redirected after {REQUESTS_MAX} requests")))
+    Err(Trouble::Status(format!("still redirected after {REQUESTS_MAX} requests")))
 }
 
 fn request(to: SocketAddr, hop: &Hop, probe: &HttpGet) -> Option<Request<Empty<Bytes>>> {
@@ -114,7 +115,7 @@ async fn send(
 
 /// Where a redirect leads, unless that is away from the pod.
 fn follow(pod: IpAddr, from: &Hop, location: &[u8]) -> Result<Option<Hop>, Trouble> {
-    let unusable = || Trouble::Pods("a redirect with an unusable Location".into());
+    let unusable = || Trouble::Status("a redirect with an unusable Location".into());
     let base = format!("http{}://{}{}", if from.tls { "s" } else { "" }, SocketAddr::new(pod, from.port), from.target);
     let location = UriRef::parse(percent_encode(location, UNSAFE).to_string()).map_err(|_| unusable())?;
     let url = location.resolve_against(&Uri::parse(base).map_err(|_| unusable())?).map_err(|_| unusable())?;

@@ -29,6 +29,11 @@ use crate::{
 const SPREAD: Duration = Duration::from_secs(1);
 const BURST: Duration = Duration::from_millis(100);
 
+// The places of the counters in `Telemetry::pod_probes`.
+const PASSED: usize = 0;
+const FAILED: usize = 1;
+const SKIPPED: usize = 2;
+
 /// Keeps the wanted probes running, all together at no more than `per_second`.
 pub async fn run(mut jobs: watch::Receiver<Jobs>, per_second: u32, inputs: Inputs, telemetry: Telemetry) -> Infallible {
     let shared = Arc::new(Shared { limit: Mutex::new(RateLimit::new(per_second, BURST)), inputs, telemetry });
@@ -58,6 +63,7 @@ async fn repeat(id: ProbeId, job: Job, shared: Arc<Shared>) {
     sleep(job.probe.initial_delay.saturating_sub(age) + job.period.min(SPREAD).mul_f64(fastrand::f64())).await;
 
     let (mut ticks, mut streak, mut told) = (interval(job.period), Streak::default(), None);
+    let mut failed_with_status = false;
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
@@ -66,19 +72,44 @@ async fn repeat(id: ProbeId, job: Job, shared: Arc<Shared>) {
             sleep_until(turn.into()).await;
         }
         // Boxed, so that a task that waits for its next turn is small.
-        let outcome = timeout(job.probe.timeout, Box::pin(attempt(&job, action))).await;
-        let [passed, failed, skipped] = &shared.telemetry.pod_probes;
-        let (counter, reason) = match outcome.unwrap_or_else(|_| Err(Trouble::Pods("no answer in time".into()))) {
-            Ok(reason) => (passed, streak.add(true, reason, &job.probe)),
-            Err(Trouble::Pods(reason)) => (failed, streak.add(false, reason, &job.probe)),
-            Err(Trouble::Ours(cause)) => (skipped, format!("the agent could not make its last attempt: {cause}")),
+        let outcome = within(job.probe.timeout, Box::pin(attempt(&job, action))).await;
+        let outcome = outcome.unwrap_or_else(|| Err(Trouble::Pods("no answer in time".into())));
+        if matches!(outcome, Err(Trouble::Throttled(_))) && job.period < job.probe.period {
+            // It is our doing, and no failure. A job with the declared period is about to replace this one.
+            shared.telemetry.pod_probes[SKIPPED].inc();
+            shared.inputs.send(Input::ProbeThrottled(id.clone())).await;
+            sleep(job.probe.period).await;
+            continue;
+        }
+        if !matches!(outcome, Ok(_) | Err(Trouble::Ours(_))) {
+            failed_with_status = !matches!(outcome, Err(Trouble::Pods(_)));
+        }
+        let (counter, reason) = match outcome {
+            Ok(reason) => (PASSED, streak.add(true, reason, &job.probe)),
+            Err(Trouble::Pods(reason) | Trouble::Status(reason) | Trouble::Throttled(reason)) => {
+                (FAILED, streak.add(false, reason, &job.probe))
+            }
+            Err(Trouble::Ours(cause)) => (SKIPPED, format!("the agent could not make its last attempt: {cause}")),
         };
-        counter.inc();
+        shared.telemetry.pod_probes[counter].inc();
         let result = ProbeResult { passing: streak.passing, reason, running_since: job.running_since };
         if told.as_ref() != Some(&result) {
-            shared.inputs.send(Input::Probed(id.clone(), told.insert(result).clone())).await;
+            let input = if failed_with_status { Input::ProbedWithFailingStatus } else { Input::Probed };
+            shared.inputs.send(input(id.clone(), told.insert(result).clone())).await;
         }
     }
+}
+
+/// Gives `work` a time `limit` that the agent's own lateness does not use up. The limit is waited out in steps, and a
+/// step that ends late still counts as one.
+async fn within<T>(limit: Duration, mut work: impl Future<Output = T> + Unpin) -> Option<T> {
+    const STEPS: u32 = 20;
+    for _ in 0..STEPS {
+        if let Ok(done) = timeout(limit / STEPS, &mut work).await {
+            return Some(done);
+        }
+    }
+    None
 }
 
 async fn attempt(job: &Job, action: &Action) -> Result<String, Trouble> {

@@ -1,17 +1,19 @@
 //! A health port's answer, through hyper.
 
-use std::{future::ready, net::IpAddr};
+use std::{future::ready, net::IpAddr, time::Instant};
 
 use hyper::header::{HeaderName, HeaderValue};
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::{Board, NodeHealth, Posted};
+use super::TrafficLog;
 use crate::{
     http::{self, Response, Server},
-    model::{Family, Port},
+    model::{Answer, Family, Port},
+    snapshot::Snapshots,
+    state::State,
     telemetry::Telemetry,
-    verdict::response,
+    verdict::{self, PortDecision, response},
 };
 
 /// Connections served at once, from handoffs and from listeners each.
@@ -20,35 +22,41 @@ const CONNECTIONS: usize = 1024;
 #[derive(Clone)]
 pub struct HealthServer {
     server: Server,
-    pub(super) board: Board,
+    snapshots: Snapshots,
+    traffic: TrafficLog,
     pub(super) telemetry: Telemetry,
 }
 
 impl HealthServer {
-    pub fn new(board: Board, telemetry: Telemetry) -> Self {
-        Self { server: Server::new(CONNECTIONS, telemetry.clone()), board, telemetry }
+    pub fn new(snapshots: Snapshots, traffic: TrafficLog, telemetry: Telemetry) -> Self {
+        Self { server: Server::new(CONNECTIONS, telemetry.clone()), snapshots, traffic, telemetry }
     }
 
     /// Answers a connection to `port`, whose first bytes may have been `read` already.
     pub(super) fn serve(&self, stream: TcpStream, read: Vec<u8>, port: Port, from: IpAddr) {
-        let Self { board, telemetry, .. } = self.clone();
+        let this = self.clone();
         self.server.serve(stream, read, move |request| {
-            let Some(posted) = board.posted(port) else {
-                return ready(http::response(503, "text/plain", "this is no longer a health port\n"));
-            };
-            board.note_probe(port, from);
-            if posted.answer.healthy { &telemetry.healthy } else { &telemetry.unhealthy }.inc();
-            let verbose = http::has_parameter(&request, "verbose");
-            let body =
-                if verbose { verbose_body(port, &posted, &board.node()) } else { response::body(&posted.answer) };
-            ready(respond(&posted, body))
+            ready(this.respond(port, from, http::has_parameter(&request, "verbose")))
         });
+    }
+
+    fn respond(&self, port: Port, from: IpAddr, verbose: bool) -> Response {
+        let Some(snapshot) = self.snapshots.latest().filter(|snapshot| snapshot.is_within_lease()) else {
+            return http::response(503, "text/plain", "the agent's lease has ended\n");
+        };
+        let Some(decision) = snapshot.ports.get(&port) else {
+            return http::response(503, "text/plain", "this is no longer a health port\n");
+        };
+        let answer = &decision.offer.answer;
+        self.traffic.note_probe(&answer.service, port, from);
+        if answer.healthy { &self.telemetry.healthy } else { &self.telemetry.unhealthy }.inc();
+        with_headers(answer, if verbose { verbose_body(decision, &snapshot.state) } else { response::body(answer) })
     }
 }
 
-fn respond(posted: &Posted, body: String) -> Response {
-    let mut reply = http::response(posted.answer.status(), "application/json", body);
-    for (name, value) in response::headers(&posted.answer) {
+fn with_headers(answer: &Answer, body: String) -> Response {
+    let mut reply = http::response(answer.status(), "application/json", body);
+    for (name, value) in response::headers(answer) {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
             reply.headers_mut().insert(name, value);
         }
@@ -57,17 +65,21 @@ fn respond(posted: &Posted, body: String) -> Response {
 }
 
 /// Health ports are often open to a wide network, so this has checks and counts, and no name or address.
-fn verbose_body(port: Port, posted: &Posted, node: &NodeHealth) -> String {
-    let Posted { answer, verdict, remote_endpoints } = posted;
+fn verbose_body(decision: &PortDecision, state: &State) -> String {
+    let (offer, answer) = (&decision.offer, &decision.offer.answer);
     let body = json!({
         "service": { "namespace": answer.service.namespace(), "name": answer.service.name() },
         "localEndpoints": answer.local_endpoints,
         "serviceProxyHealthy": answer.proxy_healthy,
-        "verdict": verdict,
+        "verdict": decision.verdict,
         "weight": answer.weight,
-        "ipFamily": Family::of_port(port),
-        "remoteEndpoints": remote_endpoints,
-        "checks": { "upToDate": node.fresh, "proxyHealthy": node.proxy_healthy, "drained": node.drained },
+        "ipFamily": Family::of_port(offer.port),
+        "remoteEndpoints": decision.remote_endpoints,
+        "checks": {
+            "upToDate": !state.is_stale(),
+            "proxyHealthy": verdict::proxy_healthy(state, Instant::now()) == Some(true),
+            "drained": offer.memo.drained != 0,
+        },
     });
     format!("{body:#}\n")
 }

@@ -8,12 +8,12 @@ use std::{
 };
 
 use socket2::{Domain, Socket, Type};
-use tokio::{net::TcpListener, task::AbortHandle};
+use tokio::{net::TcpListener, runtime::Handle, task::AbortHandle};
 use tracing::{info, warn};
 
 use super::HealthServer;
 use crate::{
-    http,
+    descriptors, http,
     model::{Family, Port},
 };
 
@@ -21,35 +21,52 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Listeners {
     server: HealthServer,
+    /// Where the connections are served.
+    runtime: Handle,
     tasks: HashMap<Port, Vec<(IpAddr, AbortHandle)>>,
+    /// How many more listeners the descriptors allow.
+    room: usize,
 }
 
+/// The listeners have used up their share of the descriptors.
+pub struct NoRoom;
+
 impl Listeners {
-    pub fn new(server: HealthServer) -> Self {
-        Self { server, tasks: HashMap::new() }
+    pub fn new(server: HealthServer, runtime: Handle) -> Self {
+        Self { server, runtime, tasks: HashMap::new(), room: descriptors::for_listeners() }
     }
 
     /// Listens on a port at these addresses, or at all if `None`, and no others.
-    pub fn open(&mut self, port: Port, addresses: Option<Vec<IpAddr>>) {
-        let family = Family::of_port(port);
-        let any = if family == Family::V4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let mut addresses = addresses.unwrap_or_else(|| vec![any]);
-        addresses.retain(|ip| Family::of(*ip) == family);
-
+    pub fn open(&mut self, port: Port, addresses: Option<Vec<IpAddr>>) -> Result<(), NoRoom> {
+        let any = if Family::of_port(port) == Family::V4 {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let addresses = addresses.unwrap_or_else(|| vec![any]);
         let tasks = self.tasks.entry(port).or_default();
-        tasks.extract_if(.., |(ip, _)| !addresses.contains(ip)).for_each(|(_, task)| task.abort());
+        for (_, task) in tasks.extract_if(.., |(ip, _)| !addresses.contains(ip)) {
+            task.abort();
+            self.room += 1;
+        }
+        let _runtime = self.runtime.enter();
         for ip in addresses {
             if !tasks.iter().any(|(listening, _)| *listening == ip) {
+                self.room = self.room.checked_sub(1).ok_or(NoRoom)?;
                 let address = SocketAddr::new(ip, port.number);
                 // The first attempt is made here, so that the port is open by the time that the agent is ready.
                 let task = run(listen(address, true), address, port, self.server.clone());
                 tasks.push((ip, tokio::spawn(task).abort_handle()));
             }
         }
+        Ok(())
     }
 
     pub fn close(&mut self, port: Port) {
-        self.tasks.remove(&port).into_iter().flatten().for_each(|(_, task)| task.abort());
+        for (_, task) in self.tasks.remove(&port).into_iter().flatten() {
+            task.abort();
+            self.room += 1;
+        }
     }
 }
 

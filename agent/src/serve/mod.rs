@@ -1,6 +1,6 @@
 //! Answers from userspace: what the kernel hands off, and the ports that the agent listens on.
 
-mod board;
+mod traffic;
 
 mod health;
 
@@ -9,6 +9,6 @@ pub mod handoff;
 mod listeners;
 pub mod node_health;
 
-pub use board::{Board, NodeHealth, Posted};
 pub use health::HealthServer;
 pub use listeners::{Listeners, listen};
+pub use traffic::TrafficLog;

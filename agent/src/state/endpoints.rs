@@ -7,6 +7,9 @@ use crate::model::{Endpoint, Family, Service, Slice};
 
 /// Why none of a slice's endpoints count for its Service.
 pub fn exclusion(service: &Service, slice: &Slice) -> Option<&'static str> {
+    if slice.unreadable {
+        return Some("it cannot be read: see the agent's log");
+    }
     match slice.family {
         None => Some("host names, not addresses"),
         Some(family) if !service.families.contains(&family) => Some("the Service lacks this IP family"),
@@ -39,5 +42,10 @@ impl State {
     /// The ready endpoints on other nodes. One that stands in two slices counts twice.
     pub fn ready_elsewhere(&self, service: &Service, family: Family) -> u32 {
         self.counted_slices(service, family).map(|slice| slice.remote_ready).sum()
+    }
+
+    /// Other nodes that have a ready endpoint, though not always all of them.
+    pub(crate) fn nodes_elsewhere(&self, service: &Service, family: Family) -> BTreeSet<&str> {
+        self.counted_slices(service, family).flat_map(|slice| &slice.remote_nodes).map(AsRef::as_ref).collect()
     }
 }

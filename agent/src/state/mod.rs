@@ -6,67 +6,85 @@ mod settings;
 
 mod addresses;
 mod endpoints;
+mod history;
 mod pods;
 mod probes;
 mod restore;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     net::IpAddr,
-    time::Instant,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 pub use endpoints::exclusion;
+use history::History;
 pub use objects::Objects;
 pub use pods::Pods;
+pub(crate) use probes::Failure;
 pub use probes::{Finding, Probes};
 pub use proxy::{Heard, Said};
+use restore::Restored;
+use rpds::{HashTrieMapSync, HashTrieSetSync};
 pub use settings::{Mode, Settings};
 
 use crate::model::{gateway::Gateway, *};
 
-#[derive(Default)]
+/// How long after a lapsed lease the state is not trusted. By then a watch has delivered its backlog, or its connection
+/// is known to be dead.
+const CATCH_UP: Duration = Duration::from_secs(6);
+
+/// Whatever grows with the cluster is shared between clones, so that readers can be given one after every change.
+#[derive(Clone, Default)]
 pub struct State {
     pub settings: Settings,
     pub objects: Objects,
     /// The Node as it was last seen. It stays when the object is deleted, since traffic still arrives.
     pub node: Option<Node>,
-    pub network: Option<Network>,
+    /// The other Nodes that are being watched. `None` stands for a name that no Node has.
+    pub(crate) peers: Arc<HashMap<Box<str>, Option<Node>>>,
+    pub network: Option<Arc<Network>>,
     /// A complete picture of the cluster has arrived at least once.
     pub synced: bool,
     /// Since when, and why, that picture is not kept up to date.
     pub lost: Option<(Instant, String)>,
+    /// When the cluster's objects last changed the state.
+    pub(crate) updated_at: Option<Instant>,
+    /// Until when the state is not trusted with the long lease, which has lapsed. If the source is lost by then, it is
+    /// for as long as that lasts.
+    pub(crate) long_catch_up: Option<Instant>,
+    /// Until when the state is not trusted with the short lease, which has lapsed.
+    pub(crate) short_catch_up: Option<Instant>,
     /// Whether the service proxy calls itself healthy.
     pub proxy: Heard<bool>,
     /// Why the service proxy's health could not be fetched.
     pub proxy_error: Option<String>,
-    /// The answers that an earlier agent left. They stand in for endpoints until the first sync.
-    pub restored: HashMap<Port, Answer>,
+    /// What an earlier agent left, until the first sync.
+    pub(crate) restored: Option<Arc<Restored>>,
+    /// An earlier agent was answering when this one started.
+    pub(crate) took_over: bool,
     /// The addresses that health ports are answered at, once they are known.
-    pub served: Option<Vec<IpAddr>>,
-    pub pods: Pods,
-    pub probes: Probes,
-    pub gateway: Gateway,
+    pub served: Option<Arc<[IpAddr]>>,
+    pub(crate) publication: Arc<Publication>,
+    /// `None` without kernel programs.
+    pub(crate) hooks: Option<Arc<Hooks>>,
+    pub pods: Arc<Pods>,
+    pub probes: Arc<Probes>,
+    pub gateway: Arc<Gateway>,
     /// Why that is not up to date.
     pub gateway_lost: Option<String>,
-    pub shadows: HashMap<Key, Result<Shadows, String>>,
-    /// The Services whose annotations ask for mirroring, or for probes of a local endpoint.
-    pub opted_in: HashSet<Key>,
+    pub shadows: HashTrieMapSync<Key, Result<Shadows, String>>,
+    /// Why the mirror's tap is not where it should be.
+    pub(crate) tap_fault: Option<String>,
+    /// The Services whose annotations ask for mirroring.
+    pub mirrored: HashTrieSetSync<Key>,
     /// The Services that routes name.
-    pub routed: HashSet<Key>,
-    history: HashMap<Key, History>,
+    pub routed: Arc<HashSet<Key>>,
+    history: HashTrieMapSync<Key, History>,
     dirty: HashSet<Key>,
     /// Which probes run, or what is mirrored, may have changed.
     replan: bool,
-}
-
-/// What the objects alone do not tell about a Service with a health port.
-#[derive(Default)]
-struct History {
-    /// What the service proxy's own port says.
-    gates: BTreeMap<Port, Heard<Said>>,
-    /// When each local endpoint became ready. `None` if that was before the agent started.
-    ready_since: BTreeMap<IpAddr, Option<Instant>>,
 }
 
 impl State {
@@ -75,64 +93,70 @@ impl State {
     }
 
     pub fn apply(&mut self, input: Input, now: Instant) {
+        if self.lost.is_none() {
+            self.long_catch_up.take_if(|until| *until <= now);
+        }
         match input {
-            Input::Restored(offers) => self.restore(offers, now),
-            Input::Synced(changes) => {
-                let began = self.synced.then_some(now);
-                if !self.synced {
-                    self.node = None;
-                    self.restored.clear();
-                }
-                // While the source was away the counts were the proxy's; now they are ours again.
-                let was_stale = self.is_stale();
-                (self.synced, self.lost) = (true, None);
-                let mut touched: HashSet<_> = changes.into_iter().flat_map(|change| self.change(change)).collect();
-                if was_stale {
-                    self.replan = true;
-                    self.probes.retime_vetoes(false, now);
-                    touched.extend(self.objects.keys());
-                }
-                self.served = self.addresses_to_serve();
-                self.refresh(touched, began);
+            Input::Restored(offers) => {
+                self.took_over = true;
+                self.restore(offers);
             }
+            Input::Inherited(inheritance) => self.inherit(inheritance),
+            Input::Synced(changes) => self.sync(changes, now),
             Input::Changed(change) => {
-                let touched = self.change(change);
+                let touched = self.change(change, now);
                 self.refresh(touched, Some(now));
             }
             Input::SourceLost(reason) => {
                 if self.lost.is_none() {
                     self.replan = true;
-                    self.probes.retime_vetoes(true, now);
+                    Arc::make_mut(&mut self.probes).retime_vetoes(true, now);
                     self.touch_health_ports();
                 }
                 self.lost = Some((self.lost.as_ref().map_or(now, |(since, _)| *since), reason));
             }
-            Input::PodsLost(reason) => self.replan |= self.pods.lost.replace(reason).is_none(),
+            Input::PodsLost(reason) => self.replan |= Arc::make_mut(&mut self.pods).lost.replace(reason).is_none(),
             Input::GatewayLost(reason) => self.replan |= self.gateway_lost.replace(reason).is_none(),
-            Input::Probed(id, result) => self.hear_probe(id, result, now),
+            Input::Probed(id, result) => self.hear_probe(id, result, Failure::NoAnswer, now),
+            Input::ProbedWithFailingStatus(id, result) => self.hear_probe(id, result, Failure::Status, now),
+            Input::ProbeThrottled(id) => self.throttle_probes(&id),
             Input::Network(network) => {
-                // Links come and go with every pod, and matter to no verdict.
-                let routes_changed = self.network.as_ref().is_none_or(|old| old.local_routes != network.local_routes);
-                self.network = Some(network);
-                let served = self.addresses_to_serve();
-                if routes_changed || served != self.served {
-                    (self.served, self.replan) = (served, true);
-                    self.touch_health_ports();
-                }
+                self.note_network(&network);
+                self.network = Some(network.into());
+                self.update_served();
             }
-            Input::ProxyHealth(health) => {
-                if self.proxy.hear(health.as_ref().ok().copied(), now) {
-                    self.touch_health_ports();
-                }
-                self.proxy_error = health.err();
-            }
+            Input::ProxyHealth(health) => self.hear_proxy_health(health, now),
             Input::ProxyReply { service, port, reply } => self.hear_port(service, port, &reply, now),
+            Input::Peer(name, node) => {
+                if self.peers.get(&name) != Some(&node) {
+                    Arc::make_mut(&mut self.peers).insert(name, node);
+                    self.touch_health_ports();
+                }
+            }
+            Input::PeerForgotten(name) => {
+                Arc::make_mut(&mut self.peers).remove(&name);
+                self.touch_health_ports();
+            }
+            Input::LeaseLapsed(Lease::Long) => self.long_catch_up = Some(now + CATCH_UP),
+            Input::LeaseLapsed(Lease::Short) => self.short_catch_up = Some(now + CATCH_UP),
+            Input::Published(publication) => self.publication = publication.into(),
+            Input::Hooks(hooks) => self.hooks = Some(hooks.into()),
+            Input::TapFault(fault) => self.tap_fault = fault,
         }
     }
 
     /// Whether the objects may be out of date, so that the service proxy knows better.
     pub fn is_stale(&self) -> bool {
         !self.synced || self.lost.is_some()
+    }
+
+    /// Whether the Node's `ignore` annotation has ended the agent's part. Standalone there is nobody to hand it to.
+    pub(crate) fn is_ignored(&self) -> bool {
+        let annotated = match &self.restored {
+            Some(restored) => restored.node.ignored,
+            None => self.node.as_ref().is_some_and(|node| node.options.ignore),
+        };
+        annotated && self.settings.mode == Mode::BesideProxy
     }
 
     /// The Services whose verdict may have changed since the last call.
@@ -148,33 +172,55 @@ impl State {
         std::mem::take(&mut self.replan)
     }
 
-    /// Has the probed Services with an endpoint at one of these addresses decided again.
-    fn touch_users_of(&mut self, addresses: &[IpAddr]) {
-        let uses = |service: &&Service| {
-            self.local_endpoints(service).any(|(_, endpoint)| addresses.contains(&endpoint.address))
-        };
-        let users = self.opted_in.iter().filter_map(|key| self.objects.service(key)).filter(uses);
-        let users: Vec<_> = users.map(|service| service.key.clone()).collect();
-        self.dirty.extend(users);
-    }
-
     /// Has every health port decided again.
     pub fn touch_health_ports(&mut self) {
         self.dirty.extend(self.history.keys().cloned());
     }
 
-    /// What the service proxy's own port has said, or `None` if it has not been asked yet.
-    pub fn gate(&self, service: &Key, port: Port) -> Option<&Heard<Said>> {
-        self.history.get(service)?.gates.get(&port)
+    /// The Services that have a health port.
+    pub(crate) fn health_port_services(&self) -> Vec<Key> {
+        self.history.keys().cloned().collect()
     }
 
-    /// When a local endpoint became ready, if the agent saw it happen.
-    pub fn ready_since(&self, service: &Key, address: IpAddr) -> Option<Instant> {
-        *self.history.get(service)?.ready_since.get(&address)?
+    fn sync(&mut self, changes: Vec<Change>, now: Instant) {
+        let (began, was_stale) = (self.synced.then_some(now), self.is_stale());
+        (self.synced, self.lost, self.restored, self.updated_at) = (true, None, None, Some(now));
+        let mut touched: HashSet<_> = changes.into_iter().flat_map(|change| self.change(change, now)).collect();
+        // While the source was away the counts were the proxy's; now they are ours again.
+        if was_stale {
+            self.replan = true;
+            Arc::make_mut(&mut self.probes).retime_vetoes(false, now);
+            touched.extend(self.health_port_services());
+        }
+        self.update_served();
+        self.refresh(touched, began);
+    }
+
+    /// Links come and go with every pod, and matter to no verdict. Local routes and the uplinks' addresses do.
+    fn note_network(&mut self, new: &Network) {
+        if self
+            .network
+            .as_ref()
+            .is_none_or(|old| old.local_routes != new.local_routes || !old.addresses().eq(new.addresses()))
+        {
+            self.replan = true;
+            self.touch_health_ports();
+        }
+    }
+
+    fn update_served(&mut self) {
+        let served = self.addresses_to_serve();
+        if served != self.served {
+            self.served = served;
+            self.touch_health_ports();
+        }
     }
 
     /// Gives the Services whose own objects it changed.
-    fn change(&mut self, change: Change) -> Vec<Key> {
+    fn change(&mut self, change: Change, now: Instant) -> Vec<Key> {
+        if matches!(change, Change::Services(_) | Change::Slices(_) | Change::Node(_)) {
+            self.updated_at = Some(now);
+        }
         match change {
             Change::Services(news) => return self.objects.apply_services(news),
             Change::Slices(news) => return self.objects.apply_slices(news),
@@ -182,19 +228,19 @@ impl State {
                 let node = node.or_else(|| self.node.clone().map(|node| Node { deleting: true, ..node }));
                 if node != self.node {
                     self.node = node;
-                    self.served = self.addresses_to_serve();
+                    self.update_served();
                     self.touch_health_ports();
                 }
             }
             Change::Pods(news) => {
-                let addresses = self.pods.apply(news);
+                let addresses = Arc::make_mut(&mut self.pods).apply(news);
                 self.touch_users_of(&addresses);
             }
             Change::Gateway(gateway) => {
-                (self.routed, self.gateway, self.gateway_lost) = (gateway.services(), gateway, None);
+                (self.routed, self.gateway, self.gateway_lost) = (gateway.services().into(), gateway.into(), None);
             }
-            Change::Shadows(key, shadows) => drop(self.shadows.insert(key, shadows)),
-            Change::ShadowsGone(key) => drop(self.shadows.remove(&key)),
+            Change::Shadows(key, shadows) => self.shadows.insert_mut(key, shadows),
+            Change::ShadowsGone(key) => drop(self.shadows.remove_mut(&key)),
             Change::AllShadows(all) => {
                 self.shadows = all.into_iter().map(|(key, shadows)| (key, Ok(shadows))).collect();
             }
@@ -203,67 +249,20 @@ impl State {
         Vec::new()
     }
 
-    /// Brings the history of Services whose objects changed up to date. Endpoints that are new became ready at
-    /// `began`.
+    /// Brings all that follows from these Services' objects up to date. Endpoints that are new became ready at `began`.
     fn refresh(&mut self, touched: impl IntoIterator<Item = Key>, began: Option<Instant>) {
         for key in touched {
-            self.replan |= self.opted_in.remove(&key) || self.routed.contains(&key) || self.shadows.contains_key(&key);
-            let is_probed = |service: &Service| {
-                service.options.probe_period.is_some() && self.local_endpoints(service).next().is_some()
-            };
-            if self.objects.service(&key).is_some_and(|service| is_probed(service) || service.options.mirror.is_some())
-            {
-                self.opted_in.insert(key.clone());
+            self.replan |=
+                self.mirrored.contains(&key) || self.routed.contains(&key) || self.shadows.contains_key(&key);
+            if self.objects.service(&key).is_some_and(|service| service.options.mirror.is_some()) {
+                self.mirrored.insert_mut(key.clone());
                 self.replan = true;
+            } else {
+                self.mirrored.remove_mut(&key);
             }
-
-            let old = self.history.remove(&key).unwrap_or_default();
-            if let Some(service) = self.objects.service(&key)
-                && let Ok(number) = service.health_port
-            {
-                let mut new = History::default();
-                for &family in &service.families {
-                    let (port, ready) = (family.port(number), self.ready_here(service, family));
-                    let gate = match old.gates.get(&port) {
-                        // The proxy is not asked about this port now, and must confirm the next endpoint afresh.
-                        _ if ready.is_empty() && !self.settings.observe => Some(Heard::presuming(Said::NOTHING)),
-                        gate => gate.copied(),
-                    };
-                    new.gates.extend(gate.map(|gate| (port, gate)));
-                    let since = |address| old.ready_since.get(&address).copied().unwrap_or(began);
-                    new.ready_since.extend(ready.into_iter().map(|address| (address, since(address))));
-                }
-                self.history.insert(key.clone(), new);
-            }
+            self.update_probed_service(&key);
+            self.update_history(&key, began);
             self.dirty.insert(key);
         }
-    }
-
-    fn hear_port(&mut self, key: Key, port: Port, reply: &ProxyReply, now: Instant) {
-        let Some(service) = self.objects.service(&key) else { return };
-        // The reply to a question that was withdrawn while it was under way.
-        if service.health_port != Ok(port.number) || !self.asks_proxy(service, Family::of_port(port)) {
-            return;
-        }
-        let Some(history) = self.history.get_mut(&key) else { return };
-        let first = !history.gates.contains_key(&port);
-        let gate = history.gates.entry(port).or_default();
-        let changed = match reply {
-            ProxyReply::Answer(answer) => gate.hear(Some(Said::from(answer)), now),
-            ProxyReply::Unreachable => gate.hear(None, now),
-            ProxyReply::Foreign => gate.forget(now),
-        };
-        if first || changed {
-            self.dirty.insert(key);
-        }
-    }
-
-    /// Whether the service proxy's own port for this Service has anything to tell us.
-    pub fn asks_proxy(&self, service: &Service, family: Family) -> bool {
-        let by_slices = service.options.assume_endpoints.is_none() || self.settings.observe;
-        let gated = self.settings.gates() && by_slices && !service.options.ignore;
-        let wants_count = self.settings.observe || self.is_stale();
-        // The network tells where to ask.
-        gated && self.network.is_some() && (wants_count || !self.ready_here(service, family).is_empty())
     }
 }

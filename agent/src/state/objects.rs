@@ -1,20 +1,27 @@
 //! Services and EndpointSlices, indexed. Each change gives the Services that it touches.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    hash::Hash,
+    sync::Arc,
+};
+
+use rpds::{HashTrieMapSync, HashTrieSetSync};
 
 use crate::model::{Key, News, Service, Slice};
 
-#[derive(Default)]
+/// The maps share their memory with their clones, so a clone costs the same for any size of cluster.
+#[derive(Clone, Default)]
 pub struct Objects {
-    services: HashMap<Key, Box<Service>>,
+    services: HashTrieMapSync<Key, Arc<Service>>,
     /// By Service, which need not exist yet, in the order of their names.
-    slices: HashMap<Key, Vec<Slice>>,
+    slices: HashTrieMapSync<Key, Vec<Slice>>,
     /// The Service of each slice.
-    owners: HashMap<Key, Key>,
+    owners: HashTrieMapSync<Key, Key>,
     /// The Services that have any use for a port number.
-    claims: HashMap<u16, HashSet<Key>>,
+    claims: HashTrieMapSync<u16, HashTrieSetSync<Key>>,
     /// The Services that name a port number as their health port.
-    health_claims: HashMap<u16, BTreeSet<Key>>,
+    health_claims: HashTrieMapSync<u16, BTreeSet<Key>>,
 }
 
 impl Objects {
@@ -24,6 +31,10 @@ impl Objects {
 
     pub fn keys(&self) -> impl Iterator<Item = Key> {
         self.services.keys().cloned()
+    }
+
+    pub(crate) fn services(&self) -> impl Iterator<Item = &Service> {
+        self.services.values().map(AsRef::as_ref)
     }
 
     pub fn slices(&self, service: &Key) -> &[Slice] {
@@ -62,23 +73,24 @@ impl Objects {
         touched.push(service.key.clone());
         touched.extend(self.neighbours(&service));
         for number in service.claims() {
-            self.claims.entry(number).or_default().insert(service.key.clone());
+            upsert(&mut self.claims, number, |keys| keys.insert_mut(service.key.clone()));
         }
         if let Ok(number) = service.health_port {
-            self.health_claims.entry(number).or_default().insert(service.key.clone());
+            upsert(&mut self.health_claims, number, |keys| keys.insert(service.key.clone()));
         }
-        self.services.insert(service.key.clone(), Box::new(service));
+        self.services.insert_mut(service.key.clone(), Arc::new(service));
         touched
     }
 
     fn remove_service(&mut self, key: &Key) -> Vec<Key> {
-        let Some(service) = self.services.remove(key) else { return Vec::new() };
+        let Some(service) = self.services.get(key).cloned() else { return Vec::new() };
+        self.services.remove_mut(key);
         for number in service.claims() {
-            if self.claims.get_mut(&number).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.claims.remove(&number);
+            if self.claims.get_mut(&number).is_some_and(|keys| keys.remove_mut(key) && keys.is_empty()) {
+                self.claims.remove_mut(&number);
             }
             if self.health_claims.get_mut(&number).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.health_claims.remove(&number);
+                self.health_claims.remove_mut(&number);
             }
         }
         self.neighbours(&service).chain([key.clone()]).collect()
@@ -102,20 +114,23 @@ impl Objects {
         }
         let mut touched = self.remove_slice(&slice.key);
         if let Some(service) = slice.service.clone() {
-            self.owners.insert(slice.key.clone(), service.clone());
-            let slices = self.slices.entry(service.clone()).or_insert_with(|| Vec::with_capacity(1));
-            slices.insert(slices.partition_point(|other| other.key < slice.key), slice);
+            self.owners.insert_mut(slice.key.clone(), service.clone());
+            upsert(&mut self.slices, service.clone(), |slices| {
+                slices.reserve_exact(1);
+                slices.insert(slices.partition_point(|other| other.key < slice.key), slice);
+            });
             touched.push(service);
         }
         touched
     }
 
     fn remove_slice(&mut self, key: &Key) -> Vec<Key> {
-        let Some(service) = self.owners.remove(key) else { return Vec::new() };
+        let Some(service) = self.owners.get(key).cloned() else { return Vec::new() };
+        self.owners.remove_mut(key);
         if let Some(slices) = self.slices.get_mut(&service) {
             slices.retain(|slice| slice.key != *key);
             if slices.is_empty() {
-                self.slices.remove(&service);
+                self.slices.remove_mut(&service);
             }
         }
         vec![service]
@@ -126,6 +141,21 @@ impl Objects {
         let mut touched: Vec<_> = gone.iter().flat_map(|key| self.remove_slice(key)).collect();
         touched.extend(slices.into_iter().flat_map(|slice| self.put_slice(slice)));
         touched
+    }
+}
+
+/// Changes the value of a key, which starts from its default if it is new.
+pub(super) fn upsert<K: Eq + Hash + Clone, V: Clone + Default, T>(
+    map: &mut HashTrieMapSync<K, V>,
+    key: K,
+    change: impl FnOnce(&mut V) -> T,
+) {
+    if let Some(value) = map.get_mut(&key) {
+        change(value);
+    } else {
+        let mut value = V::default();
+        change(&mut value);
+        map.insert_mut(key, value);
     }
 }
 

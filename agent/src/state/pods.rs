@@ -8,6 +8,7 @@ use std::{
 use super::State;
 use crate::model::{Key, News, Pod};
 
+#[derive(Clone)]
 pub struct Pods {
     by_key: BTreeMap<Key, Pod>,
     claims: HashMap<IpAddr, Vec<Key>>,

@@ -25,32 +25,59 @@ impl From<&Answer> for Said {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heard<T> {
     last: Option<T>,
-    /// The last word was never said, only expected. It gets no grace.
-    presumed: bool,
+    origin: Origin,
     silent_since: Option<Instant>,
+}
+
+/// Where the last word comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Origin {
+    Proxy,
+    /// It was never said, only expected, so it gets no grace.
+    Presumed,
+    /// An earlier agent heard it. Its grace runs from then, if that time is known.
+    Inherited(Option<Instant>),
 }
 
 impl<T> Default for Heard<T> {
     fn default() -> Self {
-        Self { last: None, presumed: false, silent_since: None }
+        Self { last: None, origin: Origin::Proxy, silent_since: None }
     }
 }
 
 impl<T: Copy + PartialEq> Heard<T> {
-    pub(super) fn saying(word: T) -> Self {
-        Self { last: Some(word), ..Self::default() }
+    pub(super) fn presuming(word: T) -> Self {
+        Self { last: Some(word), origin: Origin::Presumed, silent_since: None }
     }
 
-    pub(super) fn presuming(word: T) -> Self {
-        Self { presumed: true, ..Self::saying(word) }
+    pub(super) fn inherited(word: T, heard_at: Option<Instant>) -> Self {
+        Self { last: Some(word), origin: Origin::Inherited(heard_at), silent_since: None }
     }
 
     /// Notes a word, or silence. Says whether that is news.
     pub(super) fn hear(&mut self, word: Option<T>, now: Instant) -> bool {
-        let last = self.last.filter(|_| !self.presumed);
-        let silent = Self { last, presumed: false, silent_since: self.silent_since.or(Some(now)) };
-        let new = word.map_or(silent, Self::saying);
+        let new = match word {
+            Some(word) => Self { last: Some(word), ..Self::default() },
+            None => Self {
+                last: self.last.filter(|_| self.origin != Origin::Presumed),
+                origin: Origin::Proxy,
+                silent_since: Some(self.heard_at(now)),
+            },
+        };
         std::mem::replace(self, new) != new
+    }
+
+    /// When the proxy was last known to answer.
+    pub(crate) fn heard_at(&self, now: Instant) -> Instant {
+        match self.origin {
+            Origin::Inherited(Some(at)) => at,
+            _ => self.silent_since.unwrap_or(now),
+        }
+    }
+
+    /// Whether the proxy has answered this agent's latest question.
+    pub(super) fn is_current(&self) -> bool {
+        self.last.is_some() && self.origin == Origin::Proxy && !self.is_silent()
     }
 
     /// Drops the last word without any grace. Says whether that is news.

@@ -24,8 +24,11 @@ pub struct Settings {
     pub observe: bool,
     /// Empty for all of the node's addresses.
     pub node_port_addresses: Vec<NodePortAddresses>,
-    /// The keys of taints that drain the node.
+    /// The taints that drain the node, each as `key[=value][:effect]`.
     pub drain_taints: Vec<String>,
+    /// Whether other Nodes can be watched, to learn whether they are drained too.
+    #[doc(hidden)]
+    pub watches_peers: bool,
     /// Whether pods' probes are run.
     pub probes: bool,
     pub mirroring: bool,

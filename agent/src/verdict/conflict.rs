@@ -3,29 +3,49 @@
 use std::net::IpAddr;
 
 use crate::{
-    model::{Problem, Service},
+    model::{Key, Problem, Service},
     state::State,
 };
 
-pub(super) fn conflict(state: &State, service: &Service, number: u16) -> Option<Problem> {
-    let answered_at = |ip: &IpAddr| {
-        service.exposure.ingress.contains(ip) || state.served.as_ref().is_some_and(|served| served.contains(ip))
-    };
-    let cause = state.objects.claimants(number).into_iter().find_map(|other| {
-        let Service { key, exposure, .. } = other;
-        if exposure.node_ports.contains(&number) {
-            Some(format!("a nodePort of {key}"))
-        } else if exposure.ports.contains(&number) && exposure.ingress.iter().chain(&exposure.external).any(answered_at)
-        {
-            Some(format!("a port of {key}, at the same address"))
-        } else if other.health_port == Ok(number) && *key < service.key {
-            Some(format!("the health port of {key}"))
-        } else {
-            None
+/// The other Service's use of a health port's number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Conflict {
+    NodePort(Key),
+    /// One of its ports, at an address that the health port would be answered at.
+    Port(Key),
+    HealthPort(Key),
+}
+
+impl Conflict {
+    pub(super) fn find(state: &State, service: &Service, number: u16) -> Option<Self> {
+        let answered_at = |ip: &IpAddr| {
+            service.exposure.ingress.contains(ip) || state.served.as_ref().is_some_and(|served| served.contains(ip))
+        };
+        let claimants = state.objects.claimants(number);
+        let owner = claimants.iter().find(|other| other.health_port == Ok(number) && other.key < service.key);
+        if let Some(owner) = owner {
+            return Some(Self::HealthPort(owner.key.clone()));
         }
-    })?;
-    Some(Problem {
-        reason: "PortConflict",
-        message: format!("health port {number} is not answered: it is also {cause}"),
-    })
+        claimants.into_iter().find_map(|Service { key, exposure, .. }| {
+            if exposure.node_ports.contains(&number) {
+                return Some(Self::NodePort(key.clone()));
+            }
+            let shares_address = exposure.ingress.iter().chain(&exposure.external).any(answered_at);
+            (exposure.ports.contains(&number) && shares_address).then(|| Self::Port(key.clone()))
+        })
+    }
+
+    /// What a user is told, where the port is answered by a listener alone or not at all.
+    pub(super) fn problem(&self, number: u16, has_listener: bool) -> Problem {
+        let cause = match self {
+            Self::NodePort(key) => format!("a nodePort of {key}"),
+            Self::Port(key) => format!("a port of {key}, at the same address"),
+            Self::HealthPort(key) => format!("the health port of {key}"),
+        };
+        let place = if has_listener { " from the kernel" } else { "" };
+        Problem {
+            reason: "PortConflict",
+            message: format!("health port {number} is not answered{place}: it is also {cause}"),
+        }
+    }
 }

@@ -1,200 +1,182 @@
-//! The verdict on a Service in one IP family, and the answer of its health port there.
+//! Every decision about a Service in one IP family: what its health port says, and who says it.
 
-use std::{
-    net::IpAddr,
-    time::{Duration, Instant},
-};
+use std::time::Instant;
 
 use super::{
-    Reason, Scope, Verdict, drain, probes, proxy_healthy,
-    reason::ready_endpoints,
-    slices::slice_reason,
-    weight::{self, Weight},
+    claim::{self, Claim, WhyLeft},
+    count::Count,
+    floor::{self, Draining, Elsewhere},
+    gate::{self, Gate, Question},
+    node::NodeAssessment,
+    weight::Weight,
 };
 use crate::{
-    model::{Answer, Family, Memo, Offer, Port, Problem, Service},
+    model::{Answer, Family, Lease, MAX_WEIGHT, Memo, Offer, Port, Service},
     state::{Said, State},
 };
 
+/// What is done with a health port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Answer(Offer, Lease),
+    /// A listener answers, and the kernel does not.
+    Listen(Offer),
+    LeaveToProxy(WhyLeft),
+    NoPort,
+}
+
+impl Action {
+    pub fn offer(&self) -> Option<&Offer> {
+        match self {
+            Self::Answer(offer, _) | Self::Listen(offer) => Some(offer),
+            Self::LeaveToProxy(_) | Self::NoPort => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
-pub struct FamilyDecision {
+pub(crate) struct FamilyAssessment {
     pub family: Family,
-    pub verdict: Verdict,
-    /// Ready endpoints in the scope asked for.
-    pub ready: u32,
+    /// By our own knowledge.
+    pub own: Count,
+    /// The service proxy does not answer, so it writes no rules either.
+    pub proxy_is_away: bool,
+    pub gate: Gate,
+    /// There may be ready endpoints, but the service proxy is not known to have rules for any.
+    pub waits_for_proxy: bool,
+    /// After the service proxy has had its say.
+    pub weight: Weight,
+    pub draining: Draining,
+    /// The drain takes out the last node that has a ready endpoint.
+    pub takes_last_node: bool,
+    pub remote_endpoints: u32,
     /// What this node has to say about the Service, whether or not it has a health port.
     pub answer: Answer,
-    /// `None` if there is no health port, or if it is left to the service proxy.
-    pub offer: Option<Offer>,
+    pub action: Action,
     pub question: Option<Question>,
+    /// The other Nodes that must be watched for the sake of the drain.
+    pub peers: Vec<Box<str>>,
+    /// When to decide again, even without news.
+    pub again: Option<Instant>,
 }
 
-/// What to ask the service proxy's own health port.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Question {
-    pub port: Port,
-    pub addresses: Vec<IpAddr>,
-    pub pace: Pace,
-}
+impl FamilyAssessment {
+    pub(super) fn new(
+        state: &State,
+        node: &NodeAssessment,
+        service: &Service,
+        claim: &Claim,
+        family: Family,
+        now: Instant,
+    ) -> Self {
+        let port = claim.answerable().map(|number| family.port(number));
+        let asked = port.filter(|_| state.asks_proxy(service, family));
+        let gated = asked.filter(|_| !state.settings.observe);
+        let heard = gated.and_then(|port| state.gate(&service.key, port));
+        let proxy_is_away = port.is_some() && (state.proxy.is_silent() || heard.is_some_and(|gate| gate.is_silent()));
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
-    /// It has never been asked.
-    First,
-    /// It does not say what we expect yet.
-    Until(Said),
-    /// It is our source of counts, or is being compared with.
-    Follow,
-    /// It agrees with us.
-    Seldom,
-}
-
-/// One family of a Service, while it is being judged.
-pub(super) struct Judge<'a> {
-    pub state: &'a State,
-    pub service: &'a Service,
-    pub family: Family,
-    pub now: Instant,
-    /// The health port, unless there is none that we may answer.
-    pub port: Option<Port>,
-    /// When to decide again without any news.
-    pub again: &'a mut Option<Instant>,
-    pub problems: &'a mut Vec<Problem>,
-}
-
-impl Judge<'_> {
-    pub fn decide(mut self, scope: Scope) -> (FamilyDecision, Reason) {
-        let (state, service, family) = (self.state, self.service, self.family);
-        let mut reasons = Vec::new();
-        let (mut weight, vetoed) = self.own_weight(&mut reasons);
-        let own_count = weight.count;
-        let mut proxy_healthy = proxy_healthy(state, self.now).unwrap_or(false);
-
-        // The proxy knows nothing of our probes.
-        let expected = Said { count: own_count + vetoed, proxy_healthy };
-        let question =
-            self.port.filter(|_| state.asks_proxy(service, family)).map(|port| self.question(port, expected));
-        let gate = question.as_ref().filter(|_| !state.settings.observe).map(|question| self.gate(question.port));
-        // Why the count cannot be trusted.
-        let mut doubt = None;
-        match gate {
-            None => {}
-            Some(None) => {
-                doubt = Some("waiting for the proxy");
-                reasons.push(Reason::new(
-                    "proxy's port",
-                    Verdict::Fail,
-                    "no answer for this Service; probes are left to it",
-                ));
+        let own = Count::new(state, service, family, proxy_is_away, now);
+        let gate = gated.map_or(Gate::Unasked, |port| Gate::read(state, &service.key, port, now));
+        let expected = Said { count: own.ready, proxy_healthy: node.proxy_healthy == Some(true) };
+        let (weight, proxy_healthy) = match gate {
+            Gate::Says(said) => {
+                (through_gate(state, &own, said, proxy_is_away), expected.proxy_healthy && said.proxy_healthy)
             }
-            Some(Some(said)) => {
-                proxy_healthy &= said.proxy_healthy;
-                let says = format!("counts {}", ready_endpoints(said.count));
-                reasons.push(Reason::new("proxy's port", Verdict::of_count(said.count), says));
-                if said.count == 0 && weight.count > 0 && !state.is_stale() {
-                    doubt = Some("waiting for the proxy");
-                }
-                // Without the API server, the proxy may know better than we do.
-                if said.count == 0 || state.is_stale() && said.count != expected.count {
-                    // The endpoints that it has dropped are likely those that fail our probes.
-                    let count = said.count.saturating_sub(vetoed).max(said.count.min(own_count));
-                    weight = Weight { count, warmth: count.into(), ..weight };
-                }
-            }
-        }
-
-        let drain = drain(state);
-        let answer = Answer {
-            service: service.key.clone(),
-            healthy: weight.count > 0 && proxy_healthy && drain.is_none(),
-            local_endpoints: weight.count,
-            weight: if drain.is_some() { 0 } else { weight.value() },
-            proxy_healthy,
+            Gate::Unasked | Gate::NoWord => (own.weight, expected.proxy_healthy),
         };
-        if self.port.is_some() {
-            let arithmetic = if drain.is_some() { "0 while the node is drained".into() } else { weight.arithmetic() };
-            reasons.push(Reason::new("weight", Verdict::of_count(answer.weight), arithmetic));
-            self.problems.extend(weight.problems(service));
-        }
-        let offer = self.port.filter(|_| gate != Some(None)).map(|port| Offer {
-            port,
-            answer: answer.clone(),
-            ingress: state.local_ingress(service, family),
-            memo: Memo {
-                endpoint_weight: (weight.per_endpoint * weight.factor * 1000.0).round() as u32,
-                assumed: service.options.assume_endpoints.is_some().into(),
-                drained: drain.is_some().into(),
+
+        let has_something_to_drain = node.drain.is_some() && port.is_some() && own.ready > 0;
+        let (elsewhere, peers) = has_something_to_drain.then(|| floor::elsewhere(state, service, family)).unzip();
+        let draining = node.drain.as_ref().map_or(Draining::No, |drain| floor::draining(state, drain, port, elsewhere));
+        let drained = matches!(draining, Draining::Yes(_));
+
+        let has_usable_endpoint = own.ready as usize > own.vetoes.removed.len();
+        let grace_ends = heard.and_then(|gate| gate.expiry(state.settings.proxy_grace)).filter(|at| now < *at);
+        let mut assessment = Self {
+            family,
+            proxy_is_away,
+            gate,
+            waits_for_proxy: gate == Gate::NoWord || weight.count == 0 && has_usable_endpoint && !state.is_stale(),
+            weight,
+            draining,
+            takes_last_node: drained && elsewhere == Some(Elsewhere::Nowhere),
+            remote_endpoints: state.ready_elsewhere(service, family),
+            answer: Answer {
+                service: service.key.clone(),
+                healthy: weight.count > 0 && proxy_healthy && !drained,
+                local_endpoints: weight.count,
+                weight: if drained { 0 } else { weight.value() },
+                proxy_healthy,
             },
-        });
-
-        let (ready, place, failure) = match scope {
-            Scope::Node => (weight.count, "on this node", drain.or(doubt.map(String::from))),
-            Scope::Cluster => (own_count + state.ready_elsewhere(service, family), "in the cluster", None),
+            action: Action::NoPort,
+            question: asked.map(|port| gate::question(state, &service.key, port, expected, own.unconfirmed.is_empty())),
+            peers: peers.unwrap_or_default(),
+            again: own.again.into_iter().chain(grace_ends).min(),
+            own,
         };
-        let (verdict, reason) = match failure {
-            _ if !proxy_healthy => (Verdict::Fail, "the service proxy is unhealthy".into()),
-            Some(failure) => (Verdict::Fail, failure),
-            None => (Verdict::of_count(ready), format!("{} {place}", ready_endpoints(ready))),
-        };
-        let slices = state.objects.slices(&service.key).iter().filter(|slice| slice.family == Some(family));
-        reasons.extend(slices.map(|slice| slice_reason(state, service, slice, scope, self.now)));
-        (
-            FamilyDecision { family, verdict, ready, answer, offer, question },
-            Reason::new(family.name(), verdict, reason).with(reasons),
-        )
+        assessment.action = assessment.action(state, node, service, claim);
+        assessment
     }
 
-    /// The count and the weight by our own knowledge, and how many ready endpoints our probes keep out of them.
-    fn own_weight(&mut self, reasons: &mut Vec<Reason>) -> (Weight, u32) {
-        let (state, service) = (self.state, self.service);
-        let per_endpoint = service.options.weight_per_endpoint;
-        let factor = state.node.as_ref().map_or(1.0, |node| node.options.weight_factor);
-        let mut vetoed = 0;
-        let (count, warmth) = if let Some(count) = service.options.assume_endpoints {
-            let reason = format!("{} assumed, whatever the slices hold", ready_endpoints(count));
-            reasons.push(Reason::new("assume-endpoints", Verdict::of_count(count), reason));
-            (count, count.into())
-        } else if let Some(restored) = self.port.and_then(|port| state.restored.get(&port)) {
-            (restored.local_endpoints, (f64::from(restored.weight) / per_endpoint).min(f64::from(u32::MAX)))
-        } else {
-            let mut ready = state.ready_here(service, self.family);
-            ready.retain(|address| {
-                let Some(until) = probes::veto(state, service, *address, self.now) else { return true };
-                self.revisit_after(Some(until - self.now));
-                vetoed += 1;
-                false
-            });
-            let slow_start = service.options.slow_start;
-            let ramp = |address: &IpAddr| weight::ramp(slow_start, state.ready_since(&service.key, *address), self.now);
-            let (count, warmth) = (ready.len() as u32, ready.iter().map(ramp).fold(0.0, |sum, ramp| sum + ramp));
-            if warmth < f64::from(count) {
-                self.revisit_after(slow_start.map(weight::ramp_step));
+    pub fn is_drained(&self) -> bool {
+        matches!(self.draining, Draining::Yes(_))
+    }
+
+    fn action(&self, state: &State, node: &NodeAssessment, service: &Service, claim: &Claim) -> Action {
+        let offer = |number| self.offer(state, service, self.family.port(number));
+        match claim {
+            Claim::NoPort(_) => Action::NoPort,
+            Claim::LeftToProxy(_, why) => Action::LeaveToProxy(why.clone()),
+            Claim::ListenerOnly(number, _) => Action::Listen(offer(*number)),
+            // A drain's 503 is right whatever the count is, so it needs no word from the proxy.
+            Claim::Ours(number) if self.is_drained() => Action::Answer(offer(*number), Lease::Long),
+            Claim::Ours(number) => {
+                let no_word = (self.gate == Gate::NoWord).then_some(WhyLeft::NoWordFromProxy);
+                match claim::doubt(state, node, service).or(no_word) {
+                    Some(why) => Action::LeaveToProxy(why),
+                    None => Action::Answer(offer(*number), self.lease(state, service)),
+                }
             }
-            (count, warmth)
+        }
+    }
+
+    fn offer(&self, state: &State, service: &Service, port: Port) -> Offer {
+        let memo = Memo {
+            endpoint_weight: (self.weight.per_endpoint * self.weight.factor * 1000.0).round() as u32,
+            assumed: service.options.assume_endpoints.is_some().into(),
+            drained: self.is_drained().into(),
         };
-        (Weight { count, warmth, per_endpoint, factor }, vetoed)
+        Offer { port, answer: self.answer.clone(), ingress: state.local_ingress(service, self.family), memo }
     }
 
-    fn question(&self, port: Port, expected: Said) -> Question {
-        let state = self.state;
-        let pace = match state.gate(&self.service.key, port) {
-            None => Pace::First,
-            Some(_) if state.is_stale() || state.settings.observe => Pace::Follow,
-            Some(gate) if gate.last() == Some(expected) && !gate.is_silent() => Pace::Seldom,
-            Some(_) => Pace::Until(expected),
-        };
-        Question { port, addresses: state.proxy_addresses(self.family), pace }
+    fn lease(&self, state: &State, service: &Service) -> Lease {
+        let is_the_proxys_own = service.options.assume_endpoints.is_none()
+            && self.own.vetoes.removed.is_empty()
+            && self.answer.weight == self.answer.local_endpoints.min(MAX_WEIGHT);
+        if state.settings.gates() && !self.proxy_is_away && is_the_proxys_own { Lease::Short } else { Lease::Long }
     }
 
-    /// What the service proxy's own port says, if it has said anything that still holds.
-    fn gate(&mut self, port: Port) -> Option<Said> {
-        let (gate, grace) = (self.state.gate(&self.service.key, port)?, self.state.settings.proxy_grace);
-        self.revisit_after(gate.expiry(grace).map(|expiry| expiry.saturating_duration_since(self.now)));
-        gate.word(grace, self.now)
+    /// The weight for a load balancer that asks for it apart from the health check, and keeps it after the agent has
+    /// gone. It is never 0: whether the node gets traffic at all is for the health check to say.
+    pub fn standing_weight(&self) -> u32 {
+        match self.action {
+            Action::LeaveToProxy(_) | Action::NoPort => self.own.ready.clamp(1, MAX_WEIGHT),
+            Action::Answer(..) | Action::Listen(_) if self.weight.count == 0 => self.weight.with_count(1).value(),
+            Action::Answer(..) | Action::Listen(_) => self.weight.value(),
+        }
     }
+}
 
-    fn revisit_after(&mut self, wait: Option<Duration>) {
-        let at = wait.filter(|wait| !wait.is_zero()).map(|wait| self.now + wait);
-        *self.again = self.again.iter().copied().chain(at).min();
+/// Our count, once the service proxy has `said` its own. It has no rules for what it does not count at all, and without
+/// the API server it may know better than we do.
+fn through_gate(state: &State, own: &Count, said: Said, proxy_is_away: bool) -> Weight {
+    // An old word can only take endpoints away.
+    let knows_better =
+        state.is_stale() && if proxy_is_away { said.count < own.weight.count } else { said.count != own.ready };
+    if said.count > 0 && !knows_better {
+        return own.weight;
     }
+    // The endpoints that it has dropped are likely those that fail our probes.
+    let less_vetoes = said.count.saturating_sub(own.vetoes.removed.len() as u32);
+    own.weight.with_count(less_vetoes.max(said.count.min(own.weight.count)))
 }

@@ -1,25 +1,42 @@
-//! Pure functions from the state to verdicts. The kernel's map, hyper, the CLI and the metrics all show these.
+//! Every decision, as pure functions of the state and the time. The kernel's maps, the servers, the CLI and the metrics
+//! only carry these out or put them in words.
 
 mod reason;
 
 mod conflict;
+mod gate;
+mod node;
 pub mod response;
-mod standing;
 mod weight;
 
+mod checks;
 pub mod mirror;
 pub mod probes;
 
-mod slices;
+mod claim;
+mod floor;
+
+mod count;
 
 mod family;
 
 mod service;
+mod slices;
 
-pub use family::{FamilyDecision, Pace, Question};
+mod cache;
+mod explain;
+
+pub(crate) use cache::{DecisionCache, Effect, PortDecision};
+pub use checks::{Check, checks};
+pub(crate) use checks::{blocker, readiness};
+pub use explain::{Decision, FamilyDecision, decide};
+pub(crate) use explain::{describe, summary};
+pub(crate) use family::FamilyAssessment;
+pub use gate::{Pace, Question};
+pub(crate) use node::{NodeAnswer, NodeAssessment};
+pub use node::{Standing, drain, proxy_healthy, standing};
 pub use reason::{Reason, Scope, Verdict};
-pub use service::{Decision, decide};
-pub use standing::{Check, Standing, checks, drain, proxy_healthy, standing};
+pub(crate) use service::{Assessment, default_scope, standing_weight, stored_verdict};
 
 #[cfg(test)]
 mod tests;

@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 use super::{Reason, Verdict, proxy_healthy};
 use crate::{
     model::{Container, Job, Key, PREFIX, Pod, Probe, ProbeId, ProbeKind, Service, quoted},
-    state::{Finding, State},
+    state::{Failure, Finding, State},
 };
 
 pub type Jobs = BTreeMap<ProbeId, Job>;
 
 const OFF: &str = "the agent runs without --enable-probes";
+const IGNORED: &str = "the Node has nodepulse.io/ignore";
 
 /// One declared probe of a local pod.
 #[derive(Clone, Copy)]
@@ -78,15 +79,37 @@ impl<'a> Declared<'a> {
         })
     }
 
-    fn veto(self, now: Instant) -> Option<Instant> {
-        self.finding()?.veto.map(|veto| veto.until).filter(|until| now < *until)
+    fn veto(self, service: &Service, now: Instant) -> Option<Veto> {
+        let veto = self.finding()?.veto.filter(|veto| now < veto.until)?;
+        let tolerated_until = match service.options.probe_tolerance {
+            Some(tolerance) => veto.since + tolerance,
+            // Without the API server, kubelet's word would reach no proxy either.
+            None if self.state.is_stale() => veto.until,
+            None => veto.since + self.probe.tolerance(),
+        };
+        Some(Veto {
+            changes_at: veto.until,
+            tolerated_until: (veto.failure == Failure::Status).then_some(tolerated_until),
+        })
     }
 }
 
-/// Until when a failing readiness probe keeps an endpoint out of the count.
-pub(super) fn veto(state: &State, service: &Service, address: IpAddr, now: Instant) -> Option<Instant> {
+/// What failing readiness probes hold against an endpoint.
+pub(super) struct Veto {
+    /// When the first of them lapses.
+    pub changes_at: Instant,
+    /// Until when it may stay as the node's last endpoint. `None` if the pod does not even answer.
+    pub tolerated_until: Option<Instant>,
+}
+
+pub(super) fn veto(state: &State, service: &Service, address: IpAddr, now: Instant) -> Option<Veto> {
     service.options.probe_period?;
-    declared(state, state.pod_at(&service.key, address).ok()?).find_map(|probe| probe.veto(now))
+    let vetoes =
+        declared(state, state.pod_at(&service.key, address).ok()?).filter_map(|probe| probe.veto(service, now));
+    vetoes.reduce(|a, b| Veto {
+        changes_at: a.changes_at.min(b.changes_at),
+        tolerated_until: a.tolerated_until.min(b.tolerated_until),
+    })
 }
 
 /// The probes behind one local endpoint, for the explain tree.
@@ -95,6 +118,7 @@ pub(super) fn reasons(state: &State, service: &Service, address: IpAddr, now: In
     let pod = match (state.pod_at(&service.key, address), &state.pods.lost) {
         _ if service.options.probe_period.is_none() => return Vec::new(),
         _ if !state.settings.probes => return not_run(OFF),
+        _ if state.is_ignored() => return not_run(IGNORED),
         (Ok(pod), _) if declared(state, pod).next().is_none() => return not_run("the pod declares none"),
         (Ok(pod), _) => pod,
         (Err(_), Some(cause)) => return not_run(&format!("the Pods are unknown: {cause}")),
@@ -104,7 +128,7 @@ pub(super) fn reasons(state: &State, service: &Service, address: IpAddr, now: In
         let (verdict, text) = probe.judge();
         let failing = probe.kind == ProbeKind::Readiness && matches!(probe.result(), Some((Some(false), _)));
         let note = match probe.finding().and_then(|finding| finding.veto) {
-            _ if !failing || probe.veto(now).is_some() => "",
+            _ if !failing || probe.veto(service, now).is_some() => "",
             Some(_) => "; no veto any more, since kubelet has had time to agree",
             None => "; no veto, since it has never passed from here",
         };
@@ -119,11 +143,16 @@ pub fn jobs(state: &State) -> Jobs {
     let running = pods.flat_map(|(pod, period)| declared(state, pod).map(move |probe| (probe, period)));
     let job = |(declared, period): (Declared, _)| {
         let Declared { pod, container, kind, probe, .. } = declared;
+        let period = match kind {
+            ProbeKind::Readiness if state.probes.slowed.contains(&pod.key) => probe.period.max(period),
+            ProbeKind::Readiness => period,
+            ProbeKind::Liveness | ProbeKind::Startup => probe.period,
+        };
         let job = Job {
             // As kubelet does, whatever family the Service has.
             address: *pod.addresses.first().filter(|primary| state.pod_at(&pod.key, **primary).is_ok())?,
             probe: probe.clone(),
-            period: if kind == ProbeKind::Readiness { period } else { probe.period },
+            period,
             running_since: container.running_since,
         };
         Some((declared.id(), job))
@@ -135,6 +164,7 @@ pub fn jobs(state: &State) -> Jobs {
 pub fn report(state: &State, pod: &Key, container: &str, kind: ProbeKind, now: Instant) -> (Verdict, String) {
     let pod = match (state.pods.get(pod), &state.pods.lost) {
         _ if !state.settings.probes => return (Verdict::Neg, format!("not run: {OFF}")),
+        _ if state.is_ignored() => return (Verdict::Neg, format!("not run: {IGNORED}")),
         (None, Some(cause)) => return (Verdict::Fail, format!("the Pods are unknown: {cause}")),
         (None, None) => return (Verdict::Neg, "no such Pod on this node".into()),
         (Some(pod), _) => pod,

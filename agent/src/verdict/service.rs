@@ -1,132 +1,170 @@
-//! The verdict on a whole Service.
+//! Every decision about a whole Service, and the verdict that sums them up.
 
 use std::time::Instant;
 
 use super::{
-    FamilyDecision, Reason, Scope, Standing, Verdict, checks, conflict::conflict, drain, family::Judge, mirror,
-    proxy_healthy, slices::slice_reason, standing,
+    Scope, Standing, Verdict,
+    claim::{Claim, WhyLeft},
+    family::{Action, FamilyAssessment},
+    floor::Draining,
+    node::{Drain, NodeAssessment, nobody_to_hand_to},
 };
 use crate::{
-    model::{Key, Offer, PREFIX, Problem, Service},
-    state::State,
+    model::{Family, Key, Lease, Offer, PREFIX, Problem, Service, quoted},
+    state::{Mode, State},
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Decision {
-    pub scope: Scope,
-    /// The verdict on the Service, with everything that it rests on.
-    pub tree: Reason,
-    pub families: Vec<FamilyDecision>,
-    /// What a user must fix on the Service.
-    pub problems: Vec<Problem>,
+pub(crate) struct Assessment {
+    pub claim: Claim,
+    pub families: Vec<FamilyAssessment>,
+}
+
+/// The one thing that decides a verdict.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// The agent may not answer at all.
+    NotServing,
+    NoSuchService,
+    ExternalName,
+    ProxyUnhealthy,
+    Drained(Drain),
+    UnreadableSlice,
+    WaitingForProxy,
+    Endpoints(u32, Scope),
+}
+
+impl Cause {
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Endpoints(count, _) => Verdict::of_count(*count),
+            Self::ExternalName => Verdict::Empty,
+            Self::NoSuchService => Verdict::Neg,
+            Self::NotServing
+            | Self::ProxyUnhealthy
+            | Self::Drained(_)
+            | Self::UnreadableSlice
+            | Self::WaitingForProxy => Verdict::Fail,
+        }
+    }
+
+    /// For a Service that the state does not hold.
+    pub(super) fn of_absence(state: &State) -> Self {
+        if state.synced { Self::NoSuchService } else { Self::NotServing }
+    }
+}
+
+/// Whose endpoints a Service's traffic may go to.
+pub(crate) fn default_scope(service: &Service) -> Scope {
+    if service.local_policy { Scope::Node } else { Scope::Cluster }
+}
+
+impl Assessment {
+    pub fn new(state: &State, node: &NodeAssessment, service: &Service, now: Instant) -> Self {
+        let claim = Claim::new(state, service);
+        let assess = |family: &Family| FamilyAssessment::new(state, node, service, &claim, *family, now);
+        Self { families: service.families.iter().map(assess).collect(), claim }
+    }
+
     /// When to decide again, even without news.
-    pub again: Option<Instant>,
-}
-
-impl Decision {
-    pub fn offers(&self) -> impl Iterator<Item = &Offer> {
-        self.families.iter().filter_map(|family| family.offer.as_ref())
+    pub fn again(&self) -> Option<Instant> {
+        self.families.iter().filter_map(|family| family.again).min()
     }
-}
 
-/// Decides on a Service. Without a `scope`, it is the node for the Local policy and the cluster otherwise.
-pub fn decide(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> Decision {
-    let service = state.objects.service(key);
-    let by_policy = if service.is_some_and(|service| service.local_policy) { Scope::Node } else { Scope::Cluster };
-    let scope = scope.unwrap_or(by_policy);
-    let mut checks = node_checks(state, now);
-    let blocker = checks.iter().find(|check| check.verdict == Verdict::Fail).map(|check| check.reason.clone());
-
-    let Some(service) = service else {
-        let tree = match blocker.filter(|_| !state.synced) {
-            Some(blocker) => Reason::new(key.to_string(), Verdict::Fail, blocker),
-            None => Reason::new(key.to_string(), Verdict::Neg, "no such Service"),
-        };
-        let tree = tree.with(vec![group("checks", checks)]);
-        return Decision { scope, tree, families: Vec::new(), problems: Vec::new(), again: None };
-    };
-
-    let mut problems = service.options.problems.clone();
-    let (number, port_check) = health_port(state, service, &mut problems);
-    checks.push(port_check);
-    let mut again = state.proxy.expiry(state.settings.proxy_grace).filter(|at| number.is_some() && *at > now);
-    let (mut families, mut reasons): (Vec<_>, Vec<_>) = (service.families.iter())
-        .map(|&family| {
-            let port = number.map(|number| family.port(number));
-            Judge { state, service, family, now, port, again: &mut again, problems: &mut problems }.decide(scope)
-        })
-        .unzip();
-    problems.sort_by(|a, b| a.message.cmp(&b.message));
-    problems.dedup();
-
-    // One family that works is enough.
-    let best = [Verdict::Bound, Verdict::Fail, Verdict::Empty]
-        .into_iter()
-        .find_map(|verdict| reasons.iter().find(|reason| reason.verdict == verdict));
-    let (verdict, reason) = match best {
-        _ if standing(state, now) != Standing::Serve => {
-            families.iter_mut().for_each(|family| family.verdict = Verdict::Fail);
-            (Verdict::Fail, blocker.unwrap_or_else(|| "starting".into()))
+    /// One family that works is enough.
+    pub fn cause(&self, node: &NodeAssessment, scope: Scope) -> Cause {
+        if node.standing != Standing::Serve {
+            return Cause::NotServing;
         }
-        Some(best) => (best.verdict, best.reason.clone()),
-        None => (Verdict::Empty, "an ExternalName Service has no endpoints".into()),
-    };
-
-    let strays = state
-        .objects
-        .slices(key)
-        .iter()
-        .filter(|slice| slice.family.is_none_or(|family| !service.families.contains(&family)));
-    reasons.extend(strays.map(|slice| slice_reason(state, service, slice, scope, now)));
-    reasons.extend(mirror::explain(state, service));
-    reasons.insert(0, group("checks", checks));
-    let node_problems = state.node.iter().flat_map(|node| &node.options.problems).map(|problem| ("Node", problem));
-    let warnings: Vec<_> = (problems.iter().map(|problem| ("Service", problem)).chain(node_problems))
-        .map(|(kind, problem)| Reason::new(kind, Verdict::Fail, &problem.message))
-        .collect();
-    if !warnings.is_empty() {
-        reasons.push(Reason::new("warnings", Verdict::Fail, "to be fixed; they fail no verdict").with(warnings));
+        let rank =
+            |cause: &Cause| [Verdict::Bound, Verdict::Fail].iter().take_while(|best| **best != cause.verdict()).count();
+        self.families.iter().map(|family| family.cause(scope)).min_by_key(rank).unwrap_or(Cause::ExternalName)
     }
-    Decision { scope, tree: Reason::new(key.to_string(), verdict, reason).with(reasons), families, problems, again }
+
+    /// What a user must fix on the Service.
+    pub fn problems(&self, state: &State, service: &Service) -> Vec<Problem> {
+        let mut problems = service.options.problems.clone();
+        match &self.claim {
+            Claim::ListenerOnly(number, conflict) => problems.push(conflict.problem(*number, true)),
+            Claim::LeftToProxy(number, WhyLeft::Conflict(conflict)) => problems.push(conflict.problem(*number, false)),
+            _ => {}
+        }
+        if self.claim.answerable().is_some() {
+            problems.extend(self.families.iter().flat_map(|family| family.weight.problems(service)));
+            if service.options.ignore && state.settings.mode == Mode::Standalone {
+                problems.push(nobody_to_hand_to());
+            }
+        }
+        if state.synced && self.families.iter().any(|family| family.takes_last_node) {
+            let node = quoted(&state.settings.node_name);
+            let message = format!("{PREFIX}drain on Node {node} takes out the last node that has a ready endpoint");
+            problems.push(Problem { reason: "LastNodeDrained", message });
+        }
+        if state.probes.is_throttled(&service.key) {
+            let message = format!(
+                "a pod has answered its probe with \"too many requests\", so probes run at their declared period: \
+                 exempt them from its limit, or raise {PREFIX}probe-period"
+            );
+            problems.push(Problem { reason: "ProbesThrottled", message });
+        }
+        problems.sort_by(|a, b| a.message.cmp(&b.message));
+        problems.dedup();
+        problems
+    }
 }
 
-fn node_checks(state: &State, now: Instant) -> Vec<Reason> {
-    let unhealthy = proxy_healthy(state, now) == Some(false);
-    let mut reasons: Vec<_> = (checks(state, now).into_iter())
-        .map(|check| {
-            // An unhealthy proxy fails verdicts, though the agent is ready to say so.
-            let passes = check.ok && !(check.name == "proxy" && unhealthy);
-            Reason::new(check.name, if passes { Verdict::Bound } else { Verdict::Fail }, check.detail)
-        })
-        .collect();
-    reasons.extend(drain(state).map(|reason| Reason::new("drain", Verdict::Fail, reason)));
-    reasons
-}
-
-/// The health port's number, if it is ours to answer, and the check that says so.
-fn health_port(state: &State, service: &Service, problems: &mut Vec<Problem>) -> (Option<u16>, Reason) {
-    let check = |verdict, reason: String| Reason::new("health port", verdict, reason);
-    let number = match service.health_port {
-        Ok(number) => number,
-        Err(why) => return (None, check(Verdict::Neg, format!("none: {why}"))),
-    };
-    if service.options.ignore {
-        return (None, check(Verdict::Neg, format!("{number} is left to the service proxy by {PREFIX}ignore")));
-    }
-    match conflict(state, service, number) {
-        None => (Some(number), check(Verdict::Bound, number.to_string())),
-        Some(problem) => {
-            let check = check(Verdict::Fail, problem.message.clone());
-            problems.push(problem);
-            (None, check)
+impl FamilyAssessment {
+    /// The ready endpoints in a scope.
+    pub fn ready(&self, scope: Scope) -> u32 {
+        match scope {
+            Scope::Node => self.weight.count,
+            Scope::Cluster => self.own.weight.count + self.remote_endpoints,
         }
     }
+
+    pub fn cause(&self, scope: Scope) -> Cause {
+        if !self.answer.proxy_healthy {
+            return Cause::ProxyUnhealthy;
+        }
+        match (scope, &self.draining) {
+            (Scope::Cluster, _) => Cause::Endpoints(self.ready(scope), scope),
+            (Scope::Node, Draining::Yes(drain)) => Cause::Drained(drain.clone()),
+            (Scope::Node, _) if self.action == Action::LeaveToProxy(WhyLeft::UnreadableSlice) => Cause::UnreadableSlice,
+            (Scope::Node, _) if self.waits_for_proxy => Cause::WaitingForProxy,
+            (Scope::Node, _) => Cause::Endpoints(self.ready(scope), scope),
+        }
+    }
+
+    /// The verdict in this family, which is `Fail` while the agent may not answer.
+    pub fn verdict(&self, node: &NodeAssessment, scope: Scope) -> Verdict {
+        if node.standing == Standing::Serve { self.cause(scope).verdict() } else { Verdict::Fail }
+    }
+
+    /// Whether the agent answers the port now, rather than leave it to the service proxy.
+    pub fn is_answered(&self, state: &State, node: &NodeAssessment) -> bool {
+        let Some(offer) = self.action.offer() else { return false };
+        if matches!(self.action, Action::Answer(_, Lease::Short)) && !node.renews_short_lease {
+            return false;
+        }
+        let unplaced = state.settings.mode == Mode::BesideProxy && state.publication.unplaced.contains(&offer.port);
+        state.publication.active && !state.settings.observe && !unplaced
+    }
 }
 
-fn group(name: &str, children: Vec<Reason>) -> Reason {
-    match children.iter().filter(|child| child.verdict == Verdict::Fail).count() {
-        0 => Reason::new(name, Verdict::Bound, "none fails"),
-        failing => Reason::new(name, Verdict::Fail, format!("{failing} failing")),
+/// The verdict that an answer in the pinned maps stands for, with no agent running.
+pub(crate) fn stored_verdict(offer: &Offer, is_answered: bool) -> Verdict {
+    if !is_answered || !offer.answer.proxy_healthy || offer.memo.drained != 0 {
+        Verdict::Fail
+    } else if offer.answer.healthy {
+        Verdict::Bound
+    } else {
+        Verdict::Empty
     }
-    .with(children)
+}
+
+/// The weight for HAProxy's agent check, in `family` if the Service has it. `None` without a health port.
+pub(crate) fn standing_weight(state: &State, key: &Key, family: Family, now: Instant) -> Option<u32> {
+    let service = state.objects.service(key).filter(|service| service.health_port.is_ok())?;
+    let Assessment { families, .. } = Assessment::new(state, &NodeAssessment::new(state, now), service, now);
+    families.iter().find(|own| own.family == family).or(families.first()).map(FamilyAssessment::standing_weight)
 }

@@ -2,37 +2,53 @@
 
 use std::time::Instant;
 
-use super::{Reason, Scope, Verdict, probes};
+use super::{Reason, Scope, Verdict, family::FamilyAssessment, probes};
 use crate::{
     model::{Endpoint, Service, Slice},
     state::{self, State},
 };
 
-pub(super) fn slice_reason(state: &State, service: &Service, slice: &Slice, scope: Scope, now: Instant) -> Reason {
+/// `family` is `None` for a slice of a family that the Service lacks.
+pub(super) fn slice_reason(
+    state: &State,
+    service: &Service,
+    slice: &Slice,
+    family: Option<&FamilyAssessment>,
+    scope: Scope,
+    now: Instant,
+) -> Reason {
     let name = format!("slice {}", slice.key.name());
-    if let Some(exclusion) = state::exclusion(service, slice) {
-        return Reason::new(name, Verdict::Empty, exclusion);
-    }
-    let endpoints: Vec<_> = slice.local.iter().map(|endpoint| endpoint_reason(state, service, endpoint, now)).collect();
+    let (None, Some(family)) = (state::exclusion(service, slice), family) else {
+        return Reason::new(name, Verdict::Empty, state::exclusion(service, slice).unwrap_or_default());
+    };
+    let with_probes = |endpoint: &Endpoint| {
+        endpoint_reason(endpoint, family).with(probes::reasons(state, service, endpoint.address, now))
+    };
+    let endpoints: Vec<_> = slice.local.iter().map(with_probes).collect();
     let here = endpoints.iter().filter(|endpoint| endpoint.verdict == Verdict::Bound).count() as u32;
     let counted = here + if scope == Scope::Cluster { slice.remote_ready } else { 0 };
     Reason::new(name, Verdict::of_count(counted), format!("{here} ready here, {} elsewhere", slice.remote_ready))
         .with(endpoints)
 }
 
-fn endpoint_reason(state: &State, service: &Service, endpoint: &Endpoint, now: Instant) -> Reason {
-    let name = match &endpoint.pod {
-        Some(pod) => format!("{} (pod {})", endpoint.address, pod.name()),
-        None => endpoint.address.to_string(),
+fn endpoint_reason(endpoint: &Endpoint, family: &FamilyAssessment) -> Reason {
+    let (address, own) = (endpoint.address, &family.own);
+    let (verdict, reason) = if !endpoint.ready {
+        (Verdict::Empty, if endpoint.terminating { "terminating" } else { "not ready" })
+    } else if family.proxy_is_away && own.unconfirmed.contains(&address) {
+        (Verdict::Empty, "ready, but the service proxy went away before it had rules for it")
+    } else if own.vetoes.removed.contains(&address) {
+        (Verdict::Empty, "ready by its slice, but its readiness probe fails")
+    } else if own.vetoes.spared == Some(address) {
+        (
+            Verdict::Bound,
+            "its readiness probe fails, but as the node's last endpoint it stays for the probe's tolerance",
+        )
+    } else {
+        (Verdict::Bound, if endpoint.terminating { "ready, though terminating" } else { "ready" })
     };
-    match (endpoint.ready, endpoint.terminating) {
-        (true, _) if probes::veto(state, service, endpoint.address, now).is_some() => {
-            Reason::new(name, Verdict::Empty, "ready by its slice, but its readiness probe fails")
-        }
-        (true, false) => Reason::new(name, Verdict::Bound, "ready"),
-        (true, true) => Reason::new(name, Verdict::Bound, "ready, though terminating"),
-        (false, true) => Reason::new(name, Verdict::Empty, "terminating"),
-        (false, false) => Reason::new(name, Verdict::Empty, "not ready"),
+    match &endpoint.pod {
+        Some(pod) => Reason::new(format!("{address} (pod {})", pod.name()), verdict, reason),
+        None => Reason::new(address.to_string(), verdict, reason),
     }
-    .with(probes::reasons(state, service, endpoint.address, now))
 }

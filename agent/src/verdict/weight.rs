@@ -18,7 +18,8 @@ pub(super) fn ramp_step(slow_start: Duration) -> Duration {
 }
 
 /// The terms of a weight.
-pub(super) struct Weight {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Weight {
     pub count: u32,
     /// The count, with each endpoint in slow start as a fraction.
     pub warmth: f64,
@@ -33,6 +34,11 @@ impl Weight {
 
     pub fn value(&self) -> u32 {
         (self.exact().round() as u32).clamp(self.count.min(1), MAX_WEIGHT)
+    }
+
+    /// The same terms for this many warm endpoints.
+    pub fn with_count(self, count: u32) -> Self {
+        Self { count, warmth: count.into(), ..self }
     }
 
     pub fn arithmetic(&self) -> String {

@@ -6,6 +6,7 @@ mod plan;
 mod survey;
 
 pub use plan::{Outlet, Plan, PlannedRule, Ruleset, Tapped};
+pub(crate) use survey::candidates;
 pub use survey::{explain, plan};
 
 #[cfg(test)]

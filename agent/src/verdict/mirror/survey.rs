@@ -20,8 +20,7 @@ use crate::{
 
 pub fn plan(state: &State) -> Plan {
     let (mut plan, mut taps) = (Plan::default(), BTreeMap::<_, Tapped>::new());
-    let keys: BTreeSet<_> = state.opted_in.iter().chain(&state.routed).collect();
-    for survey in keys.into_iter().filter_map(|key| Survey::of(state, state.objects.service(key)?)) {
+    for survey in candidates(state).filter_map(|service| Survey::of(state, service)) {
         plan.services.insert(survey.service.key.clone());
         if survey.taps.is_empty() || pause(state).is_some() {
             continue;
@@ -37,10 +36,16 @@ pub fn plan(state: &State) -> Plan {
     plan
 }
 
+/// The Services that may have a rule, in order.
+pub(crate) fn candidates(state: &State) -> impl Iterator<Item = &Service> {
+    let keys: BTreeSet<_> = state.mirrored.iter().chain(state.routed.iter()).collect();
+    keys.into_iter().filter_map(|key| state.objects.service(key))
+}
+
 /// `None` for a Service without any rule.
 pub fn explain(state: &State, service: &Service) -> Option<Reason> {
     let survey = Survey::of(state, service)?;
-    let (verdict, reason) = match (pause(state), survey.taps.len()) {
+    let (verdict, reason) = match (pause(state).or_else(|| state.tap_fault.clone()), survey.taps.len()) {
         (Some(why), _) => (Verdict::Fail, why),
         (None, 0) => (Verdict::Empty, "nothing is tapped on this node".into()),
         (None, taps) => (Verdict::Bound, format!("{taps} pod port(s) tapped")),
@@ -52,6 +57,8 @@ pub fn explain(state: &State, service: &Service) -> Option<Reason> {
 fn pause(state: &State) -> Option<String> {
     if !state.settings.mirroring {
         Some("off: the agent runs without --enable-mirroring".into())
+    } else if state.is_ignored() {
+        Some("off: the Node has nodepulse.io/ignore".into())
     } else if state.is_stale() {
         Some("paused until the agent is in step again".into())
     } else if let Some(cause) = &state.gateway_lost {

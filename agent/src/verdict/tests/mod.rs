@@ -1,6 +1,12 @@
 //! Verdicts over time, with the clock in the test's hands.
 
+mod floors;
+mod handback;
+mod incremental;
+
 use std::time::{Duration, Instant};
+
+use serde_json::json;
 
 use super::*;
 use crate::{
@@ -33,6 +39,28 @@ fn objects(count: u32, annotations: &str) -> Vec<Change> {
         .unwrap()
 }
 
+/// A slice named after its Service.
+fn slice(service: &str, endpoints: &[(u8, &str)]) -> Slice {
+    let endpoint = |(n, node): &(u8, &str)| json!({ "addresses": [format!("10.0.0.{n}")], "nodeName": node });
+    let slice = json!({
+        "metadata": { "name": service, "labels": { SERVICE_LABEL: service } },
+        "addressType": "IPv4", "ports": [{ "port": 80 }], "endpoints": endpoints.iter().map(endpoint).collect::<Vec<_>>(),
+    });
+    Slice::new(&serde_json::from_value(slice).unwrap(), "here").unwrap()
+}
+
+/// A Node on which each of these annotations is `true`. The word `spot` stands for a taint that drains.
+fn node(marks: &[&str]) -> Node {
+    let (taints, annotations): (Vec<&str>, Vec<&str>) = marks.iter().partition(|mark| **mark == "spot");
+    let taints: Vec<_> = taints.iter().map(|key| json!({ "key": key, "effect": "NoSchedule" })).collect();
+    let annotations: serde_json::Map<_, _> =
+        annotations.iter().map(|name| (format!("{PREFIX}{name}"), "true".into())).collect();
+    Node::from(
+        &serde_json::from_value(json!({ "metadata": { "annotations": annotations }, "spec": { "taints": taints } }))
+            .unwrap(),
+    )
+}
+
 impl World {
     fn new(mode: Mode) -> Self {
         let settings = Settings {
@@ -40,6 +68,8 @@ impl World {
             mode,
             follows_proxy: mode == Mode::BesideProxy,
             proxy_grace: 60 * SECOND,
+            drain_taints: vec!["spot:NoSchedule".into()],
+            watches_peers: true,
             probes: true,
             mirroring: true,
             ..Settings::default()
@@ -94,6 +124,25 @@ impl World {
     /// The status and weight offered.
     fn offered(&self) -> Option<(u16, u32)> {
         self.decide().offers().next().map(|offer| (offer.answer.status(), offer.answer.weight))
+    }
+
+    fn assess(&self) -> FamilyAssessment {
+        let (node, service) =
+            (NodeAssessment::new(&self.state, self.now), self.state.objects.service(&self.web).unwrap());
+        Assessment::new(&self.state, &node, service, self.now).families.remove(0)
+    }
+
+    /// Replaces the endpoints of `web`, each given as the last number of its address and its node.
+    fn set_endpoints(&mut self, endpoints: &[(u8, &str)]) {
+        self.apply(Input::Changed(Change::Slices(News::Put(slice("web", endpoints)))));
+    }
+
+    fn set_node(&mut self, node: Node) {
+        self.apply(Input::Changed(Change::Node(Some(node))));
+    }
+
+    fn problems(&self) -> Vec<&'static str> {
+        self.decide().problems.iter().map(|problem| problem.reason).collect()
     }
 
     fn pace(&self) -> Option<Pace> {

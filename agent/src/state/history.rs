@@ -1,0 +1,131 @@
+//! What the objects alone do not tell about a Service with a health port: when its endpoints came, and what the service
+//! proxy has made of them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use super::{Heard, Said, State};
+use crate::model::{Family, Key, Port, ProxyReply, Service};
+
+/// How long the service proxy is given to write the rules for an endpoint that replaces another. Its count, which stays
+/// the same, cannot show that it has.
+const RULES_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+pub(super) struct History {
+    /// What the service proxy's own port says.
+    pub gates: BTreeMap<Port, Heard<Said>>,
+    /// When each local endpoint became ready. `None` if that was before the agent started.
+    ready_since: BTreeMap<IpAddr, Option<Instant>>,
+    /// The local endpoints that the service proxy is known to have rules for.
+    pub confirmed: BTreeSet<IpAddr>,
+    /// An earlier agent answered for endpoints that it did not name, so those of the first sync are taken for them.
+    pub confirms_first_sync: bool,
+}
+
+impl State {
+    /// What the service proxy's own port has said, or `None` if it has not been asked yet.
+    pub fn gate(&self, service: &Key, port: Port) -> Option<&Heard<Said>> {
+        self.history.get(service)?.gates.get(&port)
+    }
+
+    /// When a local endpoint became ready, if the agent saw it happen.
+    pub fn ready_since(&self, service: &Key, address: IpAddr) -> Option<Instant> {
+        *self.history.get(service)?.ready_since.get(&address)?
+    }
+
+    /// The local endpoints that the service proxy is known to have rules for.
+    pub(crate) fn confirmed(&self, service: &Key, family: Family) -> BTreeSet<IpAddr> {
+        let all = self.history.get(service).into_iter().flat_map(|history| &history.confirmed);
+        all.copied().filter(|address| Family::of(*address) == family).collect()
+    }
+
+    /// Whether the service proxy's own port for this Service has anything to tell us.
+    pub fn asks_proxy(&self, service: &Service, family: Family) -> bool {
+        let by_slices = service.options.assume_endpoints.is_none() || self.settings.observe;
+        let gated = self.settings.gates() && by_slices && !service.options.ignore;
+        let wants_count = self.settings.observe || self.is_stale();
+        // The network tells where to ask.
+        gated && self.network.is_some() && (wants_count || !self.ready_here(service, family).is_empty())
+    }
+
+    /// Brings a Service's history up to date with its objects. Endpoints that are new became ready at `began`.
+    pub(super) fn update_history(&mut self, key: &Key, began: Option<Instant>) {
+        let Some((service, Ok(number))) = self.objects.service(key).map(|service| (service, service.health_port))
+        else {
+            self.history.remove_mut(key);
+            return;
+        };
+        let old = self.history.get(key).cloned().unwrap_or_default();
+        let mut new = History { confirmed: old.confirmed, ..History::default() };
+        for &family in &service.families {
+            let (port, ready) = (family.port(number), self.ready_here(service, family));
+            let gate = match old.gates.get(&port) {
+                // The proxy is not asked about this port now, and must confirm the next endpoint afresh.
+                _ if ready.is_empty() && !self.settings.observe => Some(Heard::presuming(Said::NOTHING)),
+                gate => gate.copied(),
+            };
+            new.gates.extend(gate.map(|gate| (port, gate)));
+            let since = |address| old.ready_since.get(&address).copied().unwrap_or(began);
+            new.ready_since.extend(ready.into_iter().map(|address| (address, since(address))));
+        }
+
+        // A proxy that is away keeps the rules that it had. One that is there follows the objects as we do.
+        if self.proxy.is_current() {
+            new.confirmed.retain(|address| new.ready_since.contains_key(address));
+        }
+        if old.confirms_first_sync || self.proxy.is_current() && !self.settings.gates() {
+            new.confirmed = new.ready_since.keys().copied().collect();
+        }
+        self.history.insert_mut(key.clone(), new);
+    }
+
+    pub(super) fn hear_proxy_health(&mut self, health: Result<bool, String>, now: Instant) {
+        let has_returned = health.is_ok() && !self.proxy.is_current();
+        if self.proxy.hear(health.as_ref().ok().copied(), now) {
+            self.touch_health_ports();
+        }
+        self.proxy_error = health.err();
+        // Where it has no ports to ask, its health is the only word that it has its rules.
+        if has_returned && self.synced && !self.settings.gates() {
+            for key in self.health_port_services() {
+                self.update_history(&key, Some(now));
+            }
+        }
+    }
+
+    pub(super) fn hear_port(&mut self, key: Key, port: Port, reply: &ProxyReply, now: Instant) {
+        let (Some(service), family) = (self.objects.service(&key), Family::of_port(port)) else { return };
+        // The reply to a question that was withdrawn while it was under way.
+        if service.health_port != Ok(port.number) || !self.asks_proxy(service, family) {
+            return;
+        }
+        let ready = self.ready_here(service, family);
+        let Some(history) = self.history.get_mut(&key) else { return };
+        let mut is_news = !history.gates.contains_key(&port);
+        let gate = history.gates.entry(port).or_default();
+        let earlier_count = gate.last().map_or(0, |said| said.count);
+        is_news |= match reply {
+            ProxyReply::Answer(answer) => gate.hear(Some(Said::from(answer)), now),
+            ProxyReply::Unreachable => gate.hear(None, now),
+            ProxyReply::Foreign => gate.forget(now),
+        };
+
+        if let ProxyReply::Answer(answer) = reply
+            && answer.local_endpoints as usize >= ready.len()
+        {
+            for address in ready {
+                let since = history.ready_since.get(&address).copied().flatten();
+                if answer.local_endpoints > earlier_count || since.is_none_or(|since| since + RULES_DELAY <= now) {
+                    is_news |= history.confirmed.insert(address);
+                }
+            }
+        }
+        if is_news {
+            self.dirty.insert(key);
+        }
+    }
+}

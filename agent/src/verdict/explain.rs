@@ -1,0 +1,210 @@
+//! An assessment in words, for those who ask. Nothing is decided here.
+
+use std::time::Instant;
+
+use super::{
+    Reason, Scope, Verdict, checks,
+    claim::{Claim, WhyLeft},
+    family::FamilyAssessment,
+    floor::Draining,
+    gate::{Gate, Question},
+    mirror,
+    node::{NodeAssessment, node_problems},
+    reason::ready_endpoints,
+    service::{Assessment, Cause, default_scope},
+    slices::slice_reason,
+};
+use crate::{
+    model::{Answer, Family, Key, Offer, PREFIX, Problem, Service},
+    state::State,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub scope: Scope,
+    /// The verdict on the Service, with everything that it rests on.
+    pub tree: Reason,
+    pub families: Vec<FamilyDecision>,
+    /// What a user must fix on the Service.
+    pub problems: Vec<Problem>,
+    /// When to decide again, even without news.
+    pub again: Option<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FamilyDecision {
+    pub family: Family,
+    pub verdict: Verdict,
+    /// Ready endpoints in the scope asked for.
+    pub ready: u32,
+    /// What this node has to say about the Service, whether or not it has a health port.
+    pub answer: Answer,
+    /// `None` if there is no health port, or if it is left to the service proxy.
+    pub offer: Option<Offer>,
+    pub question: Option<Question>,
+}
+
+impl Decision {
+    pub fn offers(&self) -> impl Iterator<Item = &Offer> {
+        self.families.iter().filter_map(|family| family.offer.as_ref())
+    }
+}
+
+/// Decides on a Service, and says why. Without a `scope`, it is the node for the Local policy and the cluster otherwise.
+pub fn decide(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> Decision {
+    let node = NodeAssessment::new(state, now);
+    let mut checks = node_checks(state, &node, now);
+    let Some(service) = state.objects.service(key) else {
+        let tree = headline(state, key.to_string(), &Cause::of_absence(state), now).with(vec![group("checks", checks)]);
+        let scope = scope.unwrap_or(Scope::Cluster);
+        return Decision { scope, tree, families: Vec::new(), problems: Vec::new(), again: None };
+    };
+    let (assessment, scope) = (Assessment::new(state, &node, service, now), scope.unwrap_or(default_scope(service)));
+    let problems = assessment.problems(state, service);
+    checks.push(port_check(&assessment.claim));
+
+    let mut reasons = vec![group("checks", checks)];
+    let has_port = assessment.claim.answerable().is_some();
+    reasons
+        .extend(assessment.families.iter().map(|family| family_reason(state, service, family, has_port, scope, now)));
+    let slices = state.objects.slices(key).iter();
+    let strays = slices.filter(|slice| slice.family.is_none_or(|family| !service.families.contains(&family)));
+    reasons.extend(strays.map(|slice| slice_reason(state, service, slice, None, scope, now)));
+    reasons.extend(mirror::explain(state, service));
+    reasons.extend(warnings(&problems, &node_problems(state)));
+
+    let summary = |family: &FamilyAssessment| FamilyDecision {
+        family: family.family,
+        verdict: family.verdict(&node, scope),
+        ready: family.ready(scope),
+        answer: family.answer.clone(),
+        offer: family.action.offer().cloned(),
+        question: family.question.clone(),
+    };
+    Decision {
+        scope,
+        tree: headline(state, key.to_string(), &assessment.cause(&node, scope), now).with(reasons),
+        families: assessment.families.iter().map(summary).collect(),
+        problems,
+        again: assessment.again().into_iter().chain(node.again).min(),
+    }
+}
+
+/// The verdict on a Service and the one reason for it, without the tree below.
+pub(crate) fn summary(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> (Verdict, String) {
+    let node = NodeAssessment::new(state, now);
+    let cause = match state.objects.service(key) {
+        Some(service) => {
+            Assessment::new(state, &node, service, now).cause(&node, scope.unwrap_or(default_scope(service)))
+        }
+        None => Cause::of_absence(state),
+    };
+    (cause.verdict(), describe(state, &cause, now))
+}
+
+pub(crate) fn describe(state: &State, cause: &Cause, now: Instant) -> String {
+    match cause {
+        Cause::NotServing => {
+            checks(state, now).into_iter().find(|check| !check.ok).map_or("starting".into(), |check| check.detail)
+        }
+        Cause::NoSuchService => "no such Service".into(),
+        Cause::ExternalName => "an ExternalName Service has no endpoints".into(),
+        Cause::ProxyUnhealthy => "the service proxy is unhealthy".into(),
+        Cause::Drained(drain) => drain.to_string(),
+        Cause::UnreadableSlice => "an EndpointSlice cannot be read, so probes are left to the service proxy".into(),
+        Cause::WaitingForProxy => "waiting for the proxy".into(),
+        Cause::Endpoints(count, Scope::Node) => format!("{} on this node", ready_endpoints(*count)),
+        Cause::Endpoints(count, Scope::Cluster) => format!("{} in the cluster", ready_endpoints(*count)),
+    }
+}
+
+fn headline(state: &State, name: impl Into<String>, cause: &Cause, now: Instant) -> Reason {
+    Reason::new(name, cause.verdict(), describe(state, cause, now))
+}
+
+fn node_checks(state: &State, node: &NodeAssessment, now: Instant) -> Vec<Reason> {
+    let [sync, own_node, mut proxy] = checks(state, now);
+    // An unhealthy proxy fails verdicts, though the agent is ready to say so.
+    proxy.ok &= node.proxy_healthy != Some(false);
+    let reasons = [sync, own_node, proxy]
+        .map(|check| Reason::new(check.name, if check.ok { Verdict::Bound } else { Verdict::Fail }, check.detail));
+    reasons
+        .into_iter()
+        .chain(node.drain.iter().map(|drain| Reason::new("drain", Verdict::Fail, drain.to_string())))
+        .collect()
+}
+
+fn port_check(claim: &Claim) -> Reason {
+    let (verdict, reason) = match claim {
+        Claim::NoPort(why) => (Verdict::Neg, format!("none: {why}")),
+        Claim::Ours(number) => (Verdict::Bound, number.to_string()),
+        Claim::ListenerOnly(number, conflict) => (Verdict::Fail, conflict.problem(*number, true).message),
+        Claim::LeftToProxy(number, WhyLeft::Conflict(conflict)) => {
+            (Verdict::Fail, conflict.problem(*number, false).message)
+        }
+        Claim::LeftToProxy(number, why) => {
+            let on = if *why == WhyLeft::NodeIgnored { " on the Node" } else { "" };
+            (Verdict::Neg, format!("{number} is left to the service proxy by {PREFIX}ignore{on}"))
+        }
+    };
+    Reason::new("health port", verdict, reason)
+}
+
+fn family_reason(
+    state: &State,
+    service: &Service,
+    family: &FamilyAssessment,
+    has_port: bool,
+    scope: Scope,
+    now: Instant,
+) -> Reason {
+    let mut reasons = Vec::new();
+    if let Some(count) = service.options.assume_endpoints {
+        let reason = format!("{} assumed, whatever the slices hold", ready_endpoints(count));
+        reasons.push(Reason::new("assume-endpoints", Verdict::of_count(count), reason));
+    }
+    match family.gate {
+        Gate::Unasked => {}
+        Gate::NoWord if family.is_drained() => {
+            reasons.push(Reason::new("proxy's port", Verdict::Fail, "no answer for this Service"))
+        }
+        Gate::NoWord => reasons.push(Reason::new(
+            "proxy's port",
+            Verdict::Fail,
+            "no answer for this Service; probes are left to it",
+        )),
+        Gate::Says(said) => {
+            let says = format!("counts {}", ready_endpoints(said.count));
+            reasons.push(Reason::new("proxy's port", Verdict::of_count(said.count), says));
+        }
+    }
+    if family.draining == Draining::Waits {
+        let reason = "waits, since no other node that is not drained is known to have a ready endpoint";
+        reasons.push(Reason::new("drain", Verdict::Bound, reason));
+    }
+    if has_port {
+        let arithmetic =
+            if family.is_drained() { "0 while the node is drained".into() } else { family.weight.arithmetic() };
+        reasons.push(Reason::new("weight", Verdict::of_count(family.answer.weight), arithmetic));
+    }
+    let slices = state.objects.slices(&service.key).iter().filter(|slice| slice.family == Some(family.family));
+    reasons.extend(slices.map(|slice| slice_reason(state, service, slice, Some(family), scope, now)));
+    headline(state, family.family.name(), &family.cause(scope), now).with(reasons)
+}
+
+fn warnings(of_service: &[Problem], of_node: &[Problem]) -> Option<Reason> {
+    let reasons = |kind, problems: &[Problem]| {
+        problems.iter().map(|problem| Reason::new(kind, Verdict::Fail, &problem.message)).collect::<Vec<_>>()
+    };
+    let warnings = [reasons("Service", of_service), reasons("Node", of_node)].concat();
+    (!warnings.is_empty())
+        .then(|| Reason::new("warnings", Verdict::Fail, "to be fixed; they fail no verdict").with(warnings))
+}
+
+fn group(name: &str, children: Vec<Reason>) -> Reason {
+    match children.iter().filter(|child| child.verdict == Verdict::Fail).count() {
+        0 => Reason::new(name, Verdict::Bound, "none fails"),
+        failing => Reason::new(name, Verdict::Fail, format!("{failing} failing")),
+    }
+    .with(children)
+}

@@ -1,0 +1,58 @@
+//! What the service proxy's own health port says about a Service, and how often it must be asked.
+
+use std::{net::IpAddr, time::Instant};
+
+use crate::{
+    model::{Family, Key, Port},
+    state::{Said, State},
+};
+
+/// What to ask the service proxy's own health port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Question {
+    pub port: Port,
+    pub addresses: Vec<IpAddr>,
+    pub pace: Pace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// It has never been asked.
+    First,
+    /// It does not say what we expect yet.
+    Until(Said),
+    /// It is our source of counts, or is being compared with.
+    Follow,
+    /// It agrees with us.
+    Seldom,
+}
+
+/// The service proxy's part in an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    /// Its word is not needed.
+    Unasked,
+    /// It has said nothing that still holds.
+    NoWord,
+    Says(Said),
+}
+
+impl Gate {
+    pub(super) fn read(state: &State, service: &Key, port: Port, now: Instant) -> Self {
+        state
+            .gate(service, port)
+            .and_then(|gate| gate.word(state.settings.proxy_grace, now))
+            .map_or(Self::NoWord, Self::Says)
+    }
+}
+
+/// The question for a port that should say `expected`. It agrees only once every ready endpoint is `confirmed` too.
+pub(super) fn question(state: &State, service: &Key, port: Port, expected: Said, confirmed: bool) -> Question {
+    let pace = match state.gate(service, port) {
+        None => Pace::First,
+        Some(_) if state.is_stale() || state.settings.observe => Pace::Follow,
+        Some(gate) if gate.last() == Some(expected) && !gate.is_silent() && confirmed => Pace::Seldom,
+        Some(_) => Pace::Until(expected),
+    };
+    Question { port, addresses: state.proxy_addresses(Family::of_port(port)), pace }
+}

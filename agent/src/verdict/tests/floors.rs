@@ -1,0 +1,118 @@
+//! No automatic decision takes out the last way into a Service.
+
+use super::*;
+
+impl World {
+    fn fail_with_status(&mut self, nth: usize) {
+        let id = probes::jobs(&self.state).into_keys().nth(nth).unwrap();
+        let result = ProbeResult { passing: Some(false), reason: "HTTP 503".into(), running_since: None };
+        self.apply(Input::ProbedWithFailingStatus(id, result));
+    }
+}
+
+#[test]
+fn a_failing_status_takes_the_last_endpoint_only_after_the_declared_tolerance() {
+    let mut world = probed();
+    for (pod, left) in [(0, 2), (1, 1), (2, 1)] {
+        world.fail_with_status(pod);
+        assert_eq!(world.offered(), Some((200, left)));
+    }
+    assert_eq!(world.decide().again, Some(world.now + 30 * SECOND), "three failures, ten seconds apart");
+    world.now += 30 * SECOND;
+    assert_eq!(world.offered(), Some((503, 0)));
+}
+
+#[test]
+fn a_pod_that_stops_answering_gets_no_tolerance() {
+    let mut world = probed();
+    (0..3).for_each(|pod| world.fail_with_status(pod));
+    world.probe(2, false);
+    assert_eq!(world.offered(), Some((200, 1)), "another one still answers");
+    (0..2).for_each(|pod| world.probe(pod, false));
+    assert_eq!(world.offered(), Some((503, 0)));
+}
+
+#[test]
+fn the_annotation_sets_another_tolerance() {
+    for (tolerance, at_once) in [("0s", (503, 0)), ("5s", (200, 1))] {
+        let mut world = probed();
+        world.apply(Input::Changed(
+            objects(3, &format!("nodepulse.io/probe-period: 1s, nodepulse.io/probe-tolerance: {tolerance}")).remove(0),
+        ));
+        (0..3).for_each(|pod| world.fail_with_status(pod));
+        assert_eq!(world.offered(), Some(at_once), "{tolerance}");
+        world.now += 5 * SECOND;
+        assert_eq!(world.offered(), Some((503, 0)), "{tolerance}");
+    }
+}
+
+#[test]
+fn without_the_api_server_the_last_endpoint_stays_as_it_would_for_the_proxy() {
+    let mut world = probed();
+    world.apply(Input::SourceLost("gone".into()));
+    (0..3).for_each(|pod| world.fail_with_status(pod));
+    world.now += 200 * SECOND;
+    assert_eq!(world.offered(), Some((200, 1)));
+}
+
+#[test]
+fn too_many_requests_slows_all_pods_of_the_service_until_its_period_changes() {
+    let mut world = probed();
+    let periods = |world: &mut World| {
+        world.state.take_replan();
+        probes::jobs(&world.state).values().map(|job| job.period.as_secs()).collect::<Vec<_>>()
+    };
+    assert_eq!((periods(&mut world), world.problems()), (vec![1; 3], vec![]));
+    world.apply(Input::ProbeThrottled(probes::jobs(&world.state).into_keys().next().unwrap()));
+    assert_eq!((periods(&mut world), world.problems()), (vec![10; 3], vec!["ProbesThrottled"]));
+    world.apply(Input::Changed(objects(3, "nodepulse.io/probe-period: 2s").remove(0)));
+    assert_eq!((periods(&mut world), world.problems()), (vec![2; 3], vec![]));
+}
+
+#[test]
+fn a_taint_drains_a_service_only_while_an_undrained_node_has_an_endpoint() {
+    let mut world = World::beside_a_healthy_proxy(1);
+    world.proxy_counts(1);
+    world.set_node(node(&["spot"]));
+    let seen = |world: &World| (world.offered(), world.assess().peers.join(" "));
+    assert_eq!(seen(&world), (Some((200, 1)), "".into()), "no other node has one");
+
+    world.set_endpoints(&[(1, "here"), (2, "a"), (3, "b")]);
+    assert_eq!(seen(&world), (Some((200, 1)), "a".into()), "that node may be drained too");
+    for drained in [node(&["spot"]), node(&["drain"])] {
+        world.apply(Input::Peer("a".into(), Some(drained)));
+        assert_eq!(seen(&world), (Some((200, 1)), "a b".into()));
+    }
+    world.apply(Input::Peer("b".into(), Some(node(&[]))));
+    assert_eq!(seen(&world), (Some((503, 0)), "b".into()));
+    world.apply(Input::Peer("b".into(), Some(node(&["spot"]))));
+    assert_eq!((seen(&world), world.problems()), ((Some((200, 1)), "a b".into()), vec![]));
+}
+
+#[test]
+fn the_drain_annotation_does_not_wait_and_says_when_it_takes_the_last_node() {
+    let mut world = World::beside_a_healthy_proxy(1);
+    world.set_node(node(&["drain"]));
+    assert_eq!((world.offered(), world.problems()), (Some((503, 0)), vec!["LastNodeDrained"]));
+    world.set_endpoints(&[(1, "here"), (2, "a")]);
+    assert_eq!((world.offered(), world.problems()), (Some((503, 0)), vec![]));
+    world.apply(Input::Peer("a".into(), Some(node(&["drain"]))));
+    assert_eq!(world.problems(), ["LastNodeDrained"]);
+}
+
+#[test]
+fn a_drain_that_waits_for_one_service_still_does_after_a_restart() {
+    let mut old = World::beside_a_healthy_proxy(1);
+    old.proxy_counts(1);
+    old.set_node(node(&["spot"]));
+    let other = "default/other".parse().unwrap();
+    let offers = |world: &World| {
+        [world.decide(), decide(&world.state, &other, None, world.now)]
+            .map(|decision| decision.offers().next().unwrap().clone())
+    };
+    assert_eq!(offers(&old).map(|offer| offer.memo.drained), [0, 1]);
+
+    let mut new = World::new(Mode::BesideProxy);
+    new.apply(Input::Restored(offers(&old).into()));
+    assert_eq!(offers(&new), offers(&old));
+}
