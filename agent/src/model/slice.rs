@@ -49,14 +49,29 @@ pub struct Endpoint {
 }
 
 impl Slice {
+    /// Refuses what can only be a mistake in a hand-written slice.
     pub fn new(slice: &api::EndpointSlice, node_name: &str) -> Result<Self, Invalid> {
-        let (namespace, name) = Key::parts(&slice.metadata);
-        let label = |name| slice.metadata.labels.as_ref()?.get(name);
         let family = Family::named(&slice.address_type);
         if family.is_none() && slice.address_type != "FQDN" {
             let cause = format!("{} is not one of IPv4, IPv6, FQDN", quoted(&slice.address_type));
             return Err(Invalid::new("addressType", cause));
         }
+        if let Some(family) = family
+            && let Some(at) = slice.endpoints.iter().position(|endpoint| address_of(endpoint, family).is_none())
+        {
+            let text = slice.endpoints[at].addresses.first().map_or("", String::as_str);
+            let cause = format!("{} is not an {} address", quoted(text), family.name());
+            return Err(Invalid::new(format!("endpoints[{at}].addresses"), cause));
+        }
+        Self::stored(slice, node_name)
+    }
+
+    /// Reads a slice that the API server has accepted. As by kube-proxy, an endpoint without an address of the
+    /// slice's family is skipped, and so is an unknown type of address.
+    pub(crate) fn stored(slice: &api::EndpointSlice, node_name: &str) -> Result<Self, Invalid> {
+        let (namespace, name) = Key::parts(&slice.metadata);
+        let label = |name| slice.metadata.labels.as_ref()?.get(name);
+        let family = Family::named(&slice.address_type);
         let mut slim = Self {
             key: Key::long(namespace, name)?,
             service: label(SERVICE_LABEL).and_then(|service| Key::new(namespace, service).ok()),
@@ -76,12 +91,8 @@ impl Slice {
         }
 
         let Some(family) = family else { return Ok(slim) };
-        for (at, endpoint) in slice.endpoints.iter().enumerate() {
-            let text = endpoint.addresses.first().map_or("", String::as_str);
-            let Some(address) = parse_ip(text).filter(|ip| Family::of(*ip) == family) else {
-                let cause = format!("{} is not an {} address", quoted(text), family.name());
-                return Err(Invalid::new(format!("endpoints[{at}].addresses"), cause));
-            };
+        for endpoint in &slice.endpoints {
+            let Some(address) = address_of(endpoint, family) else { continue };
             slim.placeholder |= address == CILIUM_PLACEHOLDER;
             let conditions = endpoint.conditions.clone().unwrap_or_default();
             let ready = is_ready(endpoint);
@@ -123,6 +134,10 @@ impl Slice {
 
 pub(super) fn is_ready(endpoint: &api::Endpoint) -> bool {
     endpoint.conditions.as_ref().is_none_or(|conditions| conditions.ready != Some(false))
+}
+
+fn address_of(endpoint: &api::Endpoint, family: Family) -> Option<IpAddr> {
+    parse_ip(endpoint.addresses.first()?).filter(|ip| Family::of(*ip) == family)
 }
 
 pub(super) fn tcp_ports(slice: &api::EndpointSlice) -> Vec<NamedPort> {

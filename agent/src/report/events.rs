@@ -5,20 +5,28 @@
 
 use std::{convert::Infallible, hash::Hasher, time::Duration};
 
+use hyper::StatusCode;
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
     jiff::Timestamp,
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Client, Resource, api::PostParams, core::Request};
 use siphasher::sip::SipHasher13;
-use tokio::{
-    sync::mpsc,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc, time::sleep};
 use tracing::warn;
 
-use crate::model::Problem;
+use crate::{
+    model::Problem,
+    source::{
+        Backoff,
+        request::{self, Failure},
+    },
+};
+
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+/// How often an Event is offered to an API server that is away or busy.
+const TRIES: u32 = 6;
 
 /// The object that has a problem.
 #[derive(Clone, Debug)]
@@ -54,20 +62,32 @@ async fn run(client: Client, mut queue: mpsc::Receiver<(Subject, Problem)>) -> I
         // Spreads the nodes' requests, and bounds each node's rate.
         sleep(Duration::from_millis(fastrand::u64(100..1000))).await;
         let namespace = subject.namespace.clone().unwrap_or_else(|| "default".into());
-        let api = Api::<Event>::namespaced(client.clone(), &namespace);
-        let cause = match timeout(Duration::from_secs(10), api.create(&PostParams::default(), &event(subject, problem)))
-            .await
+        if let Err(Failure { cause, .. }) = create(&client, &namespace, &event(subject, problem)).await
+            && !std::mem::replace(&mut complained, true)
         {
-            Ok(Ok(_)) => continue,
-            Ok(Err(kube::Error::Api(status))) if status.code == 409 => continue,
-            Ok(Err(error)) => error.to_string(),
-            Err(elapsed) => elapsed.to_string(),
-        };
-        if !std::mem::replace(&mut complained, true) {
             warn!(cause, "cannot create an Event; problems still show here and in `nodepulse explain`");
         }
     }
     std::future::pending().await
+}
+
+async fn create(client: &Client, namespace: &str, event: &Event) -> Result<(), Failure> {
+    let body = serde_json::to_vec(event).map_err(Failure::caused_by)?;
+    let events = Request::new(Event::url_path(&(), Some(namespace)));
+    let (mut backoff, mut tries) = (RETRY, 0);
+    loop {
+        let post = events.create(&PostParams::default(), body.clone()).map_err(Failure::caused_by)?;
+        let failure = match request::send(client, post).await {
+            Err(failure) if !failure.is(StatusCode::CONFLICT) => failure,
+            _ => return Ok(()),
+        };
+        tries += 1;
+        let may_pass = failure.retry_after.is_some() || failure.code.is_none_or(|code| code.is_server_error());
+        if !may_pass || tries == TRIES {
+            return Err(failure);
+        }
+        sleep(failure.wait(&mut backoff)).await;
+    }
 }
 
 fn event(subject: Subject, problem: Problem) -> Event {

@@ -5,24 +5,32 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hyper::StatusCode;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{
-    Api, Client,
+    Client, Resource,
     api::{DynamicObject, Patch, PatchParams},
+    core::Request,
 };
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use crate::{
     model::gateway::{Objection, Parent, Route},
-    source::{self, Stamped, gateway},
+    source::{
+        Backoff, Stamped, gateway,
+        request::{self, Failure},
+    },
     state::{Settings, State},
     verdict::mirror::admission,
 };
 
 const CONTROLLER: &str = "nodepulse.io/mirror";
-/// How long a write may take, and how long one that failed waits.
+/// How long a write that failed waits.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn run(client: Client, mut inputs: mpsc::Receiver<Stamped>) -> Infallible {
@@ -31,6 +39,8 @@ pub async fn run(client: Client, mut inputs: mpsc::Receiver<Stamped>) -> Infalli
     loop {
         let _ = timeout(PATIENCE, inputs.recv_many(&mut batch, 256)).await;
         batch.drain(..).for_each(|(at, input)| state.apply(input, at));
+        // No verdicts are decided here, and the keys would pile up.
+        state.take_dirty();
         // With an old picture of the Services, a backend could be reported missing that is not.
         if state.is_stale()
             || state.gateway_lost.is_some()
@@ -42,10 +52,16 @@ pub async fn run(client: Client, mut inputs: mpsc::Receiver<Stamped>) -> Infalli
         for route in &state.gateway.routes {
             let parents = parents(&state, route);
             if parents != route.status
-                && let Err(cause) = write(&client, route, parents).await
+                && let Err(failure) = write(&client, route, parents).await
             {
-                warn!(route = %route.key, cause, "cannot write a route's status; retrying");
+                warn!(route = %route.key, cause = failure.cause, "cannot write a route's status; retrying");
                 retry_at = Some(Instant::now() + PATIENCE);
+                // An API server that asks for a pause is not sent the other routes meanwhile.
+                if failure.retry_after.is_some() {
+                    sleep(failure.wait(&mut Backoff::new(Duration::from_secs(1), PATIENCE))).await;
+                    retry_at = Some(Instant::now());
+                    break;
+                }
             }
         }
     }
@@ -86,20 +102,20 @@ fn entry(state: &State, route: &Route, parent: &Parent, old: &Value) -> Value {
 }
 
 /// The version in the patch keeps it from undoing another controller's write.
-async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<(), String> {
-    let api = Api::<DynamicObject>::namespaced_with(
-        client.clone(),
-        route.key.namespace(),
-        &gateway::resource("HTTPRoute", "v1"),
-    );
+async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<(), Failure> {
+    let routes = DynamicObject::url_path(&gateway::resource("HTTPRoute", "v1"), Some(route.key.namespace()));
     let patch = json!({ "metadata": { "resourceVersion": route.resource_version }, "status": { "parents": parents } });
-    let written =
-        timeout(PATIENCE, api.patch_status(route.key.name(), &PatchParams::default(), &Patch::Merge(patch))).await;
-    match written.map_err(|elapsed| elapsed.to_string())? {
+    let patch = Request::new(routes).patch_subresource(
+        "status",
+        route.key.name(),
+        &PatchParams::default(),
+        &Patch::Merge(patch),
+    );
+    match request::send(client, patch.map_err(Failure::caused_by)?).await {
         Ok(_) => info!(route = %route.key, "wrote a route's status"),
         // The watch is about to bring the newer version, or the route's end.
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
-        Err(error) => return Err(source::cause(error)),
+        Err(failure) if failure.is(StatusCode::NOT_FOUND) || failure.is(StatusCode::CONFLICT) => {}
+        Err(failure) => return Err(failure),
     }
     Ok(())
 }

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use anyhow::anyhow;
+use hyper::StatusCode;
 use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::timeout;
 
-use super::cause;
+use super::request::{self, Failure, PATIENCE};
 use crate::model::gateway::GROUP;
 
 pub(super) struct Crd {
@@ -19,13 +20,16 @@ pub(super) struct Crd {
 
 impl Crd {
     /// `None` until it is installed and served.
-    pub async fn fetch(client: &Client, plural: &str) -> anyhow::Result<Option<Self>> {
-        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.{GROUP}");
-        let Definition { spec, status } = match client.request(hyper::Request::get(path).body(Vec::new())?).await {
-            Ok(definition) => definition,
-            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
-            Err(error) => return Err(anyhow!("reading the CRD of {plural}: {}", cause(error))),
+    pub async fn fetch(client: &Client, plural: &str) -> Result<Option<Self>, Failure> {
+        // From the API server's cache, since it is large and every node asks.
+        let url = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.{GROUP}?resourceVersion=0");
+        let body = match request::get(client, &url).await {
+            Err(failure) if failure.is(StatusCode::NOT_FOUND) => return Ok(None),
+            response => response?,
         };
+        let text = timeout(PATIENCE, body.collect_bytes()).await.map_err(Failure::caused_by)?;
+        let Definition { spec, status } =
+            serde_json::from_slice(&text.map_err(Failure::caused_by)?).map_err(Failure::caused_by)?;
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
         let established =
             conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True");

@@ -2,27 +2,28 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use anyhow::{Context, ensure};
-use futures_util::StreamExt;
-use kube::{
-    Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
-};
-use tokio::time::{sleep, timeout};
+use hyper::StatusCode;
+use kube::api::{ApiResource, GroupVersionKind};
+use tokio::time::sleep;
 use tracing::info;
 
 use super::{
     Backoff, Watcher,
     crd::Crd,
-    watch::{self, listed},
+    fields::Custom,
+    query::Query,
+    reflector::RETRY,
+    watch::{Complaints, Status},
 };
 use crate::model::{
     Change, Input,
     gateway::{GROUP, Gateway, Grant, LABEL, Route},
 };
 
-/// How often CRDs that are absent or old are looked at again.
-const RECHECK: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+/// How often absent CRDs are looked for. The agent may get them, but not watch them.
+const RECHECK: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(300));
+/// One edit of a route can make every node fetch the CRD. Their requests are spread over this long.
+const FETCH_SPREAD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Routes {
@@ -36,63 +37,91 @@ pub fn resource(kind: &str, version: &str) -> ApiResource {
 }
 
 pub async fn watch(watcher: Watcher, routes: Routes) -> Infallible {
-    watcher.keep("the Gateway API", Input::GatewayLost, || watcher.with_heartbeat(session(&watcher, routes))).await
+    loop {
+        let (route_crd, grant_crd) = installed_crds(&watcher).await;
+        follow(&watcher, routes, &route_crd, &grant_crd).await;
+        sleep(Backoff::jitter(FETCH_SPREAD)).await;
+    }
 }
 
-async fn session(watcher: &Watcher, routes: Routes) -> anyhow::Result<Infallible> {
+/// Waits for the CRDs of HTTPRoutes and of ReferenceGrants.
+async fn installed_crds(watcher: &Watcher) -> (Crd, Crd) {
     let (mut recheck, mut announced) = (RECHECK, false);
     loop {
-        match (Crd::fetch(&watcher.client, "httproutes").await?, Crd::fetch(&watcher.client, "referencegrants").await?)
+        if let Some(grant_crd) = fetch(watcher, "referencegrants").await
+            && let Some(route_crd) = fetch(watcher, "httproutes").await
         {
-            (Some(route_crd), Some(grant_crd)) if route_crd.has_rates => {
-                return follow(watcher, routes, &route_crd, &grant_crd).await;
-            }
-            // An upgrade of the CRD shows in no watch on its objects.
-            (Some(route_crd), Some(grant_crd)) => {
-                if let Ok(ended) =
-                    timeout(recheck.next_wait() * 10, follow(watcher, routes, &route_crd, &grant_crd)).await
-                {
-                    return ended;
-                }
-            }
-            _ => {
-                if !std::mem::replace(&mut announced, true) {
-                    watcher.inputs.send(Input::Changed(Change::Gateway(Gateway::default()))).await;
-                    info!(
-                        "the HTTPRoute and ReferenceGrant CRDs are not both installed; routes are read once they are"
-                    );
-                }
-                sleep(recheck.next_wait()).await;
-            }
+            return (route_crd, grant_crd);
         }
+        // Each time, since it is also the all-clear after a fetch that failed.
+        watcher.inputs.send(Input::Changed(Change::Gateway(Gateway::default()))).await;
+        if !std::mem::replace(&mut announced, true) {
+            info!("the HTTPRoute and ReferenceGrant CRDs are not both installed; routes are read once they are");
+        }
+        sleep(recheck.next_wait()).await;
     }
 }
 
-async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &Crd) -> anyhow::Result<Infallible> {
-    let api = |kind, crd: &Crd| Api::<DynamicObject>::all_with(watcher.client.clone(), &resource(kind, crd.version));
-    let config = if which == Routes::All { watch::config() } else { watch::config().labels(&format!("{LABEL}=true")) };
-    let mut routes =
-        watch::collection(api("HTTPRoute", route_crd), config, |route| Route::new(&route.metadata, &route.data));
-    let mut grants = watch::collection(api("ReferenceGrant", grant_crd), watch::config(), |grant| {
-        Grant::new(&grant.metadata, &grant.data)
-    });
-    let mut gateway = Gateway {
-        routes: listed(&mut routes).await??,
-        grants: listed(&mut grants).await??,
-        drops_rates: !route_crd.has_rates,
-    };
+/// Tries until the API server has answered. Meanwhile the routes count as lost.
+async fn fetch(watcher: &Watcher, plural: &str) -> Option<Crd> {
+    let (mut backoff, mut complaints) = (RETRY, Complaints::new(format!("reading the CRD of {plural}"), watcher));
     loop {
-        watcher.inputs.send(Input::Changed(Change::Gateway(gateway.clone()))).await;
-        tokio::select! {
-            all = routes.next() => {
-                gateway.routes = all.context("the watch has ended")??;
-                // That is what every rate would look like after a downgrade of the CRD.
-                if !gateway.drops_rates && gateway.routes.iter().flat_map(Route::mirrors).any(|mirror| mirror.rate.is_all()) {
-                    let crd = Crd::fetch(&watcher.client, "httproutes").await?;
-                    ensure!(crd.is_some_and(|crd| crd.has_rates), "the HTTPRoute CRD has changed");
-                }
-            }
-            all = grants.next() => gateway.grants = all.context("the watch has ended")??,
-        }
+        let failure = match Crd::fetch(&watcher.client, plural).await {
+            Ok(crd) => return crd,
+            Err(failure) => complaints.note(failure),
+        };
+        watcher.inputs.send(Input::GatewayLost(failure.cause.clone())).await;
+        sleep(failure.wait(&mut backoff)).await;
     }
+}
+
+/// Follows routes and grants until these versions of them are no longer served.
+async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &Crd) {
+    let query = |kind, crd: &Crd| Query::<Custom>::custom(resource(kind, crd.version));
+    let routes = query("HTTPRoute", route_crd);
+    let routes = if which == Routes::All { routes } else { routes.with_label(LABEL, "true") };
+    let mut routes = watcher.watch(routes, |route| Route::new(&route.metadata, &route.rest));
+    let mut grants =
+        watcher.watch(query("ReferenceGrant", grant_crd), |grant| Grant::new(&grant.metadata, &grant.rest));
+    let mut told = None::<Gateway>;
+    loop {
+        tokio::select! {
+            () = routes.changed() => {}
+            () = grants.changed() => {}
+        }
+        match routes.status().and(grants.status()) {
+            Status::Starting => continue,
+            Status::Lost(failure) => {
+                watcher.inputs.send(Input::GatewayLost(failure.cause.clone())).await;
+                if failure.is(StatusCode::NOT_FOUND) {
+                    return;
+                }
+                continue;
+            }
+            Status::Current => {}
+        }
+        let mut gateway = Gateway {
+            routes: routes.objects().cloned().collect(),
+            grants: grants.objects().cloned().collect(),
+            drops_rates: told.as_ref().map_or(!route_crd.has_rates, |told| told.drops_rates),
+        };
+        if told.is_some_and(|told| depends_on_crd(&told, &gateway.routes)) {
+            sleep(Backoff::spread(FETCH_SPREAD)).await;
+            gateway.drops_rates = fetch(watcher, "httproutes").await.is_none_or(|crd| !crd.has_rates);
+        }
+        watcher.inputs.send(Input::Changed(Change::Gateway(gateway.clone()))).await;
+        told = Some(gateway);
+    }
+}
+
+/// Whether a mirror has been stored that must be judged by the CRD as it is now. A change of the CRD shows in no
+/// watch on its objects, and matters only then: after an upgrade a rate counts again, and after a downgrade every
+/// rate looks like none.
+fn depends_on_crd(before: &Gateway, routes: &[Route]) -> bool {
+    let is_unchanged = |route: &Route| {
+        let old = before.routes.binary_search_by_key(&&route.key, |old| &old.key).map(|at| &before.routes[at]);
+        old.is_ok_and(|old| (old.generation, &old.rules) == (route.generation, &route.rules))
+    };
+    let changed = routes.iter().filter(|route| !is_unchanged(route));
+    changed.flat_map(Route::mirrors).any(|mirror| before.drops_rates || mirror.rate.is_all())
 }

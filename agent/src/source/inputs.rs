@@ -45,4 +45,9 @@ impl Backoff {
     pub fn jitter(wait: Duration) -> Duration {
         wait.mul_f64(1.0 - fastrand::f64() / 4.0)
     }
+
+    /// Between a tenth of `wait` and all of it, for what one event makes every node do.
+    pub(crate) fn spread(wait: Duration) -> Duration {
+        wait.mul_f64(1.0 - fastrand::f64() * 0.9)
+    }
 }

@@ -1,6 +1,15 @@
 //! Where inputs come from. Each source is a task that sends to the engine.
 
+mod client;
+mod fields;
 mod inputs;
+pub(crate) mod request;
+
+mod decode;
+mod delta;
+mod query;
+
+mod reflector;
 
 mod watch;
 
@@ -15,4 +24,5 @@ pub mod proxy_ports;
 pub mod shadows;
 
 pub use inputs::{Backoff, Inputs, Stamped, channel};
-pub use watch::{Watcher, cause};
+pub use request::cause;
+pub use watch::Watcher;

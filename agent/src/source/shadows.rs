@@ -5,32 +5,27 @@ use std::{
     convert::Infallible,
     hash::{BuildHasher, RandomState},
     sync::Arc,
-    time::Duration,
 };
 
-use anyhow::{Context, anyhow};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
-use kube::{Api, api::ListParams};
 use tokio::{
     sync::watch::Receiver,
     task::{AbortHandle, JoinSet},
-    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
-    Backoff, Watcher,
-    watch::{self, HEARTBEAT, listed},
+    Watcher,
+    query::Query,
+    watch::{Status, Watch},
 };
 use crate::{
     model::{Change, Input, Key, Pod, SERVICE_LABEL, Shadow, Shadows},
     verdict::mirror::Plan,
 };
 
-/// Endpoints of one shadow that a node uses. Each node picks its own, which spreads the load and bounds the fetches.
+/// Endpoints of one shadow that a node uses. Each node picks its own, which spreads the load and bounds the watches.
 const ENDPOINTS: usize = 8;
-/// How long a Pod is taken to keep its address.
-const TRUST: Duration = Duration::from_secs(15);
 
 /// Follows the shadows that the plan needs, and no others.
 pub async fn watch(watcher: Watcher, mut plans: Receiver<Arc<Plan>>) -> Infallible {
@@ -51,47 +46,62 @@ pub async fn watch(watcher: Watcher, mut plans: Receiver<Arc<Plan>>) -> Infallib
 }
 
 async fn follow(watcher: Watcher, service: Key) -> Infallible {
-    let lost = |cause| Input::Changed(Change::Shadows(service.clone(), Err(cause)));
-    watcher.keep(&format!("the shadow {service}"), lost, || session(&watcher, &service)).await
-}
-
-async fn session(watcher: &Watcher, service: &Key) -> anyhow::Result<Infallible> {
-    let pods = Api::<core::Pod>::namespaced(watcher.client.clone(), service.namespace());
-    let mut slices = watch::collection(
-        Api::<EndpointSlice>::namespaced(watcher.client.clone(), service.namespace()),
-        watch::config().labels(&format!("{SERVICE_LABEL}={}", service.name())),
-        |slice| Ok(Shadow::all_in(slice)),
-    );
-    let (order, mut endpoints) = (RandomState::new(), listed(&mut slices).await??.concat());
-    let (mut known, mut expiry) = (HashMap::new(), Instant::now());
+    let query = Query::all().within(service.namespace()).with_label(SERVICE_LABEL, service.name());
+    let mut slices = watcher.watch(query, |slice: &EndpointSlice| Ok(Shadow::all_in(slice)));
+    let (order, mut chosen, mut told) = (RandomState::new(), Vec::<Endpoint>::new(), None);
     loop {
-        if expiry <= Instant::now() {
-            (known, expiry) = (HashMap::new(), Instant::now() + Backoff::jitter(TRUST));
-        }
-        endpoints.sort_by_cached_key(|shadow| order.hash_one(shadow.address));
-        let mut shadows = Shadows::default();
-        for shadow in endpoints.iter().take(ENDPOINTS) {
-            if !known.contains_key(shadow) {
-                let owned = timeout(HEARTBEAT, is_owned(&pods, shadow)).await.context("fetching a Pod")??;
-                known.insert(shadow.clone(), owned);
-            }
-            shadows.add(shadow, known[shadow]);
-        }
-        watcher.inputs.send(Input::Changed(Change::Shadows(service.clone(), Ok(shadows)))).await;
+        let mut owners: FuturesUnordered<_> = chosen.iter_mut().map(|endpoint| endpoint.owner.changed()).collect();
         tokio::select! {
-            all = slices.next() => endpoints = all.context("the watch has ended")??.concat(),
-            () = sleep_until(expiry) => {}
+            () = slices.changed() => {}
+            Some(()) = owners.next() => {}
+        }
+        drop(owners);
+
+        let mut wanted: Vec<_> = slices.objects().flatten().collect();
+        wanted.sort_by_cached_key(|shadow| order.hash_one(shadow.address));
+        wanted.truncate(ENDPOINTS);
+        chosen.retain(|endpoint| wanted.contains(&&endpoint.shadow));
+        for shadow in wanted {
+            if chosen.iter().all(|endpoint| endpoint.shadow != *shadow) {
+                chosen.push(Endpoint::new(&watcher, service.namespace(), shadow));
+            }
+        }
+
+        let shadows = match chosen.iter().fold(slices.status(), |all, endpoint| all.and(endpoint.owner.status())) {
+            Status::Lost(failure) => Err(failure.cause.clone()),
+            Status::Starting if told.is_none() => continue,
+            // An endpoint that has gone is dropped at once, and a new one waits for its Pod.
+            Status::Starting | Status::Current => Ok(checked(&chosen)),
+        };
+        if told.as_ref() != Some(&shadows) {
+            told = Some(shadows.clone());
+            watcher.inputs.send(Input::Changed(Change::Shadows(service.clone(), shadows))).await;
         }
     }
 }
 
-async fn is_owned(pods: &Api<core::Pod>, shadow: &Shadow) -> anyhow::Result<bool> {
-    let selector = match &shadow.pod {
-        Some(pod) => format!("metadata.name={}", pod.name()),
-        None => format!("status.podIP={}", shadow.address),
-    };
-    // From the API server's cache, since every node with a tapped pod asks.
-    let found = pods.list(&ListParams::default().fields(&selector).match_any()).await;
-    let found = found.map_err(|error| anyhow!("fetching a Pod: {}", watch::cause(error)))?;
-    Ok(found.iter().flat_map(Pod::try_from).any(|pod| pod.addresses.contains(&shadow.address)))
+/// An endpoint of a shadow, and a watch on the Pod that should own its address.
+struct Endpoint {
+    shadow: Shadow,
+    owner: Watch<Pod>,
+}
+
+impl Endpoint {
+    fn new(watcher: &Watcher, namespace: &str, shadow: &Shadow) -> Self {
+        let pods = Query::all().within(namespace);
+        let query = match &shadow.pod {
+            Some(pod) => pods.named(pod.name()),
+            None => pods.with_field("status.podIP", &shadow.address.to_string()),
+        };
+        Self { shadow: shadow.clone(), owner: watcher.watch(query, |pod: &core::Pod| Pod::try_from(pod)) }
+    }
+}
+
+/// The endpoints whose Pods are known.
+fn checked(endpoints: &[Endpoint]) -> Shadows {
+    let mut shadows = Shadows::default();
+    for Endpoint { shadow, owner } in endpoints.iter().filter(|endpoint| *endpoint.owner.status() == Status::Current) {
+        shadows.add(shadow, owner.objects().any(|pod| pod.addresses.contains(&shadow.address)));
+    }
+    shadows
 }

@@ -1,39 +1,30 @@
-//! Watching the API server.
-//!
-//! kube's watcher says nothing when it has recovered, and takes minutes to notice a black hole. So watches run in
-//! sessions under a heartbeat: any failure ends one, and the next session's complete list is the all-clear.
+//! Following Kubernetes objects in their slim form.
 
 use std::{
-    collections::BTreeMap,
     convert::Infallible,
-    fmt::Debug,
+    mem,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow, bail};
-use futures_util::{Stream, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
-use kube::{
-    Api, Client, Resource, ResourceExt,
-    runtime::watcher::{self, Event},
-};
-use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
+use hyper::StatusCode;
+use kube::Client;
+use serde_json::Value;
+use tokio::{sync::mpsc, task::JoinSet};
 use tracing::warn;
 
-use super::{Backoff, Inputs};
+use super::{
+    Inputs,
+    delta::Delta,
+    fields::Object,
+    query::Query,
+    reflector::{Reflector, Update, key_of},
+    request::Failure,
+};
 use crate::{
-    model::{Input, Invalid, Key, News},
+    model::{Invalid, Key, News},
     telemetry::Telemetry,
 };
-
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(5);
-/// A watch is renewed this often, which bounds how long a dead connection or a withdrawn permission goes unseen.
-const WATCH_SECONDS: u32 = 60;
-/// How long a list may go without progress.
-const LIST_PATIENCE: Duration = Duration::from_secs(90);
-/// Objects in one page of a list. A page is in memory in its full form.
-const PAGE: u32 = 100;
-const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
 /// What every source that reads the API server needs.
 #[derive(Clone)]
@@ -44,145 +35,136 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Runs one session after another. Each failure is told to the engine as `lost`.
-    pub(super) async fn keep<F>(
+    /// Starts a watch. An object that cannot be read is named in the log, and taken to be absent.
+    pub(super) fn watch<K: Object, T: Send + Sync + 'static>(
         &self,
-        what: &str,
-        lost: impl Fn(String) -> Input,
-        session: impl Fn() -> F,
-    ) -> Infallible
-    where
-        F: Future<Output = anyhow::Result<Infallible>>,
-    {
-        let (mut backoff, mut complained) = (RETRY, None::<Instant>);
-        loop {
-            let started = Instant::now();
-            let Err(error) = session().await;
-            self.telemetry.source_errors.inc();
-            let cause = error.to_string();
-            if complained.is_none_or(|at| at.elapsed() > Duration::from_secs(60)) {
-                warn!(cause, "{what} cannot be watched; retrying");
-                complained = Some(Instant::now());
-            }
-            self.inputs.send(lost(cause)).await;
-            if started.elapsed() > Duration::from_secs(30) {
-                backoff = RETRY;
-            }
-            sleep(backoff.next_wait()).await;
-        }
+        query: Query<K>,
+        slim: impl Fn(&K) -> Result<T, Invalid> + Send + Sync + 'static,
+    ) -> Watch<T> {
+        self.watch_or(query, slim, |_, _| None)
     }
 
-    /// Runs a session until the API server has been silent for two beats.
-    pub(super) async fn with_heartbeat(
+    /// Like [`Watcher::watch`], where `unreadable` gives what stands in for an object that cannot be read.
+    pub(super) fn watch_or<K: Object, T: Send + Sync + 'static>(
         &self,
-        session: impl Future<Output = anyhow::Result<Infallible>>,
-    ) -> anyhow::Result<Infallible> {
-        let heartbeat = async {
-            let mut missed = 0;
-            while missed < 2 {
-                if missed == 0 {
-                    sleep(Backoff::jitter(HEARTBEAT)).await;
-                }
-                // Any answer shows that it is there, a refusal too.
-                let beat = timeout(HEARTBEAT, self.client.apiserver_version()).await;
-                missed = if matches!(beat, Ok(Ok(_) | Err(kube::Error::Api(_)))) { 0 } else { missed + 1 };
-            }
-            bail!("the API server does not answer")
+        query: Query<K>,
+        slim: impl Fn(&K) -> Result<T, Invalid> + Send + Sync + 'static,
+        unreadable: fn(&Key, &Value) -> Option<T>,
+    ) -> Watch<T> {
+        let plural = query.plural().to_owned();
+        let kind = plural.clone();
+        let convert = move |object: &Value| {
+            let typed = serde_path_to_error::deserialize::<_, K>(object).map_err(|error| {
+                // A parser's message can quote a whole value.
+                Invalid::new(error.path().to_string(), error.inner().to_string().chars().take(300).collect::<String>())
+            });
+            let read = typed.and_then(|typed| slim(&typed)).inspect_err(|invalid| {
+                let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
+                warn!(kind, namespace, name, cause = invalid.to_string(), "cannot read an object");
+            });
+            let key = key_of(object)?;
+            let slim = read.ok().or_else(|| unreadable(&key, object));
+            Some((key, slim))
         };
-        tokio::select! {
-            ended = session => ended,
-            ended = heartbeat => ended,
+        let ((sender, updates), mut task) = (mpsc::channel(16), JoinSet::new());
+        task.spawn(Reflector::new(self.client.clone(), query, Arc::new(convert), sender).run());
+        Watch {
+            complaints: Complaints::new(format!("watching {plural}"), self),
+            updates,
+            _task: task,
+            status: Status::Starting,
+            gathered: Delta::default(),
         }
     }
 }
 
-pub(super) fn config() -> watcher::Config {
-    watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE)
+/// Whether what a watch has given can be relied on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    /// The first list is under way.
+    Starting,
+    Current,
+    /// Known or suspected to be behind.
+    Lost(Failure),
 }
 
-/// `None` stands for progress in a list.
-pub(super) type Watch<T> = BoxStream<'static, anyhow::Result<Option<T>>>;
-
-/// Watches one kind. A list, first or repeated, is gathered in slim form and comes out as one piece of news.
-pub(super) fn news<K, T>(
-    api: Api<K>,
-    config: watcher::Config,
-    slim: impl Fn(&K) -> Result<T, Invalid> + Send + 'static,
-) -> Watch<News<T>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Send + 'static,
-{
-    let plural = api.resource_url().rsplit('/').next().unwrap_or_default().to_owned();
-    let kind = plural.clone();
-    let slim = move |object: &K| {
-        slim(object).inspect_err(|invalid| warn!(kind, name = object.name_any(), %invalid, "ignoring an object")).ok()
-    };
-    let gone = |object: &K| Key::of(object.meta()).ok().map(News::Gone);
-    let mut list = Vec::new();
-    watcher::watcher(api, config)
-        // The watcher lists again by itself when its place in history has expired.
-        .filter(|event| ready(!matches!(event, Err(watcher::Error::WatchError(status)) if status.code == 410)))
-        .map(move |event| {
-            Ok(match event.map_err(|error| describe(&plural, error))? {
-                Event::Init => {
-                    list.clear();
-                    None
-                }
-                Event::InitApply(object) => {
-                    list.extend(slim(&object));
-                    None
-                }
-                Event::InitDone => Some(News::All(std::mem::take(&mut list))),
-                Event::Apply(object) => slim(&object).map(News::Put).or_else(|| gone(&object)),
-                Event::Delete(object) => gone(&object),
-            })
-        })
-        .boxed()
-}
-
-/// Watches a few objects, and gives all of them after each change.
-pub(super) fn collection<K, T>(
-    api: Api<K>,
-    config: watcher::Config,
-    slim: impl Fn(&K) -> Result<T, Invalid> + Send + 'static,
-) -> BoxStream<'static, anyhow::Result<Vec<T>>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Clone + Send + 'static,
-{
-    let mut all = BTreeMap::new();
-    let gather = move |news| {
-        match news {
-            None => return ready(Ok(None)),
-            Some(News::Put((key, object))) => drop(all.insert(key, object)),
-            Some(News::Gone(key)) => drop(all.remove(&key)),
-            Some(News::All(objects)) => all = BTreeMap::from_iter(objects),
+impl Status {
+    /// The status of two watches together.
+    pub fn and<'a>(&'a self, other: &'a Self) -> &'a Self {
+        match (self, other) {
+            (Self::Current, _) | (Self::Starting, Self::Lost(_)) => other,
+            _ => self,
         }
-        ready(Ok(Some(all.values().cloned().collect())))
-    };
-    news(api, config, move |object| Ok((Key::of(object.meta())?, slim(object)?))).try_filter_map(gather).boxed()
+    }
 }
 
-/// The next item of a watch whose first list is still under way.
-pub(super) async fn listed<T>(watch: &mut (impl Stream<Item = T> + Unpin)) -> anyhow::Result<T> {
-    timeout(LIST_PATIENCE, watch.next()).await.ok().flatten().context("a list has stalled")
+/// A running watch, which recovers from any failure by itself and ends when this is dropped.
+///
+/// Call [`Watch::changed`] in a loop. After it, look at [`Watch::status`], and either take the news or look at all the
+/// objects.
+pub(super) struct Watch<T> {
+    updates: mpsc::Receiver<Update<T>>,
+    _task: JoinSet<Infallible>,
+    status: Status,
+    gathered: Delta<T>,
+    complaints: Complaints,
 }
 
-fn describe(plural: &str, error: watcher::Error) -> anyhow::Error {
-    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
-    let cause = match error {
-        InitialListFailed(error) | WatchStartFailed(error) => cause(error),
-        WatchError(status) => status.message,
-        other => anyhow!(other).root_cause().to_string(),
-    };
-    anyhow!("watching {plural}: {cause}")
+impl<T> Watch<T> {
+    /// Waits for a change of the objects or of the status. It is safe to cancel.
+    pub async fn changed(&mut self) {
+        match self.updates.recv().await.expect("the task runs until the watch is dropped") {
+            Update::Current(backlog) => {
+                self.gathered.merge(backlog);
+                self.status = Status::Current;
+            }
+            Update::Changed(key, object) => self.gathered.set(key, object),
+            Update::Lost(failure) => self.status = Status::Lost(self.complaints.note(failure)),
+        }
+    }
+
+    pub fn status(&self) -> &Status {
+        &self.status
+    }
+
+    /// What has changed since the last call. A list comes as one `News::All`, with its backlog applied.
+    pub fn take_news(&mut self) -> Vec<News<T>> {
+        mem::take(&mut self.gathered).into_news()
+    }
+
+    /// All the objects in the order of their keys, provided that the news is never taken.
+    pub fn objects(&self) -> impl Iterator<Item = &T> {
+        self.gathered.objects()
+    }
 }
 
-/// The part of an error that tells a user what is wrong.
-pub fn cause(error: kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message,
-        other => anyhow!(other).root_cause().to_string(),
+/// Counts the failures of one activity, and logs one a minute.
+pub(super) struct Complaints {
+    activity: String,
+    telemetry: Telemetry,
+    logged: Option<(Instant, Option<StatusCode>)>,
+}
+
+impl Complaints {
+    pub fn new(activity: String, watcher: &Watcher) -> Self {
+        Self { activity, telemetry: watcher.telemetry.clone(), logged: None }
+    }
+
+    /// Gives the failure back, with the activity named in its cause.
+    pub fn note(&mut self, failure: Failure) -> Failure {
+        let cause = format!("{}: {}", self.activity, failure.cause);
+        // An expired version is routine.
+        if !failure.is(StatusCode::GONE) {
+            self.telemetry.source_errors.inc();
+            // A refusal that follows a broken connection is news.
+            let is_repeat = |(at, code): (Instant, _)| {
+                at.elapsed() < Duration::from_secs(60) && (code == failure.code || !failure.is(StatusCode::FORBIDDEN))
+            };
+            if !self.logged.is_some_and(is_repeat) {
+                warn!(cause, "the API server cannot be watched; retrying");
+                self.logged = Some((Instant::now(), failure.code));
+            }
+        }
+        Failure { cause, ..failure }
     }
 }

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use k8s_openapi::{
-    api::{core::v1 as core, discovery::v1 as discovery},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
-};
-use serde::{Deserialize, de::DeserializeOwned};
+use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
+use serde::de::DeserializeSeed;
 use serde_json::Value;
 
 use super::syntax::{self, Fault};
-use crate::model::{
-    Change, Invalid, Key, News, Node, Pod, Service, Shadow, Shadows, Slice,
-    gateway::{self, Gateway, Grant, Route},
-    quoted,
+use crate::{
+    model::{
+        Change, Invalid, Key, News, Node, Pod, Service, Shadow, Shadows, Slice,
+        gateway::{self, Gateway, Grant, Route},
+        quoted,
+    },
+    source::fields::{Custom, Fields, Object},
 };
 
 pub struct Objects<'a> {
@@ -197,21 +197,12 @@ impl<'a> Objects<'a> {
     }
 }
 
-/// An object of a CRD.
-#[derive(Deserialize)]
-struct Custom {
-    metadata: ObjectMeta,
-    #[serde(flatten)]
-    rest: Value,
-}
-
-fn typed<T: DeserializeOwned>(mut value: Value) -> Result<T, Invalid> {
+fn typed<T: Object>(value: Value) -> Result<T, Invalid> {
+    let mut value =
+        Fields::of::<T>().filter().deserialize(value).map_err(|error| Invalid::new("", error.to_string()))?;
     if let Some(Value::Object(metadata)) = value.get_mut("metadata") {
-        // The agent can do without these, so one in an odd form need not fail the file.
-        metadata.retain(|field, value| match field.as_str() {
-            "creationTimestamp" => Time::deserialize(&*value).is_ok(),
-            field => !matches!(field, "managedFields" | "resourceVersion"),
-        });
+        // Without an API server it has no use, so one in an odd form need not fail the file.
+        metadata.remove("resourceVersion");
         // People leave out the quotes around `true` and `5`.
         let maps = metadata.iter_mut().filter(|(field, _)| matches!(field.as_str(), "labels" | "annotations"));
         for entry in maps.filter_map(|(_, map)| map.as_object_mut()).flat_map(|map| map.values_mut()) {
