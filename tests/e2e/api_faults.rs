@@ -1,11 +1,12 @@
 //! The API server killed, silent, forgetful or forbidding.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use nix::sys::signal::Signal;
 use nodepulse_lab::{
     Agent, Cluster, Lab, Prober,
     client::{GET, PROXY_V1},
-    eventually, eventually_within,
+    eventually,
     objects::*,
 };
 use serde_json::Value;
@@ -60,7 +61,7 @@ fn standalone_keeps_its_answers_through_an_outage_and_its_own_restart() {
     cluster.restart_api();
     cluster.apply(&[ready("web", 3)]);
     cluster.delete(&service("gone", PORT + 1));
-    agent.signal(nix::sys::signal::Signal::SIGCONT);
+    agent.signal(Signal::SIGCONT);
     eventually("it catches up", [Ok((200, 30)), REFUSED], || [PORT, PORT + 1].map(|port| lab.lb.probe(node.v4(port))));
     assert!(!is_stale(&agent));
 }
@@ -102,10 +103,10 @@ fn beside_kube_proxy_a_black_hole_is_noticed_and_counts_come_from_the_proxy() {
 fn an_expired_watch_is_listed_again_and_withdrawn_permissions_are_named() {
     let lab = Lab::new();
     let node = lab.node();
-    // With no cache and a short history, a watch has lost its place by the time that it is renewed.
+    // With no cache and a short history, a watch has lost its place by the time that it is resumed.
     let cluster = Cluster::start_with(&lab, &node, "--watch-cache=false --etcd-compaction-interval=2s");
     cluster.apply(&[service("web", PORT), ready("web", 2)]);
-    let agent = node.agent_in(&cluster, "--mode standalone");
+    let agent = node.agent_in(&cluster, "--mode standalone --lease 2m");
     let prober = Prober::start(&lab.lb, node.v4(PORT), &[GET]);
     let lists = || {
         let metrics = cluster.request("GET", "/metrics", &Value::Null).unwrap();
@@ -116,15 +117,24 @@ fn an_expired_watch_is_listed_again_and_withdrawn_permissions_are_named() {
         };
         metrics.lines().filter(ours).map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum::<u32>()
     };
-    let (before, long) = (lists(), Duration::from_secs(150));
-    eventually_within(long, "the slices are listed again", true, || {
-        prober.await_probes(400);
+    // An agent that has been stopped for 6 s opens its watches again.
+    let interrupt = || {
+        agent.freeze();
+        prober.await_probes(1200);
+        agent.signal(Signal::SIGCONT);
+    };
+    let before = lists();
+    cluster.apply(&[cluster_ip("later")]);
+    eventually("the slices are listed again", true, || {
+        interrupt();
+        prober.await_probes(800);
         lists() > before
     });
-    assert_eq!(agent.metric("watch_errors_total", &[]), 0.0);
+    eventually("the all-clear", false, || is_stale(&agent));
 
     cluster.delete(&Cluster::agent_binding());
-    eventually_within(long, "the refusal is logged", true, || agent.log().contains("is forbidden"));
+    interrupt();
+    agent.await_log("is forbidden");
     assert_calm(&agent, || prober.await_probes(1000));
     assert!(is_stale(&agent));
     assert_eq!(prober.finish(), ["200 weight 2"]);

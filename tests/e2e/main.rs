@@ -21,6 +21,7 @@ mod probers;
 mod probes;
 mod proxy;
 mod restarts;
+mod watches;
 mod weights;
 
 use std::io::ErrorKind;

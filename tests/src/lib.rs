@@ -24,6 +24,7 @@ mod dns;
 pub mod gateway;
 mod peers;
 pub mod rig;
+mod stand_in;
 pub mod vm;
 mod workload;
 
@@ -36,5 +37,6 @@ pub use host::Host;
 pub use lab::{Lab, NODE_NAME, Node, Pod};
 pub use peers::{KubeProxy, haproxy, keepalived, nginx, tls_directives};
 pub use process::{Process, checkout, run, tool};
+pub use stand_in::{ApiRequest, StandIn};
 pub use wait::{eventually, eventually_within, throughout};
 pub use workload::Record;
