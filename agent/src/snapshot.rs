@@ -2,7 +2,6 @@
 //! that no reader can delay the engine.
 
 use std::{
-    collections::BTreeSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -27,8 +26,6 @@ pub struct Snapshot {
     pub taken_at: Instant,
     /// Rises when the probes to run or the mirror's plan may have changed.
     pub plan_version: u64,
-    /// The other Nodes to watch.
-    pub peers: Arc<BTreeSet<Box<str>>>,
     /// The ports on which `--observe` sees a lasting difference.
     pub differences: usize,
     /// `None` without kernel programs.

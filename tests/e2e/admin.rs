@@ -165,6 +165,7 @@ pub fn assert_promtool_is_content(lab: &Lab, agent: &Agent) {
 fn the_log_has_a_line_for_each_verdict_change_and_none_for_a_probe() {
     let (lab, node) = web_node();
     let agent = node.agent("--log-format json");
+    agent.await_log("attached");
     let quiet = agent.log();
     for request in [GET, VERBOSE] {
         lab.lb.send(node.v4(PORT), &[request]).unwrap();
@@ -175,6 +176,7 @@ fn the_log_has_a_line_for_each_verdict_change_and_none_for_a_probe() {
         node.set_manifests(&web(count));
         eventually("the change", Ok(count), || lab.lb.probe(node.v4(PORT)).map(|(_, weight)| weight));
     }
+    agent.await_log("3 ready endpoints");
     let log: Vec<Value> = agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let changes: Vec<_> = log
         .iter()

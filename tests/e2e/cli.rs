@@ -134,6 +134,8 @@ fn help_has_examples_and_a_bad_value_says_what_is_accepted() {
         ("run --probe-sources 10.0.0/8", "such as 10.0.0.0/8"),
         ("run --node-port-addresses eth0", "`primary` or a range"),
         ("run --proxy-health-url localhost:10256", "or `none`"),
+        ("run --drain-on-taint a:noschedule", "KEY[=VALUE][:EFFECT]"),
+        ("run --drain-on-taint a/b-", "KEY[=VALUE][:EFFECT]"),
         ("run --node-name a,b", "lower-case letters"),
         ("run --node-health-port 0", "1..=65535"),
         ("explain web", "NAMESPACE/NAME, such as default/web"),

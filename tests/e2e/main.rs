@@ -5,10 +5,13 @@ mod api_faults;
 mod cli;
 mod deploy;
 mod floods;
+mod floors;
+mod handback;
 mod handoff;
 mod harmless;
 mod install;
 mod interfaces;
+mod isolation;
 mod kernel;
 mod manifests;
 mod manual;
@@ -21,12 +24,14 @@ mod probers;
 mod probes;
 mod proxy;
 mod restarts;
+mod stale;
+mod upgrade;
 mod watches;
 mod weights;
 
 use std::io::ErrorKind;
 
-use nodepulse_lab::{Lab, Node, objects::*};
+use nodepulse_lab::{Cluster, Lab, Node, eventually, objects::*};
 use serde_json::Value;
 
 /// The health port of the Service `web`.
@@ -46,4 +51,14 @@ fn web_node() -> (Lab, Node) {
     let node = lab.node();
     node.set_manifests(&web(2));
     (lab, node)
+}
+
+/// Waits for an Event with this reason about an object of this name.
+#[track_caller]
+fn await_event(cluster: &Cluster, reason: &str, object: &str) {
+    eventually(&format!("an Event {reason} about {object}"), true, || {
+        let events = cluster.must("GET", "/api/v1/namespaces/default/events", &Value::Null);
+        let mut events = events["items"].as_array().unwrap().iter();
+        events.any(|event| event["reason"] == reason && event["involvedObject"]["name"] == object)
+    });
 }

@@ -87,3 +87,29 @@ fn the_node_health_port_fails_healthz_alone_for_a_node_that_is_leaving() {
     drop(proxy);
     eventually("the proxy is gone", ([503, 503], Ok((503, 2))), || (statuses(), lab.lb.probe(node.v4(PORT))));
 }
+
+#[test]
+fn node_port_addresses_mean_what_they_mean_to_kube_proxy() {
+    let (lab, node) = web_node();
+    node.host.sh("ip address add 198.18.1.3/24 dev eth0");
+    let v4_only = json!([{ "type": "InternalIP", "address": node.v4(0).ip() }]);
+    node.set_manifests(&[web(2).as_slice(), &[self::node(&node).with("status.addresses", v4_only)]].concat());
+    let places = [
+        (&lab.lb, node.v4(PORT)),
+        (&lab.lb, ([198, 18, 1, 3], PORT).into()),
+        (&lab.lb, node.v6(PORT)),
+        (&node.host, ([127, 0, 0, 1], PORT).into()),
+    ];
+    for datapath in ["tc", "userspace"] {
+        for (rule, expected) in [
+            ("198.18.1.2/32", [true, false, true, false]),
+            ("fd99::/64", [true, true, false, true]),
+            ("primary", [true, false, true, false]),
+            ("primary,localhost", [true, false, false, true]),
+            ("primary,all", [true; 4]),
+        ] {
+            let _agent = node.agent(&format!("--datapath {datapath} --node-port-addresses {rule}"));
+            eventually(&format!("{datapath}, {rule}"), expected, || places.map(|(from, to)| from.probe(to).is_ok()));
+        }
+    }
+}

@@ -9,19 +9,19 @@ use serde_json::{Value, json};
 
 use crate::{ALONE, PORT};
 
-const PROBING: &str = "--enable-probes --mode beside-proxy --proxy-health-url none";
+pub const PROBING: &str = "--enable-probes --mode beside-proxy --proxy-health-url none";
 const SECOND: Duration = Duration::from_secs(1);
 
 fn web() -> Value {
     service("web", PORT).annotated("probe-period", "100ms")
 }
 
-fn get(path: &str) -> Value {
+pub fn get(path: &str) -> Value {
     json!({ "httpGet": { "port": 8080, "path": path } })
 }
 
 /// kubelet would take hours to act on it, so whatever happens is the agent's doing.
-fn ready_by(name: &str, probe: Value) -> Value {
+pub fn ready_by(name: &str, probe: Value) -> Value {
     container(name).with("readinessProbe", probe.with("periodSeconds", 3600))
 }
 
@@ -31,7 +31,7 @@ fn result(agent: &Agent, path: &str) -> (u16, String) {
 }
 
 #[track_caller]
-fn await_result(agent: &Agent, path: &str, status: u16, reason: &str) {
+pub fn await_result(agent: &Agent, path: &str, status: u16, reason: &str) {
     eventually(path, (status, reason.into()), || result(agent, path));
 }
 

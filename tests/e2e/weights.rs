@@ -4,17 +4,19 @@ use std::{
     collections::BTreeMap,
     io::{Read, Write},
     net::SocketAddr,
+    time::Duration,
 };
 
 use nodepulse_lab::{
-    Agent, Host, Lab, Node, Prober, Process,
+    Agent, Host, Lab, Node, Prober, Process, binary,
     client::{self, GET},
     eventually, haproxy, nginx,
     objects::*,
+    throughout,
 };
 use serde_json::{Value, json};
 
-use crate::{ALONE, PORT, web_node};
+use crate::{ALONE, PORT, web, web_node};
 
 /// One column of HAProxy's statistics, for each server of the backend `nodes`.
 pub fn haproxy_column(host: &Host, name: &str) -> Vec<String> {
@@ -27,10 +29,14 @@ pub fn haproxy_column(host: &Host, name: &str) -> Vec<String> {
 #[test]
 fn annotations_change_the_weight_and_leave_the_count() {
     let (lab, node) = web_node();
-    let _agent = node.agent(&format!("{ALONE} --drain-on-taint example.com/spot"));
+    let _agent = node.agent(&format!("{ALONE} --drain-on-taint example.com/spot,a=yes,b:NoSchedule,c=yes:NoExecute"));
+    let elsewhere = slice("elsewhere", "web", &[endpoint("198.19.9.1").with("nodeName", "worker-2")]);
     let weighted = service("web", PORT).annotated("weight-per-endpoint", "10");
     let own = || self::node(&node);
     let tainted = |key: &str| own().with("spec.taints", json!([{ "key": key, "effect": "NoSchedule" }]));
+    let with_value = |key, value: &str, effect: &str| {
+        tainted(key).with("spec.taints.0.value", value).with("spec.taints.0.effect", effect)
+    };
     for (node_object, expected) in [
         (own(), (200, 30)),
         (own().annotated("weight-factor", "1.5"), (200, 45)),
@@ -40,8 +46,14 @@ fn annotations_change_the_weight_and_leave_the_count() {
         (own().annotated("drain", "true"), (503, 0)),
         (tainted("example.com/other"), (200, 30)),
         (tainted("example.com/spot"), (503, 0)),
+        (with_value("a", "no", "NoSchedule"), (200, 30)),
+        (with_value("a", "yes", "NoSchedule"), (503, 0)),
+        (with_value("b", "any", "NoExecute"), (200, 30)),
+        (with_value("b", "any", "NoSchedule"), (503, 0)),
+        (with_value("c", "yes", "NoSchedule"), (200, 30)),
+        (with_value("c", "yes", "NoExecute"), (503, 0)),
     ] {
-        node.set_manifests(&[weighted.clone(), ready("web", 3), node_object.clone()]);
+        node.set_manifests(&[weighted.clone(), ready("web", 3), elsewhere.clone(), node_object.clone()]);
         eventually(&node_object.to_string(), Ok(expected), || lab.lb.probe(node.v4(PORT)));
         assert_eq!(lab.lb.send(node.v4(PORT), &[GET]).unwrap().json()["localEndpoints"], 3);
     }
@@ -80,21 +92,27 @@ fn agent_check(from: &Host, to: SocketAddr, line: &str) -> String {
 }
 
 #[test]
-fn the_agent_check_gives_a_state_and_a_weight() {
+fn the_agent_check_gives_a_weight_and_never_takes_a_node_out() {
     let (lab, node) = web_node();
     node.set_manifests(&[
         dual_stack(service("web", PORT)),
         ready("web", 2),
         ready_v6("web", 5),
         service("idle", PORT + 1),
+        service("ignored", PORT + 2).annotated("ignore", "true").annotated("weight-per-endpoint", "10"),
+        ready("ignored", 3),
     ]);
-    let _agent = node.agent("--agent-check-addr [::]:10292");
+    let _agent = node.agent(&format!("{ALONE} --agent-check-addr [::]:10292"));
     for (to, line, reply) in [
         (node.v4(10292), "default/web\n", "up 2%\n"),
         (node.v6(10292), "default/web\r\n", "up 5%\n"),
-        (node.v4(10292), "default/idle\n", "down #no ready endpoint\n"),
-        (node.v4(10292), "default/absent\n", "down #no such health port\n"),
-        (node.v4(10292), "up 100%\n", "down #expected namespace/name\n"),
+        (node.v4(10292), "default/idle\n", "up 1%\n"),
+        (node.v4(10292), "default/web 1;", "up 200%\n"),
+        (node.v4(10292), "default/web 3;", "up 67%\n"),
+        (node.v4(10292), "default/idle 1;", "up 100%\n"),
+        (node.v4(10292), "default/ignored 1;", "up 300%\n"),
+        (node.v4(10292), "default/absent\n", "up 100% #no such health port\n"),
+        (node.v4(10292), "down 0%\n", "up 100% #expected namespace/name, and perhaps the server's weight\n"),
     ] {
         assert_eq!(agent_check(&lab.lb, to, line), reply);
     }
@@ -145,7 +163,7 @@ fn haproxy_gives_each_pod_an_equal_share_and_a_drain_loses_no_request() {
          listen nodes\n bind 127.0.0.1:8002\n balance roundrobin\n option httpchk\n{}",
             servers(&checks),
             servers(&format!(
-                "{checks} weight 100 agent-check agent-port 10292 agent-inter 100ms agent-send \"default/web\\n\""
+                "{checks} weight 1 agent-check agent-port 10292 agent-inter 100ms agent-send \"default/web 1;\""
             )),
         ),
     );
@@ -167,7 +185,7 @@ fn haproxy_gives_each_pod_an_equal_share_and_a_drain_loses_no_request() {
     load.await_probes(100);
     let Backend { node: largest, objects, .. } = &backends[2];
     largest.set_manifests(&[objects.as_slice(), &[node(largest).annotated("drain", "true")]].concat());
-    eventually("HAProxy drains the node", "1 2 0".into(), weights);
+    eventually("HAProxy takes the node out", "UP UP DOWN".into(), || haproxy_column(&lab.lb, "status").join(" "));
     load.await_probes(100);
     assert!(matches!(&load.finish()[..], [outcome] if outcome.starts_with("200")));
     assert_eq!(shares(8002, 300).len(), 3);
@@ -186,4 +204,40 @@ fn haproxy_gives_each_pod_an_equal_share_and_a_drain_loses_no_request() {
         ),
     );
     eventually("the ratios are kept", "50 100 250".into(), weights);
+}
+
+/// nginx stands in for kube-proxy, which says 200 on all nodes but the last.
+#[test]
+fn what_haproxy_keeps_of_an_agent_check_is_harmless_on_a_mixed_fleet() {
+    let lab = Lab::new();
+    let [current, without, released, empty] = [(); 4].map(|()| lab.node());
+    let proxy = |node: &Node| nginx(&node.host, &format!("server {{ listen {PORT}; return 200; }}"));
+    let flags = |node: &Node, count| {
+        node.set_manifests(&web(count));
+        format!("{} {ALONE} --agent-check-addr :10292", node.manifests_flag())
+    };
+    let _running = (current.start_agent(&flags(&current, 2)).ready(), proxy(&without));
+    let _released = released.start_build(&binary("nodepulse-released"), None, &flags(&released, 2)).ready();
+    let leaving = empty.start_agent(&flags(&empty, 0)).ready();
+    let servers =
+        [&current, &without, &released, &empty].map(|node| format!(" server n{} {}\n", node.index, node.v4(80)));
+    let _haproxy = haproxy(
+        &lab.lb,
+        &format!(
+            "defaults\n timeout connect 5s\n timeout client 5s\n timeout server 5s\n timeout check 5s\n\
+             listen stats\n mode http\n bind 127.0.0.1:8404\n stats enable\n stats uri /\nbackend nodes\n option httpchk\n \
+             default-server check port {PORT} inter 200ms weight 1 agent-check agent-port 10292 agent-inter 500ms \
+             agent-send \"default/web 1;\"\n{}",
+            servers.concat()
+        ),
+    );
+    let seen = || ["status", "weight"].map(|column| haproxy_column(&lab.lb, column).join(" "));
+    let expected = |status: &str| [status.to_owned(), "2 1 1 1".into()];
+    eventually("a node without a word from us counts as one pod", expected("UP UP UP DOWN"), seen);
+    throughout(Duration::from_secs(3), "the first release says nothing", "2 1 1 1".into(), || seen()[1].clone());
+
+    drop(leaving);
+    empty.cli_text("cleanup");
+    let _proxy = proxy(&empty);
+    eventually("a pod arrives after the agent has gone", expected("UP UP UP UP"), seen);
 }

@@ -1,6 +1,7 @@
 //! `nodepulse run`: wires the sources, the engine and the servers together.
 
 use std::{
+    collections::BTreeSet,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
@@ -25,7 +26,7 @@ use super::{
 use crate::{
     admin::{self, Api, Audience},
     descriptors,
-    engine::{self, Engine, Publisher},
+    engine::{self, Engine, Outputs, Publisher},
     kernel::{self, Maps, PinDir, Responder, plan::Datapath},
     mirror::{self, Tally},
     model::{Change, Input},
@@ -79,6 +80,7 @@ struct Wiring<'a> {
     traffic: TrafficLog,
     tally: Tally,
     mirror_plan: watch::Sender<Arc<Plan>>,
+    peers: watch::Sender<BTreeSet<Box<str>>>,
     /// The thread that answers load balancers.
     serving: Handle,
 }
@@ -101,6 +103,7 @@ async fn start(
         traffic: TrafficLog::default(),
         tally: Tally::default(),
         mirror_plan: watch::Sender::default(),
+        peers: watch::Sender::default(),
         serving: threads::start("serve")?,
     };
 
@@ -128,8 +131,9 @@ async fn start(
     let (reporter, asker) = (wiring.start_objects(objects).await, wiring.start_node_sources());
     wiring.start_features()?;
 
-    let Wiring { settings, telemetry, essential, .. } = wiring;
-    let engine = Engine::new(settings, publisher, maps, asker, reporter, snapshot_sender, telemetry);
+    let Wiring { settings, telemetry, essential, peers, .. } = wiring;
+    let outputs = Outputs { snapshots: snapshot_sender, asker, reporter, peers, telemetry };
+    let engine = Engine::new(settings, publisher, maps, outputs);
     Ok((threads::start("engine")?.spawn(engine.run(received, stopping)), essential))
 }
 
@@ -224,6 +228,7 @@ impl Wiring<'_> {
             self.essential.start(&here, source::gateway::watch(watcher.clone(), Routes::Labelled));
             self.essential.start(&here, source::shadows::watch(watcher.clone(), self.mirror_plan.subscribe()));
         }
+        self.essential.start(&here, source::peers::watch(watcher.clone(), self.peers.subscribe()));
         self.essential.start(&here, source::api::watch(watcher, node_name.clone()));
         reporter
     }

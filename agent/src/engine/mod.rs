@@ -8,4 +8,4 @@ mod publisher;
 mod run;
 
 pub use publisher::{Leases, Publisher};
-pub use run::Engine;
+pub use run::{Engine, Outputs};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     time::{MissedTickBehavior, interval, sleep, sleep_until},
 };
 use tracing::{info, warn};
@@ -28,18 +28,24 @@ const BATCH: usize = 256;
 /// How long the process stays after it has handed its ports back, for the requests that are on their way to hyper.
 const LINGER: Duration = Duration::from_millis(300);
 
+/// The ways to the tasks that work for the engine. None of them can make it wait.
+pub struct Outputs {
+    pub snapshots: snapshot::Sender,
+    pub asker: Asker,
+    pub reporter: Reporter,
+    /// The other Nodes to watch.
+    pub peers: watch::Sender<BTreeSet<Box<str>>>,
+    pub telemetry: Telemetry,
+}
+
 pub struct Engine {
     state: State,
     decisions: DecisionCache,
     publisher: Publisher,
     observer: Observer,
-    asker: Asker,
-    reporter: Reporter,
-    telemetry: Telemetry,
-    snapshots: snapshot::Sender,
+    outputs: Outputs,
     /// The readers' own way to the kernel's maps.
     maps: Option<Arc<Maps>>,
-    peers: Arc<BTreeSet<Box<str>>>,
     plan_version: u64,
     has_published: bool,
     /// What was last logged as keeping the agent from answering.
@@ -48,15 +54,7 @@ pub struct Engine {
 
 impl Engine {
     /// Starts from an earlier agent's answers, if their lease still runs.
-    pub fn new(
-        settings: Settings,
-        publisher: Publisher,
-        maps: Option<Maps>,
-        asker: Asker,
-        reporter: Reporter,
-        snapshots: snapshot::Sender,
-        telemetry: Telemetry,
-    ) -> Self {
+    pub fn new(settings: Settings, publisher: Publisher, maps: Option<Maps>, outputs: Outputs) -> Self {
         let (mut state, now) = (State::new(settings), Instant::now());
         if let Some(maps) = &maps {
             state.apply(
@@ -73,12 +71,8 @@ impl Engine {
             state,
             publisher,
             observer: Observer::default(),
-            asker,
-            reporter,
-            telemetry,
-            snapshots,
+            outputs,
             maps: maps.map(Arc::new),
-            peers: Arc::default(),
             plan_version: 0,
             has_published: false,
             blocker: None,
@@ -112,7 +106,7 @@ impl Engine {
             batch.drain(..).for_each(|(_, input)| self.apply(input, now));
             self.step(renew)?;
             if self.state.publication.active {
-                arrivals.iter().for_each(|at| self.telemetry.publish_delay.observe(at.elapsed().as_secs_f64()));
+                arrivals.iter().for_each(|at| self.outputs.telemetry.publish_delay.observe(at.elapsed().as_secs_f64()));
             }
         }
         if self.publisher.hand_back()? {
@@ -129,7 +123,7 @@ impl Engine {
             && ours.service == *service
             && self.observer.compare(*port, ours, reply, now)
         {
-            self.telemetry.differences.inc();
+            self.outputs.telemetry.differences.inc();
         }
         self.state.apply(input, now);
     }
@@ -189,32 +183,31 @@ impl Engine {
                 };
                 info!(%service, verdict = verdict.word(), reason, "verdict changed");
             }
-            Effect::Ask(service, port, question) => self.asker.set(&service, port, question),
+            Effect::Ask(service, port, question) => self.outputs.asker.set(&service, port, question),
             Effect::ServiceProblem(key, problem) => {
                 let uid = self.state.objects.service(&key).map(|service| service.uid.to_string()).unwrap_or_default();
                 let subject =
                     Subject { kind: "Service", namespace: Some(key.namespace().into()), name: key.name().into(), uid };
-                self.reporter.report(subject, &problem);
+                self.outputs.reporter.report(subject, &problem);
             }
             Effect::NodeProblem(problem) => {
                 let uid = self.state.node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
                 let subject =
                     Subject { kind: "Node", namespace: None, name: self.state.settings.node_name.clone(), uid };
-                self.reporter.report(subject, &problem);
+                self.outputs.reporter.report(subject, &problem);
             }
-            Effect::WatchPeers(peers) => self.peers = peers.into(),
+            Effect::WatchPeers(peers) => drop(self.outputs.peers.send_replace(peers)),
         }
     }
 
     /// Gives the readers a snapshot, which the maps and the listeners may not have `applied` yet.
     fn share(&self, applied: bool) {
-        self.snapshots.send_replace(Some(Arc::new(Snapshot {
+        self.outputs.snapshots.send_replace(Some(Arc::new(Snapshot {
             state: self.state.clone(),
             ports: self.publisher.ports.clone(),
             lease_ends: self.publisher.long_ends,
             taken_at: Instant::now(),
             plan_version: self.plan_version,
-            peers: self.peers.clone(),
             differences: self.observer.lasting(),
             maps: self.maps.clone(),
             map_usage: self.publisher.tables.iter().flat_map(Tables::usage).collect(),

@@ -30,8 +30,8 @@ pub struct Slice {
     /// Kept only if there is a local endpoint.
     pub local_ports: Vec<NamedPort>,
     pub remote_ready: u32,
-    /// The nodes of those, each once; an endpoint without a node gives the empty name. Kept only if there is a local
-    /// endpoint.
+    /// The nodes of those, each once; an endpoint without a node gives the empty name. Without a local
+    /// endpoint, only the first is kept.
     #[doc(hidden)]
     pub remote_nodes: Vec<Box<str>>,
     /// The API server holds it in a form that we cannot read, so nothing is known of its endpoints.
@@ -105,11 +105,13 @@ impl Slice {
         }
         if !slim.local.is_empty() {
             slim.local_ports = tcp_ports(slice);
-            let ready = slice.endpoints.iter().filter(|endpoint| is_ready(endpoint));
-            let nodes = ready.map(|endpoint| endpoint.node_name.as_deref().unwrap_or_default());
-            slim.remote_nodes =
-                BTreeSet::from_iter(nodes.filter(|node| *node != node_name)).into_iter().map(Into::into).collect();
         }
+        let ready =
+            slice.endpoints.iter().filter(|endpoint| is_ready(endpoint) && address_of(endpoint, family).is_some());
+        let nodes =
+            ready.map(|endpoint| endpoint.node_name.as_deref().unwrap_or_default()).filter(|node| *node != node_name);
+        let kept = if slim.local.is_empty() { 1 } else { usize::MAX };
+        slim.remote_nodes = BTreeSet::from_iter(nodes.take(kept)).into_iter().map(Into::into).collect();
         Ok(slim)
     }
 

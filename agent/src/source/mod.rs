@@ -19,6 +19,7 @@ pub mod api;
 pub mod gateway;
 pub mod manifests;
 pub mod network;
+pub(crate) mod peers;
 pub mod proxy_health;
 pub mod proxy_ports;
 pub mod shadows;
