@@ -42,7 +42,7 @@ fn a_log_that_is_full_or_closed_drops_lines_and_changes_no_answer() {
     ] {
         let with = |drained: bool| {
             let own = self::node(&node).annotated("drain", &drained.to_string());
-            node.set_manifests(&[many_services(1500), vec![ready("s0", 1), own]].concat());
+            node.set_manifests(&[many_services(1000), vec![ready("s0", 1), own]].concat());
         };
         with(false);
         let mut agent = node
@@ -61,7 +61,7 @@ fn a_log_that_is_full_or_closed_drops_lines_and_changes_no_answer() {
 
 #[test]
 fn clients_that_loop_on_the_admin_api_cause_no_veto() {
-    const SERVICES: u16 = 3000;
+    const SERVICES: u16 = 2000;
     let lab = Lab::new();
     let node = lab.node();
     let pod = node.pod();

@@ -1,14 +1,15 @@
 //! The routes whose cost grows with the cluster. However many clients ask, they take bounded memory and time, and keep
 //! no other route waiting.
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::{
-    sync::{Mutex, Semaphore},
+    runtime::Handle,
+    sync::{Mutex, Semaphore, mpsc},
     task::{spawn_blocking, yield_now},
     time::sleep_until,
 };
@@ -56,39 +57,45 @@ impl SharedPage {
 }
 
 /// The tree of every Service, written as the client takes it.
-pub(super) struct Listing(Arc<Semaphore>);
-
-impl Default for Listing {
-    fn default() -> Self {
-        // Each holds on to a snapshot, and to the name of every Service.
-        Self(Semaphore::new(4).into())
-    }
+pub(super) struct Listing {
+    /// Each listing under way holds on to a snapshot, and to the name of every Service.
+    turns: Arc<Semaphore>,
+    /// The thread that writes them all.
+    thread: Handle,
 }
 
 impl Listing {
-    const SERVICES_IN_A_PIECE: usize = 16;
+    const AT_ONCE: usize = 4;
+    const SERVICES_IN_A_PIECE: usize = 32;
+
+    pub fn new(thread: Handle) -> Self {
+        Self { turns: Semaphore::new(Self::AT_ONCE).into(), thread }
+    }
 
     /// `None` while the engine has not started.
     pub async fn get(&self, sources: &Sources, scope: Option<Scope>) -> Option<Response> {
-        let turn = self.0.clone().acquire_owned().await.ok()?;
-        let view = View::take(sources).await?;
-        let sorting = spawn_blocking(move || {
-            let mut keys: Vec<_> = view.state().objects.keys().collect();
-            keys.sort();
-            (view, keys)
+        let turn = self.turns.clone().acquire_owned().await.ok()?;
+        let (view, (sender, mut pieces)) = (View::take(sources).await?, mpsc::channel(2));
+        self.thread.spawn(async move {
+            // It fails when the client has gone.
+            let _ = Self::write(&view, scope, &sender).await;
+            drop(turn);
         });
-        let (view, keys) = sorting.await.ok()?;
+        let frames =
+            stream::poll_fn(move |context| pieces.poll_recv(context)).map(|text| Ok(Frame::data(Bytes::from(text))));
+        Some(http::response(200, "application/json", "").map(|_| StreamBody::new(frames).boxed_unsync()))
+    }
 
-        let items = keys.into_iter().enumerate().map(move |(at, key)| {
-            let _held_until_the_end = &turn;
-            let tree = serde_json::to_string_pretty(&view.explain(&key, scope)).unwrap_or_else(|_| "null".into());
-            format!("{}\n{tree}", if at == 0 { "" } else { "," })
-        });
-        let text = stream::iter(["[".into()].into_iter().chain(items).chain(["\n]\n".into()]));
-        let pieces = text.chunks(Self::SERVICES_IN_A_PIECE).then(|texts| async move {
+    async fn write(view: &View, scope: Option<Scope>, to: &mpsc::Sender<String>) -> anyhow::Result<()> {
+        let mut keys: Vec<_> = view.state().objects.keys().collect();
+        keys.sort();
+        to.send("[".into()).await?;
+        for (at, keys) in keys.chunks(Self::SERVICES_IN_A_PIECE).enumerate() {
+            let trees = keys.iter().map(|key| serde_json::to_string_pretty(&view.explain(key, scope)));
+            let trees = trees.collect::<Result<Vec<_>, _>>()?.join(",\n");
+            to.send(format!("{}\n{trees}", if at == 0 { "" } else { "," })).await?;
             yield_now().await;
-            Ok::<_, Infallible>(Frame::data(Bytes::from(texts.concat())))
-        });
-        Some(http::response(200, "application/json", "").map(|_| StreamBody::new(pieces).boxed_unsync()))
+        }
+        Ok(to.send("\n]\n".into()).await?)
     }
 }

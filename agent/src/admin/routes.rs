@@ -5,6 +5,7 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 use bytes::Bytes;
 use hyper::{Method, header::HeaderValue};
 use serde::Serialize;
+use tokio::runtime::Handle;
 
 use super::{
     bulk::{Listing, SharedPage},
@@ -32,8 +33,14 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(sources: Sources) -> Self {
-        Self { sources, metrics: SharedPage::default(), status: SharedPage::default(), services: Listing::default() }
+    /// Long listings are written on `listing_thread`.
+    pub fn new(sources: Sources, listing_thread: Handle) -> Self {
+        Self {
+            sources,
+            metrics: SharedPage::default(),
+            status: SharedPage::default(),
+            services: Listing::new(listing_thread),
+        }
     }
 }
 

@@ -156,13 +156,14 @@ impl Objects {
 impl Wiring<'_> {
     fn start_admin(&mut self) -> anyhow::Result<()> {
         let thread = threads::start("admin")?;
-        let api = Arc::new(Api::new(admin::Sources {
+        let sources = admin::Sources {
             snapshots: self.snapshots.clone(),
             telemetry: self.telemetry.clone(),
             traffic: self.traffic.clone(),
             tally: self.tally.clone(),
             mirror_plan: self.mirror_plan.subscribe(),
-        }));
+        };
+        let api = Arc::new(Api::new(sources, threads::start("listing")?));
         let listener = listen(&thread, "--admin-addr", self.flags.admin.admin_addr)?;
         thread.spawn(admin::serve(listener, Audience::Operator, api.clone()));
         if let Some(address) = self.flags.monitor_addr {
