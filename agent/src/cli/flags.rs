@@ -212,6 +212,7 @@ impl Run {
             mode: self.mode(),
             follows_proxy: self.proxy_health_url().is_some(),
             proxy_grace: self.proxy_grace,
+            has_short_lease: self.leases().short.is_some(),
             observe: self.observe,
             node_port_addresses: self.node_port_addresses.clone(),
             drain_taints: self.drain_on_taint.clone(),

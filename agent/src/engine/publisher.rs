@@ -17,7 +17,7 @@ use crate::{
     serve::Listeners,
     state::State,
     telemetry::{Refusal, Telemetry},
-    verdict::{DecisionCache, PortDecision},
+    verdict::{DecisionCache, PortDecision, ShortLease},
 };
 
 /// How long a port that has been given up goes on answering the connections that it had accepted.
@@ -143,9 +143,13 @@ impl Publisher {
         let has_news =
             NodeFacts { proxy_heard_at: facts.proxy_heard_at, updated_at: facts.updated_at, ..self.facts } != facts;
         if starting || renew || has_news {
-            self.renew(facts, decisions.node().renews_short_lease)?;
+            self.renew_long_lease(facts)?;
         }
-        Ok(())
+        match decisions.node().short_lease {
+            ShortLease::Renew if renew || self.short_ends.is_none() => self.renew_short_lease(),
+            ShortLease::Renew | ShortLease::Leave => Ok(()),
+            ShortLease::End => self.hand_back().map(drop),
+        }
     }
 
     /// Stops publishing. The kernel's answers run out with their leases, or `at_once`.
@@ -165,18 +169,19 @@ impl Publisher {
     /// Ends the short lease now. Says whether there is one.
     pub(super) fn hand_back(&mut self) -> anyhow::Result<bool> {
         let Some(tables) = self.tables.as_mut().filter(|_| self.leases.short.is_some()) else { return Ok(false) };
+        self.short_ends = None;
         tables.set_short_lease(Duration::ZERO).map(|()| true)
     }
 
-    fn renew(&mut self, facts: NodeFacts, short_too: bool) -> anyhow::Result<()> {
+    fn renew_long_lease(&mut self, facts: NodeFacts) -> anyhow::Result<()> {
         (self.facts, self.long_ends) = (facts, since_boot() + self.leases.long);
-        let Some(tables) = &mut self.tables else { return Ok(()) };
-        tables.renew_lease(self.leases.long, &facts)?;
-        if let Some(short) = self.leases.short.filter(|_| short_too) {
-            self.short_ends = Some(since_boot() + short);
-            tables.set_short_lease(short)?;
-        }
-        Ok(())
+        self.tables.iter_mut().try_for_each(|tables| tables.renew_lease(self.leases.long, &facts))
+    }
+
+    fn renew_short_lease(&mut self) -> anyhow::Result<()> {
+        let (Some(tables), Some(length)) = (&mut self.tables, self.leases.short) else { return Ok(()) };
+        self.short_ends = Some(since_boot() + length);
+        tables.set_short_lease(length)
     }
 
     fn set_addresses(&mut self, state: &State) -> anyhow::Result<()> {
@@ -215,7 +220,7 @@ impl Publisher {
         let Some(lease) = lease else { return self.close_in_kernel(offer.port, now) };
         self.closing.remove(&offer.port);
         let Some(tables) = &mut self.tables else { return Ok(()) };
-        let Err(error) = tables.put_leased(offer, self.leases.short.map_or(Lease::Long, |_| *lease), confirmed) else {
+        let Err(error) = tables.put_leased(offer, *lease, confirmed) else {
             self.unplaced.remove(&offer.port);
             return Ok(());
         };

@@ -4,6 +4,8 @@ use k8s_openapi::api::core::v1 as api;
 
 use super::annotations::NodeOptions;
 
+const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
 /// The agent's own Node, or another that a drain depends on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -13,7 +15,17 @@ pub struct Node {
     /// Its taints, in every way that one can be named: `key`, `key=value`, `key:effect` and `key=value:effect`.
     pub taints: Vec<String>,
     pub deleting: bool,
+    /// Its label keeps it out of load balancers.
+    #[doc(hidden)]
+    pub excluded: bool,
     pub options: NodeOptions,
+}
+
+impl Node {
+    /// What is left of a Node whose object has been deleted.
+    pub(crate) fn deleted(&self) -> Self {
+        Self { deleting: true, ..self.clone() }
+    }
 }
 
 impl From<&api::Node> for Node {
@@ -27,6 +39,7 @@ impl From<&api::Node> for Node {
             addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
             taints: taints.flat_map(names).collect(),
             deleting: node.metadata.deletion_timestamp.is_some(),
+            excluded: node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(EXCLUDE_LABEL)),
             options: NodeOptions::read(&node.metadata),
         }
     }

@@ -22,6 +22,8 @@ pub(super) struct History {
     ready_since: BTreeMap<IpAddr, Option<Instant>>,
     /// The local endpoints that the service proxy is known to have rules for.
     pub confirmed: BTreeSet<IpAddr>,
+    /// The ports that were drained when they were last decided on.
+    pub drained: BTreeSet<Port>,
     /// An earlier agent answered for endpoints that it did not name, so those of the first sync are taken for them.
     pub confirms_first_sync: bool,
 }
@@ -43,6 +45,21 @@ impl State {
         all.copied().filter(|address| Family::of(*address) == family).collect()
     }
 
+    /// Whether a port was drained when it was last decided on.
+    pub(crate) fn was_drained(&self, service: &Key, port: Port) -> bool {
+        self.history.get(service).is_some_and(|history| history.drained.contains(&port))
+    }
+
+    /// Notes which of a Service's ports have been decided to be drained.
+    pub(crate) fn note_drained(&mut self, service: &Key, ports: BTreeSet<Port>) {
+        // Writing copies what the snapshots share.
+        if self.history.get(service).is_some_and(|history| history.drained != ports)
+            && let Some(history) = self.history.get_mut(service)
+        {
+            history.drained = ports;
+        }
+    }
+
     /// Whether the service proxy's own port for this Service has anything to tell us.
     pub fn asks_proxy(&self, service: &Service, family: Family) -> bool {
         let by_slices = service.options.assume_endpoints.is_none() || self.settings.observe;
@@ -60,7 +77,7 @@ impl State {
             return;
         };
         let old = self.history.get(key).cloned().unwrap_or_default();
-        let mut new = History { confirmed: old.confirmed, ..History::default() };
+        let mut new = History { confirmed: old.confirmed, drained: old.drained, ..History::default() };
         for &family in &service.families {
             let (port, ready) = (family.port(number), self.ready_here(service, family));
             let gate = match old.gates.get(&port) {

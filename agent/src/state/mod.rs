@@ -42,7 +42,7 @@ pub struct State {
     pub objects: Objects,
     /// The Node as it was last seen. It stays when the object is deleted, since traffic still arrives.
     pub node: Option<Node>,
-    /// The other Nodes that are being watched. `None` stands for a name that no Node has.
+    /// The other Nodes that are being watched. `None` stands for a name that no Node has had.
     pub(crate) peers: Arc<HashMap<Box<str>, Option<Node>>>,
     pub network: Option<Arc<Network>>,
     /// A complete picture of the cluster has arrived at least once.
@@ -128,6 +128,7 @@ impl State {
             Input::ProxyHealth(health) => self.hear_proxy_health(health, now),
             Input::ProxyReply { service, port, reply } => self.hear_port(service, port, &reply, now),
             Input::Peer(name, node) => {
+                let node = node.or_else(|| self.peers.get(&name)?.as_ref().map(Node::deleted));
                 if self.peers.get(&name) != Some(&node) {
                     Arc::make_mut(&mut self.peers).insert(name, node);
                     self.touch_health_ports();
@@ -225,7 +226,7 @@ impl State {
             Change::Services(news) => return self.objects.apply_services(news),
             Change::Slices(news) => return self.objects.apply_slices(news),
             Change::Node(node) => {
-                let node = node.or_else(|| self.node.clone().map(|node| Node { deleting: true, ..node }));
+                let node = node.or_else(|| self.node.as_ref().map(Node::deleted));
                 if node != self.node {
                     self.node = node;
                     self.update_served();

@@ -52,6 +52,7 @@ impl State {
         upsert(&mut self.history, key.clone(), |history| {
             history.gates.insert(*port, Heard::inherited(Said::from(answer), None));
             history.confirms_first_sync = true;
+            history.drained.extend((memo.drained != 0).then_some(port));
         });
         self.dirty.insert(key);
     }
@@ -61,9 +62,9 @@ impl State {
         let Some(restored) = self.restored.as_mut().map(Arc::make_mut) else { return };
         restored.node = node;
         self.updated_at = node.updated_at;
-        if let Some(at) = node.proxy_heard_at {
-            self.proxy = Heard::inherited(node.proxy_healthy, Some(at));
-        }
+        // A drain is answered even beside a proxy that has never been heard, and then shows it as unhealthy.
+        self.proxy =
+            node.proxy_heard_at.map_or_else(Heard::default, |at| Heard::inherited(node.proxy_healthy, Some(at)));
         for (port, Offer { answer, .. }) in &restored.offers {
             let Some(history) = self.history.get_mut(&answer.service) else { continue };
             history.confirms_first_sync = false;

@@ -20,6 +20,9 @@ pub struct Settings {
     pub follows_proxy: bool,
     /// How long an unreachable service proxy keeps its last word.
     pub proxy_grace: Duration,
+    /// Whether a port whose answer is the service proxy's own gets a short lease.
+    #[doc(hidden)]
+    pub has_short_lease: bool,
     /// Compare with the service proxy, and answer nothing.
     pub observe: bool,
     /// Empty for all of the node's addresses.

@@ -131,7 +131,7 @@ impl DecisionCache {
         effects
     }
 
-    fn update_service(&mut self, state: &State, key: Key, now: Instant, effects: &mut Vec<Effect>) {
+    fn update_service(&mut self, state: &mut State, key: Key, now: Instant, effects: &mut Vec<Effect>) {
         let service = state.objects.service(&key);
         let assessment = service.map(|service| Assessment::new(state, &self.node, service, now));
         let families = assessment.as_ref().map_or(&[][..], |assessment| &assessment.families);
@@ -174,6 +174,8 @@ impl DecisionCache {
                 self.changed.insert(*port);
             }
         }
+        let drained = decisions.iter().map(|decision| &decision.offer).filter(|offer| offer.memo.drained != 0);
+        state.note_drained(&key, drained.map(|offer| offer.port).collect());
         for decision in decisions {
             let port = decision.offer.port;
             if self.ports.get(&port) != Some(&decision) {

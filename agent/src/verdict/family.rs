@@ -87,7 +87,8 @@ impl FamilyAssessment {
 
         let has_something_to_drain = node.drain.is_some() && port.is_some() && own.ready > 0;
         let (elsewhere, peers) = has_something_to_drain.then(|| floor::elsewhere(state, service, family)).unzip();
-        let draining = node.drain.as_ref().map_or(Draining::No, |drain| floor::draining(state, drain, port, elsewhere));
+        let was_drained = port.is_some_and(|port| state.was_drained(&service.key, port));
+        let draining = node.drain.as_ref().map_or(Draining::No, |drain| floor::draining(drain, was_drained, elsewhere));
         let drained = matches!(draining, Draining::Yes(_));
 
         let has_usable_endpoint = own.ready as usize > own.vetoes.removed.len();
@@ -134,7 +135,7 @@ impl FamilyAssessment {
                 let no_word = (self.gate == Gate::NoWord).then_some(WhyLeft::NoWordFromProxy);
                 match claim::doubt(state, node, service).or(no_word) {
                     Some(why) => Action::LeaveToProxy(why),
-                    None => Action::Answer(offer(*number), self.lease(state, service)),
+                    None => Action::Answer(offer(*number), self.lease(state, node, service)),
                 }
             }
         }
@@ -149,18 +150,20 @@ impl FamilyAssessment {
         Offer { port, answer: self.answer.clone(), ingress: state.local_ingress(service, self.family), memo }
     }
 
-    fn lease(&self, state: &State, service: &Service) -> Lease {
+    fn lease(&self, state: &State, node: &NodeAssessment, service: &Service) -> Lease {
         let is_the_proxys_own = service.options.assume_endpoints.is_none()
             && self.own.vetoes.removed.is_empty()
             && self.answer.weight == self.answer.local_endpoints.min(MAX_WEIGHT);
-        if state.settings.gates() && !self.proxy_is_away && is_the_proxys_own { Lease::Short } else { Lease::Long }
+        // A port that went back while the agent was held up is not taken again with what it knew before.
+        let stands_in = self.proxy_is_away && !node.short_lease_has_lapsed;
+        if state.settings.has_short_lease && is_the_proxys_own && !stands_in { Lease::Short } else { Lease::Long }
     }
 
     /// The weight for a load balancer that asks for it apart from the health check, and keeps it after the agent has
     /// gone. It is never 0: whether the node gets traffic at all is for the health check to say.
     pub fn standing_weight(&self) -> u32 {
         match self.action {
-            Action::LeaveToProxy(_) | Action::NoPort => self.own.ready.clamp(1, MAX_WEIGHT),
+            Action::LeaveToProxy(_) | Action::NoPort => self.weight.with_count(self.own.ready.max(1)).value(),
             Action::Answer(..) | Action::Listen(_) if self.weight.count == 0 => self.weight.with_count(1).value(),
             Action::Answer(..) | Action::Listen(_) => self.weight.value(),
         }

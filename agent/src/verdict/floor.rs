@@ -11,7 +11,7 @@ use super::{
     probes::{self, Veto},
 };
 use crate::{
-    model::{Family, Port, Service},
+    model::{Family, Node, Service},
     state::State,
 };
 
@@ -44,9 +44,8 @@ pub(super) fn elsewhere(state: &State, service: &Service, family: Family) -> (El
     if !state.settings.watches_peers {
         return (if nodes.is_empty() { Elsewhere::Nowhere } else { Elsewhere::Served }, Vec::new());
     }
-    let is_drained = |name: &str| {
-        state.peers.get(name).map(|node| node.as_ref().is_some_and(|node| Drain::of(node, &state.settings).is_some()))
-    };
+    let takes_no_traffic = |node: &Node| node.deleting || node.excluded || Drain::of(node, &state.settings).is_some();
+    let is_drained = |name: &str| state.peers.get(name).map(|node| node.as_ref().is_some_and(takes_no_traffic));
     if let Some(name) = nodes.iter().find(|name| is_drained(name) == Some(false)) {
         return (Elsewhere::Served, vec![(*name).into()]);
     }
@@ -56,16 +55,15 @@ pub(super) fn elsewhere(state: &State, service: &Service, family: Family) -> (El
 }
 
 /// Applies the node's drain to a port. `elsewhere` is `None` if this node has no endpoint to take out.
-pub(super) fn draining(state: &State, drain: &Drain, port: Option<Port>, elsewhere: Option<Elsewhere>) -> Draining {
-    let waits = match drain {
-        Drain::Annotation => false,
-        Drain::Taint(_) => elsewhere.is_some_and(|elsewhere| elsewhere != Elsewhere::Served),
-        Drain::Restored => {
-            let offer = port.and_then(|port| state.restored.as_ref()?.offers.get(&port));
-            offer.is_none_or(|offer| offer.memo.drained == 0)
-        }
+///
+/// While too little is known, a port stays as it was: a drain neither begins nor lets go.
+pub(super) fn draining(drain: &Drain, was_drained: bool, elsewhere: Option<Elsewhere>) -> Draining {
+    let applies = match (drain, elsewhere) {
+        (Drain::Annotation, _) | (Drain::Taint(_), None | Some(Elsewhere::Served)) => true,
+        (Drain::Restored, _) | (Drain::Taint(_), Some(Elsewhere::Unknown)) => was_drained,
+        (Drain::Taint(_), Some(Elsewhere::Nowhere)) => false,
     };
-    if waits { Draining::Waits } else { Draining::Yes(drain.clone()) }
+    if applies { Draining::Yes(drain.clone()) } else { Draining::Waits }
 }
 
 /// What the pods' probes do to a node's ready endpoints.

@@ -33,7 +33,7 @@ pub use explain::{Decision, FamilyDecision, decide};
 pub(crate) use explain::{describe, summary};
 pub(crate) use family::FamilyAssessment;
 pub use gate::{Pace, Question};
-pub(crate) use node::{NodeAnswer, NodeAssessment};
+pub(crate) use node::{NodeAnswer, NodeAssessment, ShortLease};
 pub use node::{Standing, drain, proxy_healthy, standing};
 pub use reason::{Reason, Scope, Verdict};
 pub(crate) use service::{Assessment, default_scope, standing_weight, stored_verdict};

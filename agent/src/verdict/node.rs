@@ -20,6 +20,16 @@ pub enum Standing {
     Withdraw,
 }
 
+/// What is done with the short lease, under which ports are answered that the service proxy would answer alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ShortLease {
+    Renew,
+    /// An earlier agent's runs on until the first sync.
+    Leave,
+    /// Our state may be old, and the proxy's is not.
+    End,
+}
+
 /// What drains a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Drain {
@@ -64,8 +74,9 @@ impl fmt::Display for Drain {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NodeAssessment {
     pub standing: Standing,
-    /// Whether the short lease may be renewed too.
-    pub renews_short_lease: bool,
+    pub short_lease: ShortLease,
+    /// The agent has been held up until the short lease ended, and is catching up.
+    pub short_lease_has_lapsed: bool,
     /// The service proxy's health, or `None` if it has not been heard within the grace.
     pub proxy_healthy: Option<bool>,
     pub drain: Option<Drain>,
@@ -94,9 +105,18 @@ impl NodeAssessment {
             (None, None) => true,
         };
         let deadlines = [state.proxy.expiry(state.settings.proxy_grace), state.long_catch_up, state.short_catch_up];
+        let short_lease_has_lapsed = state.short_catch_up.is_some_and(|until| now < until);
+        let short_lease = if short_lease_has_lapsed || state.lost.is_some() {
+            ShortLease::End
+        } else if state.synced {
+            ShortLease::Renew
+        } else {
+            ShortLease::Leave
+        };
         let mut node = Self {
             standing: Standing::Hold,
-            renews_short_lease: state.short_catch_up.is_none_or(|until| until <= now),
+            short_lease,
+            short_lease_has_lapsed,
             proxy_healthy: proxy_healthy(state, now),
             drain: Drain::of_own_node(state),
             leaving,
@@ -124,10 +144,10 @@ impl NodeAssessment {
         }
         if self.proxy_healthy.is_some() || beside_proxy && self.drain.is_some() {
             Standing::Serve
+        } else if beside_proxy && state.proxy.is_silent() {
+            Standing::Withdraw
         } else if state.proxy.last().is_none() {
             Standing::Hold
-        } else if beside_proxy {
-            Standing::Withdraw
         } else {
             Standing::Serve
         }

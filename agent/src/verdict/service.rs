@@ -7,7 +7,7 @@ use super::{
     claim::{Claim, WhyLeft},
     family::{Action, FamilyAssessment},
     floor::Draining,
-    node::{Drain, NodeAssessment, nobody_to_hand_to},
+    node::{Drain, NodeAssessment, ShortLease, nobody_to_hand_to},
 };
 use crate::{
     model::{Family, Key, Lease, Offer, PREFIX, Problem, Service, quoted},
@@ -143,7 +143,7 @@ impl FamilyAssessment {
     /// Whether the agent answers the port now, rather than leave it to the service proxy.
     pub fn is_answered(&self, state: &State, node: &NodeAssessment) -> bool {
         let Some(offer) = self.action.offer() else { return false };
-        if matches!(self.action, Action::Answer(_, Lease::Short)) && !node.renews_short_lease {
+        if matches!(self.action, Action::Answer(_, Lease::Short)) && node.short_lease == ShortLease::End {
             return false;
         }
         let unplaced = state.settings.mode == Mode::BesideProxy && state.publication.unplaced.contains(&offer.port);

@@ -116,3 +116,20 @@ fn a_drain_that_waits_for_one_service_still_does_after_a_restart() {
     new.apply(Input::Restored(offers(&old).into()));
     assert_eq!(offers(&new), offers(&old));
 }
+
+#[test]
+fn a_drain_that_is_in_force_holds_until_it_is_known_to_take_the_last_node() {
+    let mut world = World::beside_a_healthy_proxy(1);
+    world.proxy_counts(1);
+    world.set_node(node(&["spot"]));
+    world.set_endpoints(&[(1, "here"), (2, "a")]);
+    world.apply(Input::Peer("a".into(), Some(node(&[]))));
+    DecisionCache::new(&world.state, world.now).update(&mut world.state, world.now);
+
+    world.set_endpoints(&[(1, "here"), (3, "b")]);
+    assert_eq!(world.offered(), Some((503, 0)), "a rollout has moved the other pod");
+    for (peer, status) in [(Some(Node { excluded: true, ..node(&[]) }), 200), (Some(node(&[])), 503), (None, 200)] {
+        world.apply(Input::Peer("b".into(), peer));
+        assert_eq!(world.offered().unwrap().0, status);
+    }
+}

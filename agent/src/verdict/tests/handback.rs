@@ -67,9 +67,14 @@ fn a_drain_needs_no_word_from_the_proxy() {
     let mut world = World::new(Mode::BesideProxy);
     world.sync(1, "");
     world.proxy_goes_away();
-    assert_eq!(standing(&world.state, world.now), Standing::Hold);
+    assert_eq!(standing(&world.state, world.now), Standing::Withdraw);
     world.set_node(node(&["drain"]));
     assert_eq!((standing(&world.state, world.now), world.offered()), (Standing::Serve, Some((503, 0))));
+
+    let mut world = world.restart(false);
+    world.proxy_goes_away();
+    world.sync(1, "");
+    assert_eq!(standing(&world.state, world.now), Standing::Withdraw, "it has never called itself unhealthy");
 }
 
 #[test]
@@ -146,10 +151,12 @@ fn a_lapsed_lease_is_not_renewed_until_the_watches_have_caught_up() {
     let mut world = World::beside_a_healthy_proxy(1);
     let renews = |world: &World| {
         let node = NodeAssessment::new(&world.state, world.now);
-        (node.standing == Standing::Serve, node.renews_short_lease)
+        (node.standing == Standing::Serve, node.short_lease == ShortLease::Renew)
     };
     world.apply(Input::LeaseLapsed(Lease::Short));
-    assert_eq!(renews(&world), (true, false));
+    world.proxy_counts(1);
+    world.proxy_replies(ProxyReply::Unreachable);
+    assert_eq!((renews(&world), world.lease()), ((true, false), Some(Lease::Short)));
     world.now += 6 * SECOND;
     assert_eq!(renews(&world), (true, true));
 
@@ -159,5 +166,13 @@ fn a_lapsed_lease_is_not_renewed_until_the_watches_have_caught_up() {
     assert!(!renews(&world).0);
     world.sync(1, "");
     world.apply(Input::SourceLost("an outage of its own".into()));
-    assert!(renews(&world).0);
+    assert_eq!(renews(&world), (true, false), "without the API server, the proxy answers what it can");
+}
+
+#[test]
+fn the_weight_for_an_agent_check_stays_when_a_port_is_handed_back() {
+    let mut world = World::beside_a_healthy_proxy(2);
+    world.sync(2, "nodepulse.io/weight-per-endpoint: 4");
+    world.set_node(node(&["ignore"]));
+    assert_eq!(world.assess().standing_weight(), 8);
 }

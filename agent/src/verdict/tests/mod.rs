@@ -70,6 +70,7 @@ impl World {
             proxy_grace: 60 * SECOND,
             drain_taints: vec!["spot:NoSchedule".into()],
             watches_peers: true,
+            has_short_lease: mode == Mode::BesideProxy,
             probes: true,
             mirroring: true,
             ..Settings::default()
