@@ -131,7 +131,12 @@ impl<K: Object, T: Send + Sync + 'static> Reflector<K, T> {
 
     /// Becomes current, and stays so until something fails.
     async fn follow(&mut self) -> Result<Infallible, Failure> {
+        let started = Instant::now();
         self.catch_up().await?;
+        // What took this long is old again by now.
+        if started.elapsed() > UNREAD {
+            self.catch_up().await?;
+        }
         let lifetime = || Duration::from_secs(fastrand::u64(WATCH_SECONDS / 2..=WATCH_SECONDS));
         let mut events = self.open(lifetime()).await?;
         let (backlog, since) = (mem::take(&mut self.backlog), Instant::now());
