@@ -10,6 +10,7 @@ mod bystanders;
 mod churn;
 mod mirroring;
 mod probes;
+mod readers;
 mod responders;
 mod scale;
 
@@ -24,6 +25,7 @@ const PARTS: &[(&str, Part)] = &[
     ("bystanders", bystanders::run),
     ("churn", churn::run),
     ("scale", scale::run),
+    ("readers", readers::run),
     ("probes", probes::run),
     ("mirroring", mirroring::run),
 ];
