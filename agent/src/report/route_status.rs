@@ -79,26 +79,46 @@ fn parents(state: &State, route: &Route) -> Vec<Value> {
         }
     }
     entries.extend(unwritten.into_iter().map(|parent| entry(state, route, parent, &Value::Null)));
+    // A route that has lost its label or its parents may get them back.
+    if route.parents.is_empty()
+        && let Some(old) = route.status.iter().find(|old| old["controllerName"] == CONTROLLER)
+        && let Some(mark) = lost_rate_mark(state, route, old)
+    {
+        entries.push(json!({ "parentRef": old["parentRef"], "controllerName": CONTROLLER, "conditions": [mark] }));
+    }
     entries
 }
 
 fn entry(state: &State, route: &Route, parent: &Parent, old: &Value) -> Value {
-    let condition = |kind: &'static str, objection: Option<Objection>, fine: &str| {
-        let status = if objection.is_some() { "False" } else { "True" };
-        let Objection { reason, message } = objection.unwrap_or_else(|| Objection::new(kind, fine));
-        let mut conditions = old["conditions"].as_array().into_iter().flatten();
-        let unchanged = conditions.find(|old| old["type"] == kind && old["status"] == status);
-        let since = unchanged.map_or_else(|| json!(Time(Timestamp::now())), |old| old["lastTransitionTime"].clone());
-        json!({
-            "type": kind, "status": status, "reason": reason, "message": message,
-            "observedGeneration": route.generation, "lastTransitionTime": since,
-        })
+    let unless = |kind, objection, fine: &str| match objection {
+        Some(Objection { reason, message }) => condition(route, old, kind, "False", reason, &message),
+        None => condition(route, old, kind, "True", kind, fine),
     };
-    let conditions = [
-        condition("Accepted", admission::accept(state, route, parent).err(), "requests are mirrored by a passive tap"),
-        condition("ResolvedRefs", admission::unresolved(state, route), "no mirror's backend is missing"),
+    let warning = admission::mesh_warning(state, route, parent).map(|text| format!("; warning: {text}"));
+    let accepted = format!("requests are mirrored by a passive tap{}", warning.unwrap_or_default());
+    let mut conditions = vec![
+        unless("Accepted", admission::accept(state, route, parent).err(), &accepted),
+        unless("ResolvedRefs", admission::unresolved(state, route), "no mirror's backend is missing"),
     ];
+    conditions.extend(lost_rate_mark(state, route, old));
     json!({ "parentRef": parent.reference, "controllerName": CONTROLLER, "conditions": conditions })
+}
+
+/// The mark is a condition of its own, so that no other objection to the route displaces it.
+fn lost_rate_mark(state: &State, route: &Route, old: &Value) -> Option<Value> {
+    admission::has_lost_rate(state, route)
+        .then(|| condition(route, old, admission::RATE_DROPPED, "True", "StoredUnderOldCRD", admission::DROPS_RATES))
+}
+
+/// A condition, which keeps its time from the `old` entry unless its status has changed.
+fn condition(route: &Route, old: &Value, kind: &str, status: &str, reason: &str, message: &str) -> Value {
+    let mut conditions = old["conditions"].as_array().into_iter().flatten();
+    let unchanged = conditions.find(|old| old["type"] == kind && old["status"] == status);
+    let since = unchanged.map_or_else(|| json!(Time(Timestamp::now())), |old| old["lastTransitionTime"].clone());
+    json!({
+        "type": kind, "status": status, "reason": reason, "message": message,
+        "observedGeneration": route.generation, "lastTransitionTime": since,
+    })
 }
 
 /// The version in the patch keeps it from undoing another controller's write.

@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use hyper::StatusCode;
 use kube::api::{ApiResource, GroupVersionKind};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::{
@@ -89,6 +89,16 @@ async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &C
             () = routes.changed() => {}
             () = grants.changed() => {}
         }
+        let must_fetch = told.as_ref().is_some_and(|told| routes.objects().any(|route| depends_on_crd(told, route)));
+        if must_fetch {
+            // One fetch then serves a whole burst of edits.
+            let gather = async {
+                while *routes.status() == Status::Current {
+                    routes.changed().await;
+                }
+            };
+            let _ = timeout(Backoff::spread(FETCH_SPREAD), gather).await;
+        }
         match routes.status().and(grants.status()) {
             Status::Starting => continue,
             Status::Lost(failure) => {
@@ -105,8 +115,7 @@ async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &C
             grants: grants.objects().cloned().collect(),
             drops_rates: told.as_ref().map_or(!route_crd.has_rates, |told| told.drops_rates),
         };
-        if told.is_some_and(|told| depends_on_crd(&told, &gateway.routes)) {
-            sleep(Backoff::spread(FETCH_SPREAD)).await;
+        if must_fetch {
             gateway.drops_rates = fetch(watcher, "httproutes").await.is_none_or(|crd| !crd.has_rates);
         }
         watcher.inputs.send(Input::Changed(Change::Gateway(gateway.clone()))).await;
@@ -114,14 +123,11 @@ async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &C
     }
 }
 
-/// Whether a mirror has been stored that must be judged by the CRD as it is now. A change of the CRD shows in no
+/// Whether a route has been stored that must be judged by the CRD as it is now. A change of the CRD shows in no
 /// watch on its objects, and matters only then: after an upgrade a rate counts again, and after a downgrade every
 /// rate looks like none.
-fn depends_on_crd(before: &Gateway, routes: &[Route]) -> bool {
-    let is_unchanged = |route: &Route| {
-        let old = before.routes.binary_search_by_key(&&route.key, |old| &old.key).map(|at| &before.routes[at]);
-        old.is_ok_and(|old| (old.generation, &old.rules) == (route.generation, &route.rules))
-    };
-    let changed = routes.iter().filter(|route| !is_unchanged(route));
-    changed.flat_map(Route::mirrors).any(|mirror| before.drops_rates || mirror.rate.is_all())
+fn depends_on_crd(before: &Gateway, route: &Route) -> bool {
+    let old = before.routes.binary_search_by_key(&&route.key, |old| &old.key).map(|at| &before.routes[at]);
+    let is_unchanged = old.is_ok_and(|old| (old.generation, &old.rules) == (route.generation, &route.rules));
+    !is_unchanged && !route.parents.is_empty() && (before.drops_rates || route.omits_rate)
 }

@@ -32,6 +32,10 @@ fn await_conditions(cluster: &Cluster, route: &Value, expected: &[&str]) {
 }
 
 const FINE: &[&str] = &["True Accepted", "True ResolvedRefs"];
+const MARKED: &[&str] = &["False UnsupportedValue", "True ResolvedRefs", "True StoredUnderOldCRD"];
+/// The message by which version 0.1.0 marks a route that has lost its rate, and knows the mark.
+const RELEASED_MARK: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
+                             would mirror everything: install Gateway API v1.3 or later, and apply the route again with its rate";
 
 #[test]
 fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() {
@@ -91,6 +95,8 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     assert_eq!(count("GET /api/b"), 500);
     assert_share(count("GET /rare"), 500, 0.2);
     assert_share(far.records().len(), 500, 0.5);
+    await_reason(&scene, "warning: a service mesh would apply this route too, and answer 500");
+    assert!(cluster.fetch(&main)["status"].to_string().contains("warning: a service mesh"));
     let version = || cluster.fetch(&main)["metadata"]["resourceVersion"].take();
     throughout(Duration::from_secs(1), "a true status is not written again", version(), version);
 
@@ -142,7 +148,7 @@ fn a_crd_that_drops_the_rate_turns_the_rule_off() {
     cluster.apply(&[scene.objects(cluster_ip("web")), vec![pruned.clone()]].concat());
     let (agent, _status) =
         (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
-    await_conditions(&cluster, &pruned, &["False UnsupportedValue", "True ResolvedRefs"]);
+    await_conditions(&cluster, &pruned, MARKED);
     await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
     await_tap(&agent, false);
 
@@ -153,6 +159,7 @@ fn a_crd_that_drops_the_rate_turns_the_rule_off() {
         cluster.apply(std::slice::from_ref(&other));
         cluster.fetch(&other).to_string().contains("percent\":0")
     });
+    await_conditions(&cluster, &other, FINE);
     drop((agent, _status));
     let (agent, _status) =
         (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
@@ -161,6 +168,84 @@ fn a_crd_that_drops_the_rate_turns_the_rule_off() {
     cluster.apply(std::slice::from_ref(&restored));
     await_conditions(&cluster, &restored, FINE);
     await_tap(&agent, true);
+}
+
+#[test]
+fn a_route_that_has_lost_its_rate_stays_off_until_it_is_given_one() {
+    let scene = Scene::new();
+    let cluster = Cluster::start(&scene.lab, &scene.node);
+    cluster.install(&crds());
+    let pruned = route("main", json!([{ "filters": [mirror("shadow")] }]));
+    let released = json!({
+        "parentRef": pruned["spec"]["parentRefs"][0], "controllerName": "nodepulse.io/mirror",
+        "conditions": [{
+            "type": "Accepted", "status": "False", "reason": "UnsupportedValue", "message": RELEASED_MARK,
+            "observedGeneration": 1, "lastTransitionTime": "2020-01-01T00:00:00Z",
+        }],
+    });
+    let web = scene.objects(cluster_ip("web"));
+    cluster.apply(&web);
+    cluster.apply(&[pruned.clone().with("status", json!({ "parents": [released] }))]);
+    let (agent, _status) =
+        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
+    let await_first = |expected: &str| {
+        eventually("the first condition", Some(expected.into()), || conditions(&cluster, &pruned).into_iter().next());
+    };
+    let assert_off = || {
+        await_conditions(&cluster, &pruned, MARKED);
+        await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
+        await_tap(&agent, false);
+    };
+
+    cluster.delete(&web[0]);
+    await_first("False NoMatchingParent");
+    let stored = cluster.fetch(&pruned);
+    let is_released_mark = |condition: &Value| {
+        condition["message"] == RELEASED_MARK && condition["observedGeneration"] == stored["metadata"]["generation"]
+    };
+    assert!(stored["status"]["parents"][0]["conditions"].as_array().unwrap().iter().any(is_released_mark), "{stored}");
+    cluster.apply(&web);
+    assert_off();
+
+    cluster.apply(&[pruned.clone().with("metadata.labels", Value::Null)]);
+    await_first("True StoredUnderOldCRD");
+    cluster.apply(std::slice::from_ref(&pruned));
+    assert_off();
+
+    cluster.apply(&[pruned.clone().with("spec.rules.0.matches", json!([{ "method": "GET" }]))]);
+    assert_off();
+
+    cluster.apply(&[pruned.clone().with("spec.rules.0.filters.0.requestMirror.percent", 100)]);
+    await_conditions(&cluster, &pruned, FINE);
+    await_tap(&agent, true);
+}
+
+#[test]
+fn a_route_that_a_mesh_would_not_deliver_to_its_parent_gets_a_warning() {
+    let scene = Scene::new();
+    let to = |port: u16| json!([{ "name": "web", "port": port }]);
+    let plain = |name| route(name, json!([{ "filters": [mirror("shadow")], "backendRefs": to(80) }]));
+    let routes = [
+        (plain("no-backend").with("spec.rules.0.backendRefs", Value::Null), "answer 500"),
+        (plain("no-default").with("spec.rules.0.matches", json!([{ "method": "GET" }])), "answer 404"),
+        (
+            plain("other-port").with("spec.parentRefs.0.port", 80).with("spec.rules.0.backendRefs", to(81)),
+            "send requests",
+        ),
+    ];
+    let mut objects = [scene.objects(cluster_ip("web")), vec![plain("plain")]].concat();
+    objects.extend(routes.iter().map(|(route, _)| route.clone()));
+    scene.node.set_manifests(&objects);
+    let agent = scene.node.agent(MIRRORING);
+    await_tap(&agent, true);
+    for text in [agent.log(), String::from_utf8(scene.node.cli("explain default/web").stdout).unwrap()] {
+        let warnings: Vec<_> = text.lines().filter(|line| line.contains("a service mesh would")).collect();
+        assert_eq!(warnings.len(), routes.len(), "{text}");
+        for (route, harm) in &routes {
+            let name = route["metadata"]["name"].as_str().unwrap();
+            assert!(warnings.iter().any(|line| line.contains(name) && line.contains(harm)), "{name}: {text}");
+        }
+    }
 }
 
 #[test]
@@ -180,4 +265,5 @@ fn the_example_route_works_from_manifests() {
     let records = scene.shadow.records();
     assert!(records.iter().all(|record| record.line == "GET /api/a" && record.headers.len() == 2), "{records:?}");
     assert_share(records.len(), 2000, 0.05);
+    assert!(!agent.log().contains("service mesh"), "{}", agent.log());
 }

@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
+
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{LABEL, Mirror, Objection, Rule, rule::WrittenRule};
+use super::{LABEL, Matcher, Mirror, Objection, Rule, rule::WrittenRule};
 use crate::model::{Backend, Invalid, Key, PortRef, Restraint, invalid::field_of, reader::Reader};
 
 /// An HTTPRoute.
@@ -19,6 +21,10 @@ pub struct Route {
     pub resource_version: Option<String>,
     /// `status.parents`, with every controller's entries.
     pub status: Vec<Value>,
+    /// Some mirror has neither `percent` nor `fraction`. It is known without our label too.
+    pub(crate) omits_rate: bool,
+    /// The port of each of the rules' `backendRefs`, or `None` for a rule that names no backend with a port.
+    backend_ports: Vec<Option<u16>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +59,8 @@ impl Route {
             generation: metadata.generation,
             resource_version: metadata.resource_version.clone(),
             status: field_of(object, "status.parents")?,
+            omits_rate: omits_rate(object),
+            backend_ports: backend_ports(object),
         };
         if !Self::is_labelled(metadata) {
             return Ok(route);
@@ -85,6 +93,30 @@ impl Route {
         self.mirrors().flat_map(|mirror| &mirror.backend)
     }
 
+    /// What a service mesh would do to production's requests. A mesh takes every route whose parent is a Service,
+    /// whatever its labels, and routes by it. `covered` has the numbers of the parent's ports, if they are known.
+    pub(crate) fn mesh_warning(&self, covered: impl IntoIterator<Item = u16>) -> Option<String> {
+        let mut matchers = self.rules.as_ref().ok()?.iter().flat_map(|rule| &rule.matchers);
+        let parents: BTreeSet<_> = self.parents.iter().flat_map(|parent| &parent.service).collect();
+        let named = self.parents.iter().flat_map(|parent| &parent.ports).filter_map(|port| match port {
+            PortRef::Number(number) => Some(*number),
+            PortRef::Name(_) => None,
+        });
+        let ports: BTreeSet<_> = named.chain(covered).chain(self.backend_ports.iter().flatten().copied()).collect();
+        let harm = if parents.is_empty() {
+            return None;
+        } else if self.backend_ports.contains(&None) {
+            "answer 500 for a rule without a backend: give every rule the parent and its port as backendRefs"
+        } else if !matchers.any(|matcher| *matcher == Matcher::ANY) {
+            "answer 404 to requests that no route matches: add a rule without matches, with the parent as backendRefs"
+        } else if parents.len() > 1 || ports.len() > 1 {
+            "send requests to another Service or port than they were for: write one route for each port"
+        } else {
+            return None;
+        };
+        Some(format!("a service mesh would apply this route too, and {harm}"))
+    }
+
     fn read_rules(&self, object: &Value) -> Result<Vec<Rule>, Invalid> {
         if !field_of::<Vec<Value>>(object, "spec.hostnames")?.is_empty() {
             return Err(Invalid::new("spec.hostnames", "not supported for a Service: match the Host header instead"));
@@ -95,6 +127,27 @@ impl Route {
         };
         field_of::<Vec<WrittenRule>>(object, "spec.rules")?.into_iter().enumerate().map(read).collect()
     }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn omits_rate(object: &Value) -> bool {
+    let filters = items(&object["spec"]["rules"]).flat_map(|rule| items(&rule["filters"]));
+    let mut mirrors = filters.filter_map(|filter| filter.get("requestMirror"));
+    mirrors.any(|mirror| mirror["percent"].is_null() && mirror["fraction"].is_null())
+}
+
+fn backend_ports(object: &Value) -> Vec<Option<u16>> {
+    let mut ports = Vec::new();
+    for backends in items(&object["spec"]["rules"]).map(|rule| &rule["backendRefs"]) {
+        ports.extend(items(backends).map(|backend| u16::deserialize(&backend["port"]).ok()));
+        if items(backends).next().is_none() {
+            ports.push(None);
+        }
+    }
+    ports
 }
 
 impl Reference {

@@ -191,6 +191,7 @@ impl<'a> Objects<'a> {
                     quoted_if_odd(&objection.message)
                 ));
             }
+            self.warnings.extend(route.mesh_warning([]).map(|text| format!("HTTPRoute {}: {text}", route.key)));
             self.routes.insert(route.key.clone(), route);
         }
         Ok(())

@@ -8,7 +8,10 @@ use crate::{
     state::State,
 };
 
-const DROPS_RATES: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
+/// The type of the condition that marks a route which may have lost its rate.
+pub(crate) const RATE_DROPPED: &str = "nodepulse.io/RateDropped";
+/// Version 0.1.0 has no such condition, and both writes and knows the mark by these exact words. They must not change.
+pub(crate) const DROPS_RATES: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
                            would mirror everything: install Gateway API v1.3 or later, and apply the route again with its rate";
 
 /// The rules that a route gives one of its parents, or why it gives none.
@@ -19,14 +22,24 @@ pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'
     if ports(service, parent).next().is_none() {
         return Err(no_match(format!("Service {key} has no such TCP port")));
     }
-    // A route that was stored without its rate does not get it back with a newer CRD.
-    let mut conditions = route.status.iter().filter_map(|entry| entry["conditions"].as_array()).flatten();
-    let lost_rates =
-        conditions.any(|old| old["message"] == DROPS_RATES && old["observedGeneration"].as_i64() == route.generation);
-    if state.gateway.drops_rates || lost_rates {
+    if state.gateway.drops_rates || has_lost_rate(state, route) {
         return Err(Objection::unsupported(DROPS_RATES));
     }
     route.rules.as_deref().map_err(Clone::clone)
+}
+
+/// Whether a mirror without a rate may have been written with one. A newer CRD does not bring the rate back, and nor
+/// does an edit of something else, so the mark holds until every mirror has a rate.
+pub(crate) fn has_lost_rate(state: &State, route: &Route) -> bool {
+    let mut conditions = route.status.iter().filter_map(|entry| entry["conditions"].as_array()).flatten();
+    let is_marked = conditions.any(|old| old["type"] == RATE_DROPPED || old["message"] == DROPS_RATES);
+    route.omits_rate && (state.gateway.drops_rates || is_marked)
+}
+
+/// What a service mesh would do to the requests for one of a route's parents, if not simply deliver them.
+pub(crate) fn mesh_warning(state: &State, route: &Route, parent: &Parent) -> Option<String> {
+    let service = state.objects.service(parent.service.as_ref().ok()?)?;
+    route.mesh_warning(ports(service, parent).map(|port| port.number))
 }
 
 /// The ports of a Service that a reference to it covers.

@@ -126,10 +126,12 @@ impl<'a> Survey<'a> {
     fn add_route(&mut self, route: &'a Route, restraint: &Restraint) {
         let name = format!("HTTPRoute {}", route.key.name());
         let (mut origin, mut rules) = (Origin { ports: BTreeSet::new(), rules: Vec::new() }, &[][..]);
+        let mut mesh_warning = None;
         for parent in parents(route, self.service) {
             match admission::accept(self.state, route, parent) {
                 Ok(accepted) => {
                     rules = accepted;
+                    mesh_warning = mesh_warning.or_else(|| admission::mesh_warning(self.state, route, parent));
                     origin.ports.extend(admission::ports(self.service, parent).map(|port| &*port.name));
                 }
                 Err(objection) => self.reasons.push(Reason::new(&name, Verdict::Fail, objection.message)),
@@ -154,6 +156,7 @@ impl<'a> Survey<'a> {
             let planned = |matcher: &Matcher| PlannedRule { matcher: matcher.clone(), outlets: outlets.clone() }.into();
             origin.rules.extend(rule.matchers.iter().map(planned));
         }
+        self.reasons.extend(mesh_warning.map(|text| Reason::new(&name, Verdict::Fail, format!("warning: {text}"))));
         self.origins.push(origin);
     }
 
