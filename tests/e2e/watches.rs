@@ -194,7 +194,7 @@ fn a_throttled_list_waits_and_goes_on_from_its_page() {
         count += u32::from(request.lists_all("services"));
         (request.lists_all("services") && count % 3 == 0).then_some(RETRY_AFTER)
     });
-    let _agent = node.start_agent(&format!("{} {STANDALONE}", stand_in.agent_flag()));
+    let _agent = node.agent_on(&stand_in, STANDALONE);
     await_count(&node, 2);
 
     let pages = pages(&stand_in, "services");
@@ -266,7 +266,7 @@ fn an_unreadable_object_is_named_and_affects_only_itself() {
         service("listed", PORT + 1).with("spec.ports", "many"),
         ready("odd", 1).with("endpoints.0.conditions.ready", "perhaps"),
     ]);
-    let agent = node.start_agent(&format!("{} {STANDALONE}", stand_in.agent_flag()));
+    let agent = node.agent_on(&stand_in, STANDALONE);
     await_count(&node, 2);
     stand_in.apply(&[service("watched", PORT + 2).with("spec.type", 7), ready("web", 3)]);
     await_count(&node, 3);
