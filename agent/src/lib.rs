@@ -11,6 +11,7 @@ pub mod verdict;
 
 // The edges.
 mod descriptors;
+mod netlink;
 mod rate;
 mod recent;
 mod telemetry;

@@ -156,3 +156,36 @@ fn bad_requests_are_refused_and_counted() {
         }
     }
 }
+
+#[test]
+fn handoffs_pass_a_host_that_masquerades_or_has_a_stateful_firewall() {
+    const MASQUERADE: &str = "table inet nat { chain out { type nat hook postrouting priority srcnat; oifname eth0 masquerade fully-random; }; }";
+    let rules = format!(
+        "meta l4proto != tcp accept; iif lo accept; oif lo accept; ct state established accept; \
+         tcp dport {PORT} tcp flags syn accept; drop"
+    );
+    let chain = |hook| format!("chain {hook} {{ type filter hook {hook} priority 0; {rules}; }};");
+    let firewall = format!("table inet wall {{ {} {} }}", chain("input"), chain("output"));
+    for (script, loose, flags) in [
+        (MASQUERADE, "1", ALONE),
+        (MASQUERADE, "1", "--mode standalone --datapath xdp"),
+        (&firewall, "1", ALONE),
+        (&firewall, "0", ALONE),
+    ] {
+        let (lab, node) = web_node();
+        node.host.nft(script);
+        node.host.sysctl("netfilter/nf_conntrack_tcp_loose", loose);
+        let before = node.host.sh("nft list ruleset");
+        let _agent = node.agent(flags);
+        for to in [node.v4(PORT), node.v6(PORT)] {
+            for pieces in [&[VERBOSE][..], &[&GET[..9], &GET[9..]], &[POST]] {
+                assert_eq!(lab.lb.send(to, pieces).unwrap().summary(), (200, 2), "{script}");
+            }
+        }
+        // Each of these finds the entry of an earlier connection.
+        from_reused_ports(&node, 40, VERBOSE);
+        let open = || node.host.sh(&format!("conntrack -L -p tcp --dport {PORT} --state ESTABLISHED"));
+        eventually("conntrack has seen every connection end", String::new(), open);
+        assert_eq!(node.host.sh("nft list ruleset"), before);
+    }
+}

@@ -1,5 +1,6 @@
 //! Taking over a connection that the kernel program accepted.
 
+mod conntrack;
 mod stale;
 
 mod repair;
@@ -14,6 +15,7 @@ use std::{
 
 use anyhow::Context;
 use collector::{Collector, Due};
+use conntrack::Conntrack;
 use nodepulse_common::layout::PieceHeader;
 use tokio::{net::TcpStream, time::sleep_until};
 use tracing::{debug, warn};
@@ -22,7 +24,8 @@ use super::HealthServer;
 use crate::{kernel::Ring, telemetry::Refusal};
 
 pub async fn run(mut ring: Ring, server: HealthServer) -> anyhow::Result<Infallible> {
-    let mut taker = Taker { server, collector: Collector::default(), complained: false };
+    let mut taker =
+        Taker { server, collector: Collector::default(), conntrack: Conntrack::default(), complained: false };
     loop {
         let deadline = taker.collector.next_deadline();
         tokio::select! {
@@ -38,6 +41,7 @@ pub async fn run(mut ring: Ring, server: HealthServer) -> anyhow::Result<Infalli
 struct Taker {
     server: HealthServer,
     collector: Collector,
+    conntrack: Conntrack,
     complained: bool,
 }
 
@@ -62,6 +66,7 @@ impl Taker {
     fn take_over(&mut self, due: Due) -> io::Result<()> {
         let (Due::Answer(request) | Due::Reset(request, _)) = &due;
         let socket = repair::socket(request)?;
+        self.conntrack.introduce(request.peer(), request.local());
         self.collector.settle(request);
         match due {
             Due::Answer(request) => {

@@ -4,21 +4,21 @@
 
 use std::{io, net::SocketAddr};
 
-use netlink_packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_core::NLM_F_ACK;
 use netlink_packet_sock_diag::{
     SOCK_DESTROY, SOCK_DIAG_BY_FAMILY, SockDiagMessage,
     inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags},
 };
-use netlink_sys::{Socket, protocols::NETLINK_SOCK_DIAG};
+use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+
+use crate::netlink::Netlink;
 
 /// `INET_DIAG_NOCOOKIE`: whichever socket has these addresses.
 const ANY_SOCKET: [u8; 8] = [0xff; 8];
 
 /// Frees the pair of addresses.
 pub fn end(local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
-    let netlink = Socket::new(NETLINK_SOCK_DIAG)?;
-    // The kernel answers within the call that sends, so nothing ever has to be waited for.
-    netlink.set_non_blocking(true)?;
+    let netlink = Netlink::open(NETLINK_SOCK_DIAG)?;
     let mut request = InetRequest {
         family: if local.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8,
         protocol: libc::IPPROTO_TCP as u8,
@@ -42,21 +42,11 @@ pub fn end(local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
 }
 
 /// Sends a request about one socket. Gives the socket, if the answer has one.
-fn exchange(netlink: &Socket, kind: u16, flags: u16, request: &InetRequest) -> io::Result<Option<InetResponseHeader>> {
-    let mut message = NetlinkMessage::from(SockDiagMessage::InetRequest(request.clone()));
-    message.finalize();
-    (message.header.message_type, message.header.flags) = (kind, NLM_F_REQUEST | flags);
-    let mut bytes = vec![0; message.buffer_len()];
-    message.serialize(&mut bytes);
-    netlink.send(&bytes, 0)?;
-
-    let (bytes, _) = netlink.recv_from_full()?;
-    match NetlinkMessage::<SockDiagMessage>::deserialize(&bytes).map_err(io::Error::other)?.payload {
-        NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(response)) => Ok(Some(response.header)),
-        NetlinkPayload::Error(error)
-            if error.code.is_some_and(|code| ![libc::ENOENT, libc::ESTALE].contains(&-code.get())) =>
-        {
-            Err(io::Error::other(format!("cannot end an old socket (CONFIG_INET_DIAG_DESTROY?): {}", error.to_io())))
+fn exchange(netlink: &Netlink, kind: u16, flags: u16, request: &InetRequest) -> io::Result<Option<InetResponseHeader>> {
+    match netlink.ask_as(kind, SockDiagMessage::InetRequest(request.clone()), flags).map(|mut all| all.pop()) {
+        Ok(Some(SockDiagMessage::InetResponse(response))) => Ok(Some(response.header)),
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => {
+            Err(io::Error::other(format!("cannot end an old socket (CONFIG_INET_DIAG_DESTROY?): {error}")))
         }
         _ => Ok(None),
     }

@@ -1,0 +1,98 @@
+//! Telling conntrack about a connection whose handshake it never saw.
+//!
+//! It would take our first segment for the start of an outbound connection, which a masquerading rule gives another
+//! source port, or for an invalid one, which a firewall drops. With the entry that the handshake would have made, the
+//! host's rules treat the connection as they treat the proxy's.
+
+use std::{io, net::SocketAddr, path::Path};
+
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
+    conntrack::{
+        ConntrackAttribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Protocol, Status, TCPFlags,
+        Tuple,
+    },
+};
+use netlink_sys::protocols::NETLINK_NETFILTER;
+use tracing::{debug, warn};
+
+use crate::netlink::Netlink;
+
+/// There if conntrack is loaded. Without this look, the first request would load it.
+const LOADED: &str = "/proc/sys/net/netfilter/nf_conntrack_count";
+/// The entry's life, in seconds, until a segment gives it the host's own timeout.
+const TIMEOUT: u32 = 10;
+// From linux/netfilter/nf_conntrack_tcp.h.
+const ESTABLISHED: u8 = 3;
+const BE_LIBERAL: u8 = 0x08;
+
+#[derive(Default)]
+pub struct Conntrack {
+    /// Kept open, since closing one makes the kernel's netfilter code do some work.
+    netlink: Option<Netlink>,
+    complained: bool,
+}
+
+impl Conntrack {
+    /// Enters an established connection from `peer` to `local`. A failure is only logged: most hosts' rules let the
+    /// connection through without its entry.
+    pub fn introduce(&mut self, peer: SocketAddr, local: SocketAddr) {
+        let Err(error) = self.enter(peer, local) else { return };
+        if std::mem::replace(&mut self.complained, true) {
+            debug!(%error, "cannot tell conntrack of a handoff");
+        } else {
+            warn!(%error, "cannot tell conntrack of a handoff, so NAT or a firewall may break it (CONFIG_NF_CT_NETLINK?)");
+        }
+    }
+
+    fn enter(&mut self, peer: SocketAddr, local: SocketAddr) -> io::Result<()> {
+        let netlink = match &mut self.netlink {
+            Some(netlink) => netlink,
+            None if !Path::new(LOADED).exists() => return Ok(()),
+            none => none.insert(Netlink::open(NETLINK_NETFILTER)?),
+        };
+        let family = if local.is_ipv4() { NetfilterProtoFamily::IPv4 } else { NetfilterProtoFamily::IPv6 };
+        let ask = |message: ConntrackMessage, flags| {
+            netlink.ask(NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), message), flags).map(drop)
+        };
+        let create = || ask(ConntrackMessage::New(established(peer, local)?), NLM_F_CREATE | NLM_F_EXCL);
+        match create() {
+            // An earlier connection with these addresses has left its entry, which may be found from either end.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                for (from, to) in [(peer, local), (local, peer)] {
+                    let _ = ask(ConntrackMessage::Delete(vec![ConntrackAttribute::CtaTupleOrig(tuple(from, to))]), 0);
+                }
+                create()
+            }
+            result => result,
+        }
+    }
+}
+
+fn established(peer: SocketAddr, local: SocketAddr) -> io::Result<Vec<ConntrackAttribute>> {
+    // Conntrack has seen no window, so it must not judge segments by one. These are the flags and their mask.
+    let liberal = TCPFlags::parse(&[BE_LIBERAL; 2]).map_err(io::Error::other)?;
+    Ok(vec![
+        ConntrackAttribute::CtaTupleOrig(tuple(peer, local)),
+        ConntrackAttribute::CtaTupleReply(tuple(local, peer)),
+        ConntrackAttribute::CtaStatus(Status::Confirmed | Status::SeenReply | Status::Assured),
+        ConntrackAttribute::CtaTimeout(TIMEOUT),
+        ConntrackAttribute::CtaProtoInfo(vec![ProtoInfo::TCP(vec![
+            ProtoInfoTCP::State(ESTABLISHED),
+            ProtoInfoTCP::OriginalFlags(liberal.clone()),
+            ProtoInfoTCP::ReplyFlags(liberal),
+        ])]),
+    ])
+}
+
+fn tuple(from: SocketAddr, to: SocketAddr) -> Vec<Tuple> {
+    vec![
+        Tuple::Ip(vec![IPTuple::SourceAddress(from.ip()), IPTuple::DestinationAddress(to.ip())]),
+        Tuple::Proto(vec![
+            ProtoTuple::Protocol(Protocol::Tcp),
+            ProtoTuple::SourcePort(from.port()),
+            ProtoTuple::DestinationPort(to.port()),
+        ]),
+    ]
+}
