@@ -290,8 +290,17 @@ pub struct PieceHeader {
     pub offset: u32,
     /// The peer's receive window.
     pub window: u16,
-    /// Not zero if the agent is to take the connection over after this piece.
+    /// Not zero if the agent is to take the connection over after this piece. See also [`PieceHeader::small_mss`].
     pub last: u16,
+}
+
+impl PieceHeader {
+    /// The connection's MSS, if this is the last piece and the MSS is below TCP's default. It is the value of `last`,
+    /// which is otherwise 1.
+    #[doc(hidden)]
+    pub fn small_mss(&self) -> Option<u16> {
+        (self.last > 1).then_some(self.last)
+    }
 }
 
 /// A piece of a request on its way to the agent. Only the bytes in use go into the ring.

@@ -8,6 +8,8 @@
 
 pub mod layout;
 pub mod outcome;
+#[doc(hidden)]
+pub mod route;
 pub mod wire;
 
 pub mod cookie;

@@ -96,6 +96,18 @@ outcomes! {
 
     /// A new connection to a port that has gone back to the service proxy.
     HandedBack = "handed_back", Pass;
+    /// A new connection whose replies have no route, or none that the programs can follow.
+    #[doc(hidden)]
+    NoRoute = "no_route", Pass;
+    /// The reply needs another next hop than the frame's sender. TC takes over from XDP.
+    #[doc(hidden)]
+    OtherNextHop = "other_next_hop", Pass;
+    /// A new connection whose segments are smaller than a handoff's socket can be told to send.
+    #[doc(hidden)]
+    TinyMss = "tiny_mss", Pass;
+    /// Handed off: the response may not fit one of this connection's segments.
+    #[doc(hidden)]
+    HandoffSmallMss = "small_mss", Drop;
 }
 
 impl Outcome {
@@ -110,7 +122,7 @@ impl Outcome {
     }
 
     pub const fn is_handoff(self) -> bool {
-        matches!(self, Self::HandoffVerbose | Self::HandoffSplit | Self::HandoffOther)
+        matches!(self, Self::HandoffVerbose | Self::HandoffSplit | Self::HandoffOther | Self::HandoffSmallMss)
     }
 }
 

@@ -11,7 +11,7 @@ use nodepulse_common::{
     wire::{
         Segment,
         checksum::Sum,
-        destination_port,
+        destination_port, mss,
         proxy::{self, Header},
         request::{self, Line},
     },
@@ -72,6 +72,16 @@ proptest! {
             _ => Line::Whole,
         };
         prop_assert_eq!(request::line(text.as_bytes()), expected);
+    }
+
+    #[test]
+    fn the_mss_is_found_behind_any_other_options(others in vec((3..=255_u8, vec(any::<u8>(), 0..8), 0..3_usize), 0..4), size in 1..=u16::MAX) {
+        let option = |(kind, data, padding): (u8, Vec<u8>, usize)| [vec![kind, data.len() as u8 + 2], data, vec![1; padding]].concat();
+        let others: Vec<_> = others.into_iter().flat_map(option).collect();
+        let own = [[2, 4], size.to_be_bytes()].concat();
+        prop_assert_eq!(mss::among(&others), None);
+        prop_assert_eq!(mss::among(&[&others[..], &own].concat()), Some(size));
+        prop_assert_eq!(mss::among(&[&[0], &own[..]].concat()), None);
     }
 
     #[test]

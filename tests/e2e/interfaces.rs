@@ -94,6 +94,25 @@ fn auto_takes_native_xdp_on_virtio_until_a_cni_may_want_it() {
 }
 
 #[test]
+#[ignore = "needs a virtio card with offloads: `old_kernels` runs it in its guests"]
+fn auto_leaves_a_virtio_card_its_receive_offloads() {
+    let lab = Lab::new();
+    let node = lab.unplugged_node();
+    node.set_manifests(&web(2));
+    nodepulse_lab::Host::current().sh(&format!("ip link set eth2 netns {}", node.host.path()));
+    node.host.sh("ip link set eth2 up");
+    let has_xdp = || node.host.sh("ip link show eth2").contains("xdp");
+
+    // This leaves the link that `auto` once made.
+    drop(node.agent(&format!("{ALONE} --datapath xdp")));
+    assert!(has_xdp());
+    let _agent = node.agent(ALONE);
+    eventually("the hook is free", false, has_xdp);
+    assert_eq!(attached(&node)[0]["whyNoXdp"], "it would turn off the card's receive offloads");
+    node.host.sh("ip link set eth2 netns 1");
+}
+
+#[test]
 #[ignore = "needs virtio cards and VLANs: `old_kernels` runs it in its guests"]
 fn a_vlan_is_answered() {
     with_virtio(|node| {

@@ -9,6 +9,7 @@ const ON_BOTH: &[&str] = &[
     "packets::the_verifier_needs_under_half_of_its_budget",
     "interfaces::auto_takes_native_xdp_on_virtio_until_a_cni_may_want_it",
     "mirror::fidelity::the_tap_loads_and_sees_a_connection_that_is_older_than_the_rule",
+    "interfaces::auto_leaves_a_virtio_card_its_receive_offloads",
     "interfaces::a_vlan_is_answered",
     "interfaces::a_bond_is_answered",
 ];
@@ -16,6 +17,9 @@ const ON_BOTH: &[&str] = &[
 const WITHOUT_TCX: &[&str] = &[
     "restarts::a_restart_an_upgrade_and_a_rollback_cost_no_probe",
     "restarts::cleanup_removes_all_of_ours_and_nothing_else",
+    "hooks::a_filter_that_is_deleted_or_displaced_is_put_back",
+    "routing::a_vrfs_replies_follow_its_own_table",
+    "routing::a_reply_leaves_by_a_tunnel_that_has_no_ethernet_header",
     "harmless::another_tc_program_works_whether_it_came_before_or_after",
 ];
 

@@ -25,6 +25,10 @@ const MODULES: &[&str] = &[
     "8021q",
     "tls",
     "bonding",
+    "vrf",
+    "tunnel4",
+    "ip_tunnel",
+    "ipip",
     "crc32c_generic",
     "libcrc32c",
     "nf_defrag_ipv4",
@@ -44,7 +48,8 @@ const MODULES: &[&str] = &[
 
 /// Boots a kernel series such as `6.1`, runs the tests that `arguments` pick there, and gives their output.
 ///
-/// The guest has two virtio cards, `eth0` and `eth1`, that are wired to each other and to nothing else.
+/// The guest has two virtio cards, `eth0` and `eth1`, that are wired to each other and to nothing else. A third,
+/// `eth2`, has receive offloads as a cloud's cards do, and leads to a tap that is down.
 pub fn run_tests(series: &str, arguments: &str) -> String {
     let lab = Lab::new();
     let tools = env::var_os("LAB_TOOLS").expect("LAB_TOOLS is not set: use `cargo xtask test`");
@@ -95,6 +100,9 @@ pub fn run_tests(series: &str, arguments: &str) -> String {
             &format!("virtio-net-pci,netdev=n{card},romfile="),
         ]);
     }
+    qemu.args(
+        "-netdev tap,id=n2,ifname=tap0,script=no,vnet_hdr=on -device virtio-net-pci,netdev=n2,romfile=".split(' '),
+    );
     qemu.arg("-kernel")
         .arg(image)
         .arg("-initrd")

@@ -2,7 +2,7 @@
 
 use super::{Host, scan, sent};
 use crate::{
-    layout::{Flow, HEAD_MAX, Lease, Piece, PieceHeader, RESPONSE_MAX, SEGMENT_MAX, Stage},
+    layout::{Flow, HEAD_MAX, Piece, PieceHeader, RESPONSE_MAX, SEGMENT_MAX, Stage},
     outcome::Outcome,
     wire::{
         Frame, Reply, Segment, flag,
@@ -11,10 +11,9 @@ use crate::{
 };
 
 pub(super) struct Connection<'a, F, H> {
-    pub frame: &'a mut F,
+    pub frame: &'a F,
     pub segment: &'a Segment,
     pub host: &'a H,
-    pub lease: &'a Lease,
     pub now: u64,
     pub flow: Flow,
     /// More than the cookie shows that the connection is ours.
@@ -34,18 +33,33 @@ enum Step {
     Answer,
 }
 
+/// The reply that a segment is due.
+pub(super) enum Due {
+    Nothing(Outcome),
+    /// For [`acknowledge`].
+    Bare {
+        ack: u32,
+        flags: u8,
+        outcome: Outcome,
+    },
+    /// For [`answer`].
+    Answer {
+        head_only: bool,
+    },
+}
+
 impl<F: Frame, H: Host> Connection<'_, F, H> {
     #[inline(always)]
-    pub fn receive(mut self, scratch: &mut Piece) -> Outcome {
+    pub fn receive(mut self, scratch: &mut Piece) -> Due {
         let segment = self.segment;
         let (ack, flags, outcome) = match self.step(scratch) {
-            Step::Done(outcome) => return outcome,
-            Step::Answer => return self.answer(),
+            Step::Done(outcome) => return Due::Nothing(outcome),
+            Step::Answer => return Due::Answer { head_only: self.flow.stage == Stage::ANSWERED_HEAD },
             Step::AckConsumed => (self.flow.theirs.wrapping_add(self.flow.consumed), flag::ACK, Outcome::Ack),
             Step::AckAll => (segment.end(), flag::ACK, Outcome::Ack),
             Step::Close => (segment.end(), flag::ACK | flag::FIN, Outcome::FinAck),
         };
-        sent(Reply { seq: segment.ack, ack, flags }.write_bare(self.frame, segment), outcome)
+        Due::Bare { ack, flags, outcome }
     }
 
     #[inline(always)]
@@ -127,9 +141,13 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
             let line = scan::line(self.host, scratch, len);
             reason = if line == Line::Verbose { Outcome::HandoffVerbose } else { Outcome::HandoffOther };
             if self.flow.stage == Stage::OPEN && matches!(line, Line::Whole | Line::Head) && self.can_answer()? {
-                self.flow.stage = if line == Line::Head { Stage::ANSWERED_HEAD } else { Stage::ANSWERED };
-                self.host.remember(&self.segment.tuple, &self.flow);
-                return Some(Step::Answer);
+                if self.host.small_mss(self.flow.ours).is_some_and(|mss| usize::from(mss) < RESPONSE_MAX) {
+                    reason = Outcome::HandoffSmallMss;
+                } else {
+                    self.flow.stage = if line == Line::Head { Stage::ANSWERED_HEAD } else { Stage::ANSWERED };
+                    self.host.remember(&self.segment.tuple, &self.flow);
+                    return Some(Step::Answer);
+                }
             }
         }
         // One segment in two billion matches a cookie by chance. A flood can make us forget a cookie that we did
@@ -164,7 +182,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
             seq: flow.theirs.wrapping_add(flow.consumed),
             offset: flow.consumed - flow.request_at,
             window: segment.window,
-            last: tail.is_none().into(),
+            last: if tail.is_some() { 0 } else { host.small_mss(flow.ours).unwrap_or(1) },
         };
 
         // The stage changes first: the agent may have answered before this program ends.
@@ -180,28 +198,41 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         self.flow = next;
         if tail.is_some() { Step::AckConsumed } else { Step::Done(reason) }
     }
+}
 
-    /// Sends the acknowledgement, the whole response and our FIN in one segment.
-    #[inline(always)]
-    fn answer(self) -> Outcome {
-        let Self { frame, segment, host, lease, now, flow, .. } = self;
-        let Some(answer) = host.answer(segment.tuple.port) else { return Outcome::AnswerChanged };
-        let revision = host.revision(answer);
-        let port = answer.port;
-        let part = if flow.stage == Stage::ANSWERED_HEAD { answer.head } else { answer.whole };
-        let success = if answer.status == 200 { Outcome::Healthy } else { Outcome::Unhealthy };
+/// Sends a segment without data.
+#[inline(never)]
+pub(super) fn acknowledge(frame: &mut impl Frame, segment: &Segment, ack: u32, flags: u8, outcome: Outcome) -> Outcome {
+    sent(Reply { seq: segment.ack, ack, flags }.write_bare(frame, segment), outcome)
+}
 
-        let reply = Reply { seq: flow.ours, ack: segment.end(), flags: flag::ACK | flag::PSH | flag::FIN };
-        // A copy, so that the date and its checksum agree even if the lease is renewed just now.
-        let date = lease.date;
-        let outcome = sent(reply.write_answer(frame, segment, answer, part, &date), success);
-        if outcome != success {
-            return outcome;
-        }
-        if port != segment.tuple.port || host.revision(answer) != revision {
-            return Outcome::AnswerChanged;
-        }
-        host.note_probe(&segment.tuple, now);
-        success
+/// Sends the acknowledgement, the whole response and our FIN in one segment.
+#[inline(never)]
+pub(super) fn answer(
+    frame: &mut impl Frame,
+    segment: &Segment,
+    host: &impl Host,
+    now: u64,
+    head_only: bool,
+) -> Outcome {
+    let Some(lease) = host.lease() else { return Outcome::LeaseEnded };
+    let Some(answer) = host.answer(segment.tuple.port) else { return Outcome::AnswerChanged };
+    let revision = host.revision(answer);
+    let port = answer.port;
+    let part = if head_only { answer.head } else { answer.whole };
+    let success = if answer.status == 200 { Outcome::Healthy } else { Outcome::Unhealthy };
+
+    // A segment that acknowledges any of our data is not answered, so this one names our first byte.
+    let reply = Reply { seq: segment.ack, ack: segment.end(), flags: flag::ACK | flag::PSH | flag::FIN };
+    // A copy, so that the date and its checksum agree even if the lease is renewed just now.
+    let date = lease.date;
+    let outcome = sent(reply.write_answer(frame, segment, answer, part, &date), success);
+    if outcome != success {
+        return outcome;
     }
+    if port != segment.tuple.port || host.revision(answer) != revision {
+        return Outcome::AnswerChanged;
+    }
+    host.note_probe(&segment.tuple, now);
+    success
 }

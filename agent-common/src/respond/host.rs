@@ -1,4 +1,8 @@
-use crate::layout::{Address, Answer, Destination, Flow, Handback, IpVersion, Lease, Piece, Port, Secret, Tuple};
+use crate::{
+    layout::{Address, Answer, Destination, Flow, Handback, IpVersion, Lease, Piece, Port, Secret, Tuple},
+    route::WayBack,
+    wire::{Segment, mss},
+};
 
 /// The maps and kernel services that the responder consults.
 pub trait Host {
@@ -36,6 +40,20 @@ pub trait Host {
 
     fn recent_cookie(&self, slot: u32) -> Option<u32>;
     fn note_cookie(&self, slot: u32, cookie: u32);
+
+    /// Whether a segment's sender can be replied to. A host without routes sends every reply back as it came.
+    #[doc(hidden)]
+    fn way_back(&self, _segment: &Segment, _now: u64) -> WayBack {
+        WayBack::Open { mss: mss::OURS }
+    }
+    /// The MSS that was noted for the connection whose first byte of ours has this sequence number.
+    #[doc(hidden)]
+    fn small_mss(&self, _ours: u32) -> Option<u16> {
+        None
+    }
+    /// Notes an MSS below TCP's default, for which a cookie has no room.
+    #[doc(hidden)]
+    fn note_small_mss(&self, _ours: u32, _mss: u16) {}
 
     fn flow(&self, tuple: &Tuple) -> Option<Flow>;
     fn remember(&self, tuple: &Tuple, flow: &Flow);

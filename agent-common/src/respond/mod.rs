@@ -9,7 +9,7 @@ mod scan;
 
 mod connection;
 
-use connection::Connection;
+use connection::{Connection, Due, acknowledge, answer};
 pub use host::Host;
 pub use scan::scan;
 
@@ -17,7 +17,8 @@ use crate::{
     cookie::{self, Mac},
     layout::{Destination, Flow, Handback, Lease, Piece, Port, Stage},
     outcome::Outcome,
-    wire::{Frame, Reply, Segment, Unsent, destination_port, flag},
+    route::WayBack,
+    wire::{Frame, Reply, Segment, Unsent, destination_port, flag, mss},
 };
 
 /// How far a flow's later segments may be from its first: we never send more, and a peer has no need to.
@@ -31,36 +32,59 @@ pub fn health_port(frame: &impl Frame, host: &impl Host) -> Option<Port> {
 }
 
 /// Handles a frame for a health port. It is changed only if the outcome's fate is not to pass.
+///
+/// Linux 6.1 gives each chain of calls 512 bytes of stack. The steps are not inlined, so that their stack is shared.
 #[inline(always)]
 pub fn respond(frame: &mut impl Frame, port: Port, host: &impl Host, scratch: &mut Piece) -> Outcome {
-    let Some(segment) = Segment::parse(frame, port) else { return Outcome::Unusual };
+    let Some(segment) = &Segment::parse(frame, port) else { return Outcome::Unusual };
 
+    let now = host.now();
+    if let Some(reason) = refusal(segment, host, now) {
+        return reason;
+    }
+    if segment.has(flag::SYN) {
+        return accept(frame, segment, host, now, scratch);
+    }
+    // Where the way has closed since the handshake, back to the sender is all that is left to try.
+    if host.way_back(segment, now) == WayBack::FromTc {
+        return Outcome::OtherNextHop;
+    }
+    match carry_on(frame, segment, host, now, scratch) {
+        Due::Nothing(outcome) => outcome,
+        Due::Bare { ack, flags, outcome } => acknowledge(frame, segment, ack, flags, outcome),
+        Due::Answer { head_only } => answer(frame, segment, host, now, head_only),
+    }
+}
+
+/// Why a segment passes, if its address, its flags or the lease say so.
+#[inline(never)]
+fn refusal(segment: &Segment, host: &impl Host, now: u64) -> Option<Outcome> {
+    let port = segment.tuple.port;
     let mut destination = Destination { address: segment.tuple.local, port: Port { number: 0, ..port } };
     if !host.is_destination(&destination) {
         destination.port = port;
         if !host.is_destination(&destination) {
-            return Outcome::OtherAddress;
+            return Some(Outcome::OtherAddress);
         }
     }
 
-    let now = host.now();
-    let Some(lease) = host.lease() else { return Outcome::LeaseEnded };
+    let Some(lease) = host.lease() else { return Some(Outcome::LeaseEnded) };
     match segment.flags & (flag::SYN | flag::ACK | flag::RST | flag::FIN) {
-        flag::SYN if now + Lease::WIND_DOWN_NS >= lease.deadline => Outcome::LeaseEnded,
-        flag::SYN if is_handed_back(port, host, now) => {
-            // What follows on these addresses belongs to the proxy's socket.
-            host.forget(&segment.tuple);
-            Outcome::HandedBack
-        }
-        flag::SYN => accept(frame, &segment, host, now),
-        _ if now >= lease.deadline => Outcome::LeaseEnded,
-        _ if segment.has(flag::SYN) || !segment.has(flag::ACK) => Outcome::NotOurs,
-        _ => match prove(&segment, host, now) {
-            Ok((flow, vouched)) => {
-                Connection { frame, segment: &segment, host, lease, now, flow, vouched }.receive(scratch)
-            }
-            Err(outcome) => outcome,
-        },
+        flag::SYN if now + Lease::WIND_DOWN_NS >= lease.deadline => Some(Outcome::LeaseEnded),
+        flag::SYN if is_handed_back(port, host, now) => Some(leave_to_stack(segment, host, Outcome::HandedBack)),
+        flag::SYN => None,
+        _ if now >= lease.deadline => Some(Outcome::LeaseEnded),
+        _ if segment.has(flag::SYN) || !segment.has(flag::ACK) => Some(Outcome::NotOurs),
+        _ => None,
+    }
+}
+
+/// Takes in a segment that follows the handshake, if its connection is ours.
+#[inline(never)]
+fn carry_on(frame: &impl Frame, segment: &Segment, host: &impl Host, now: u64, scratch: &mut Piece) -> Due {
+    match prove(segment, host, now) {
+        Ok((flow, vouched)) => Connection { frame, segment, host, now, flow, vouched }.receive(scratch),
+        Err(outcome) => Due::Nothing(outcome),
     }
 }
 
@@ -77,24 +101,53 @@ fn is_handed_back(port: Port, host: &impl Host, now: u64) -> bool {
         && !Handback::expects_proxy_header(host.proxy_header_at(port), now)
 }
 
-/// Answers a SYN. Nothing is allocated for it.
+/// Passes a SYN. What follows on its addresses belongs to the stack's socket.
 #[inline(always)]
-fn accept(frame: &mut impl Frame, segment: &Segment, host: &impl Host, now: u64) -> Outcome {
+fn leave_to_stack(syn: &Segment, host: &impl Host, reason: Outcome) -> Outcome {
+    host.forget(&syn.tuple);
+    reason
+}
+
+/// Answers a SYN. Nothing is allocated for it.
+#[inline(never)]
+fn accept(frame: &mut impl Frame, segment: &Segment, host: &impl Host, now: u64, scratch: &mut Piece) -> Outcome {
     let tuple = &segment.tuple;
     if !host.is_prober(tuple.port.version, tuple.peer) {
         return Outcome::OtherSource;
     }
+    let our_mss = match host.way_back(segment, now) {
+        WayBack::Open { mss } => mss,
+        WayBack::FromTc => return Outcome::OtherNextHop,
+        WayBack::Closed => return leave_to_stack(segment, host, Outcome::NoRoute),
+    };
+    let mss = announced_mss(frame, segment, host, scratch).unwrap_or(mss::DEFAULT).min(our_mss);
+    if mss < mss::LEAST {
+        return leave_to_stack(segment, host, Outcome::TinyMss);
+    }
+
     let Some(secret) = host.secret() else { return Outcome::NotOurs };
     let mac = Mac::new(secret, tuple, cookie::epoch(now));
     let cookie = mac.cookie(segment.seq);
     host.note_cookie(mac.slot(), cookie);
+    if mss < mss::DEFAULT {
+        host.note_small_mss(cookie.wrapping_add(1), mss);
+    }
 
     // A port that is reused quickly starts close to where its last connection did.
     let theirs = segment.seq.wrapping_add(1);
     if host.flow(tuple).is_some_and(|flow| flow.theirs != theirs) {
         host.forget(tuple);
     }
-    sent(Reply { seq: cookie, ack: theirs, flags: flag::SYN | flag::ACK }.write_bare(frame, segment), Outcome::SynAck)
+    let reply = Reply { seq: cookie, ack: theirs, flags: flag::SYN | flag::ACK };
+    sent(reply.write_bare_with_mss(frame, segment, our_mss), Outcome::SynAck)
+}
+
+/// The MSS in a SYN's options.
+#[inline(always)]
+fn announced_mss(frame: &impl Frame, syn: &Segment, host: &impl Host, scratch: &mut Piece) -> Option<u16> {
+    let len = syn.payload_at.checked_sub(syn.options_at()).filter(|len| *len != 0)?;
+    frame.read_bytes(syn.options_at(), &mut scratch.bytes, len)?;
+    scan::mss(host, scratch, len)
 }
 
 /// Finds the connection of ours that a segment belongs to, or says what to do with it instead. Also says whether

@@ -8,7 +8,7 @@ use super::Host;
 use crate::{
     layout::Piece,
     wire::{
-        proxy,
+        mss, proxy,
         request::{self, Line},
     },
 };
@@ -16,6 +16,7 @@ use crate::{
 const PROXY_HEADER: u32 = 0;
 const LINE: u32 = 1;
 const HEAD: u32 = 2;
+const MSS: u32 = 3;
 
 /// What [`Host::scan`] must give.
 #[inline(always)]
@@ -24,6 +25,7 @@ pub fn scan(piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
     match question {
         PROXY_HEADER => proxy::header(bytes).whole().map(|len| len as u32),
         LINE => Some(request::line(bytes) as u32),
+        MSS => mss::among(bytes).map(u32::from),
         _ => request::head_continues(tail, bytes),
     }
 }
@@ -32,6 +34,12 @@ pub fn scan(piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
 #[inline(always)]
 pub(super) fn proxy_header(host: &impl Host, piece: &Piece, len: u32) -> Option<u32> {
     host.scan(piece, len, PROXY_HEADER, 0)
+}
+
+/// The MSS among the TCP options that the piece holds.
+#[inline(always)]
+pub(super) fn mss(host: &impl Host, piece: &Piece, len: u32) -> Option<u16> {
+    host.scan(piece, len, MSS, 0).map(|mss| mss as u16)
 }
 
 #[inline(always)]

@@ -2,6 +2,8 @@
 
 pub mod checksum;
 pub mod headers;
+#[doc(hidden)]
+pub mod mss;
 pub mod proxy;
 pub mod request;
 

@@ -1,10 +1,8 @@
 //! Rewriting a frame as the reply to the segment that it held.
 
-use super::{Frame, Segment, checksum::Sum, headers::*};
+use super::{Frame, Segment, checksum::Sum, headers::*, mss};
 use crate::layout::{Answer, DATE_LEN, IpVersion, Part};
 
-/// The only option that we send: an MSS of 1220, which fits the smallest IPv6 link.
-const MSS_OPTION: u32 = u32::from_ne_bytes([2, 4, 0x04, 0xc4]);
 const WINDOW: u16 = 16384;
 const HOPS: u8 = 64;
 
@@ -29,13 +27,20 @@ impl Reply {
     /// Writes a segment without data. A SYN gets the MSS option.
     #[inline(always)]
     pub fn write_bare(self, frame: &mut impl Frame, to: &Segment) -> Result<(), Unsent> {
+        self.write_bare_with_mss(frame, to, mss::OURS)
+    }
+
+    /// Writes a segment without data. A SYN announces `mss`, in the only option that we send.
+    #[inline(always)]
+    pub(crate) fn write_bare_with_mss(self, frame: &mut impl Frame, to: &Segment, mss: u16) -> Result<(), Unsent> {
         let options_len = if self.flags & flag::SYN == 0 { 0 } else { 4 };
-        let options_at = tcp_at(to) + TCP_LEN;
+        let options_at = to.options_at();
         frame.resize(options_at + options_len).ok_or(Unsent::NoRoom)?;
         let mut sum = Sum::default();
         if options_len != 0 {
-            frame.write(options_at, &MSS_OPTION).ok_or(Unsent::Spoilt)?;
-            sum = sum.word(MSS_OPTION);
+            let option = mss::option(mss);
+            frame.write(options_at, &option).ok_or(Unsent::Spoilt)?;
+            sum = sum.word(option);
         }
         self.write_headers(frame, to, options_len, 0, sum).ok_or(Unsent::Spoilt)
     }
@@ -84,8 +89,9 @@ impl Reply {
                 version_and_len: Ipv4::PLAIN,
                 tos: 0,
                 total_len: tcp_len.wrapping_add(IPV4_LEN as u16).to_be(),
-                id: 0,
-                fragment: Ipv4::DONT_FRAGMENT,
+                // A router on a narrow path may fragment the reply: nothing here could send it again in smaller parts.
+                id: self.seq as u16,
+                fragment: 0,
                 ttl: HOPS,
                 protocol: PROTOCOL_TCP,
                 checksum: 0,

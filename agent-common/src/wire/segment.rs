@@ -40,28 +40,30 @@ pub struct Segment {
     pub len: u32,
     pub window: u16,
     pub flags: u8,
+    /// The TTL, or the hop limit.
+    hops: u8,
     pub(super) ethernet: Ethernet,
 }
 
 impl Segment {
     /// Parses a frame for which [`destination_port`] gave `port`. Only a whole, unfragmented segment in a
     /// unicast frame is accepted. Checksums are not verified: on virtual devices they are unfinished.
-    #[inline(always)]
+    #[inline(never)]
     pub fn parse(frame: &impl Frame, port: Port) -> Option<Self> {
         let ethernet: Ethernet = frame.read(0)?;
         let multicast = ethernet.destination[0].to_ne_bytes()[0] & 1 != 0;
         (frame.is_for_us() && !multicast).then_some(())?;
 
-        let (peer, local, tcp_at, end) = if port.version == IpVersion::V4 {
+        let (peer, local, hops, tcp_at, end) = if port.version == IpVersion::V4 {
             let ip: Ipv4 = frame.read(ETHERNET_LEN)?;
             (ip.fragment & Ipv4::FRAGMENTED == 0).then_some(())?;
             let end = ETHERNET_LEN + u32::from(u16::from_be(ip.total_len));
-            (Address([ip.source, 0, 0, 0]), Address([ip.destination, 0, 0, 0]), ETHERNET_LEN + IPV4_LEN, end)
+            (Address([ip.source, 0, 0, 0]), Address([ip.destination, 0, 0, 0]), ip.ttl, ETHERNET_LEN + IPV4_LEN, end)
         } else {
             let ip: Ipv6 = frame.read(ETHERNET_LEN)?;
             (ip.version_and_flow & Ipv6::VERSION_MASK == Ipv6::VERSION).then_some(())?;
             let tcp_at = ETHERNET_LEN + IPV6_LEN;
-            (ip.source, ip.destination, tcp_at, tcp_at + u32::from(u16::from_be(ip.payload_len)))
+            (ip.source, ip.destination, ip.hop_limit, tcp_at, tcp_at + u32::from(u16::from_be(ip.payload_len)))
         };
 
         let tcp: Tcp = frame.read(tcp_at)?;
@@ -75,6 +77,7 @@ impl Segment {
             len: end.wrapping_sub(payload_at),
             window: u16::from_be(tcp.window),
             flags: tcp.flags,
+            hops,
             ethernet,
         })
     }
@@ -82,6 +85,27 @@ impl Segment {
     #[inline(always)]
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    /// Whether the frame came from this MAC.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_from(&self, mac: [u16; 3]) -> bool {
+        let own = &self.ethernet.source;
+        (own[0] ^ mac[0]) | (own[1] ^ mac[1]) | (own[2] ^ mac[2]) == 0
+    }
+
+    /// Whether the packet still has one of the hop limits that hosts start with, and so has crossed no router.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn looks_unrouted(&self) -> bool {
+        matches!(self.hops, 64 | 128 | 255)
+    }
+
+    /// Where in the frame the TCP options start. They end where the payload starts.
+    #[inline(always)]
+    pub(crate) fn options_at(&self) -> u32 {
+        ETHERNET_LEN + TCP_LEN + if self.tuple.port.version == IpVersion::V4 { IPV4_LEN } else { IPV6_LEN }
     }
 
     /// The sequence number that follows the payload and any FIN.

@@ -10,6 +10,13 @@ mod programs;
 
 mod destinations;
 mod handback;
+mod link;
+mod routing;
+
+mod filter;
+mod route_copy;
+mod tcx;
+mod virtio;
 
 mod hooks;
 pub mod plan;
@@ -31,5 +38,6 @@ pub use responder::{Responder, cleanup};
 pub use ring::Ring;
 pub use tables::Tables;
 pub use tap::{Losses, Tap};
+pub(crate) use tcx::has_tcx;
 
 pub use crate::model::Attachment;

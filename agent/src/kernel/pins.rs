@@ -5,13 +5,13 @@
 //! shared/np_*      the secret and the connections, which every version shares
 //! links/tc-2       the links on the interface with index 2
 //! links/xdp-2
-//! links/filter-2   an empty directory: before Linux 6.6 TC has no links, and this marks our filter
+//! links/filter-2   an empty directory: without TCX, TC has no links, and this marks our filter
 //! ```
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -26,7 +26,7 @@ const LINKS: &str = "links";
 pub struct PinDir {
     root: PathBuf,
     /// The kernel ends the lock with the process, however that ends.
-    _lock: File,
+    lock: File,
 }
 
 /// Fails unless `path`, or the nearest directory above it that exists, is in a BPF file system.
@@ -60,7 +60,7 @@ impl PinDir {
         let lock = make_dir(root).and_then(|()| File::open(root));
         let lock = lock.with_context(|| format!("cannot open {}: run as root", root.display()))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Some(Self { root: root.into(), _lock: lock })),
+            Ok(()) => Ok(Some(Self { root: root.into(), lock })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", root.display())),
         }
@@ -85,6 +85,16 @@ impl PinDir {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Makes and locks the directory again, if somebody has removed it. `false` means that another process was first.
+    pub(super) fn reclaim(&mut self) -> anyhow::Result<bool> {
+        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        if fs::metadata(&self.root).map(identity).ok() != Some(identity(self.lock.metadata()?)) {
+            let Some(again) = Self::lock(&self.root)? else { return Ok(false) };
+            *self = again;
+        }
+        Ok(true)
     }
 
     pub(super) fn prepare(&self) -> io::Result<()> {

@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
+use super::virtio;
 use crate::model::{Link, LinkKind, Network};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Datapath {
-    /// TC, with native XDP in front where that is known to be safe
+    /// TC, with native XDP in front where that costs other traffic nothing
     Auto,
     /// TC, with native XDP in front on every interface
     Xdp,
@@ -59,7 +60,7 @@ impl Policy {
                 (LinkKind::Virtual, _) => Err("on a virtual link its replies can vanish without an error".into()),
                 _ if !link.virtio => Err("only virtio_net is known to take it without harm".into()),
                 (_, Some(rival)) => Err(format!("{rival} may want the hook")),
-                (_, None) => Ok(()),
+                (_, None) => virtio::has_no_offload_to_lose(link.index),
             },
         }
     }

@@ -1,10 +1,11 @@
 //! Loading the responder's programs, on top of whatever maps are pinned already.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use anyhow::{Context, anyhow, bail};
 use aya::{
     Ebpf, EbpfLoader,
+    maps::Map,
     programs::{ProgramError, SchedClassifier, Xdp},
 };
 use aya_log::EbpfLogger;
@@ -95,6 +96,35 @@ impl Programs {
 
     pub fn xdp(&mut self) -> anyhow::Result<&mut Xdp> {
         Ok(self.0.program_mut(XDP_PROGRAM).context("the object has no XDP program")?.try_into()?)
+    }
+
+    /// Loads the TC program anew, on the same maps. Where the earlier copy is attached, it runs on.
+    pub(super) fn reload_tc(&mut self) -> anyhow::Result<()> {
+        let program = self.tc()?;
+        // This fails only if the last attempt left nothing loaded.
+        let _ = program.unload();
+        program.load().map_err(brief).context("cannot load the TC program again")
+    }
+
+    pub(super) fn map(&mut self, name: &str) -> anyhow::Result<&mut Map> {
+        self.0.map_mut(name).with_context(|| format!("the object has no map {name}"))
+    }
+
+    /// Whether every map that should be pinned still is.
+    pub(super) fn are_maps_pinned(root: &Path) -> bool {
+        Spec::ALL.iter().all(|spec| map_path(root, spec.name, spec.shared).exists())
+    }
+
+    /// Pins the maps whose pins have been removed, with all that they hold.
+    pub(super) fn pin_maps(&mut self, pins: &PinDir) -> anyhow::Result<()> {
+        pins.prepare().with_context(|| format!("cannot make directories in {}", pins.root().display()))?;
+        for spec in Spec::ALL {
+            let path = map_path(pins.root(), spec.name, spec.shared);
+            if !path.exists() {
+                self.map(spec.name)?.pin(&path).with_context(|| format!("cannot pin {}", path.display()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Starts a task that passes the programs' log on to ours, if debug logging is on.

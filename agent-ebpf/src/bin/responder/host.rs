@@ -13,8 +13,15 @@ use nodepulse_common::{
     layout::*,
     outcome::{Hook, Outcome},
     respond::{Host, scan},
+    route::WayBack,
+    wire::Segment,
 };
 use nodepulse_ebpf::bounded;
+
+use crate::route::{self, Arrival};
+
+/// Slots in the table of connections with a small MSS.
+const SMALL_MSS_SLOTS: u32 = 4096;
 
 #[map(name = "np_ports")]
 static PORTS: Array<u64> = Array::with_max_entries(Port::BITMAP_WORDS, 0);
@@ -41,6 +48,9 @@ static CONFIRMED: HashMap<Destination, u8> = HashMap::with_max_entries(MAX_DESTI
 static SECRET: Array<Secret> = Array::with_max_entries(1, 0);
 #[map(name = "np_cookies")]
 static COOKIES: Array<u32> = Array::with_max_entries(RECENT_COOKIES, 0);
+/// The sequence number of a connection's first byte of ours in the high half, and its MSS in the low one.
+#[map(name = "np_small_mss")]
+static SMALL_MSS: Array<u64> = Array::with_max_entries(SMALL_MSS_SLOTS, 0);
 #[map(name = "np_flows")]
 static FLOWS: LruHashMap<Tuple, Flow> = LruHashMap::with_max_entries(MAX_FLOWS, 0);
 #[map(name = "np_handoffs")]
@@ -110,7 +120,7 @@ impl<C: EbpfContext> Kernel<'_, C> {
     }
 }
 
-impl<C: EbpfContext> Host for Kernel<'_, C> {
+impl<C: Arrival> Host for Kernel<'_, C> {
     #[inline(always)]
     fn now(&self) -> u64 {
         // SAFETY: the helper has no preconditions.
@@ -208,6 +218,25 @@ impl<C: EbpfContext> Host for Kernel<'_, C> {
         if let Some(slot) = COOKIES.get_ptr_mut(slot) {
             // SAFETY: the pointer is to a map value, and an aligned word is written whole.
             unsafe { *slot = cookie };
+        }
+    }
+
+    #[inline(always)]
+    fn way_back(&self, segment: &Segment, now: u64) -> WayBack {
+        route::way_back(self.0, segment, now)
+    }
+
+    #[inline(always)]
+    fn small_mss(&self, ours: u32) -> Option<u16> {
+        let slot = *SMALL_MSS.get(ours % SMALL_MSS_SLOTS)?;
+        ((slot >> 32) as u32 == ours && slot as u16 != 0).then_some(slot as u16)
+    }
+
+    #[inline(always)]
+    fn note_small_mss(&self, ours: u32, mss: u16) {
+        if let Some(slot) = SMALL_MSS.get_ptr_mut(ours % SMALL_MSS_SLOTS) {
+            // SAFETY: the pointer is to a map value, and an aligned word is written whole.
+            unsafe { *slot = u64::from(ours) << 32 | u64::from(mss) };
         }
     }
 

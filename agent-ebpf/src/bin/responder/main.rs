@@ -4,10 +4,11 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod route;
+
 mod host;
 
 use aya_ebpf::{
-    EbpfContext,
     bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action},
     macros::{classifier, xdp},
     programs::{TcContext, XdpContext},
@@ -15,14 +16,15 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use host::Kernel;
 use nodepulse_common::{
-    outcome::{Fate, Hook, Outcome},
+    outcome::{Fate, Outcome},
     respond::{health_port, respond},
 };
-use nodepulse_ebpf::frame::{self, HookFrame, Packet};
+use nodepulse_ebpf::frame::{HookFrame, Packet};
+use route::Arrival;
 
 #[xdp(frags)]
 fn nodepulse_xdp(context: XdpContext) -> u32 {
-    match handle(&context, Hook::Xdp) {
+    match handle(&context) {
         Fate::Pass => xdp_action::XDP_PASS,
         Fate::Drop => xdp_action::XDP_DROP,
         Fate::Reply => xdp_action::XDP_TX,
@@ -31,22 +33,22 @@ fn nodepulse_xdp(context: XdpContext) -> u32 {
 
 #[classifier]
 fn nodepulse_tc(context: TcContext) -> i32 {
-    match handle(&context, Hook::Tc) {
+    match handle(&context) {
         // "Next": the other programs on the interface still run.
         Fate::Pass => TC_ACT_UNSPEC,
         Fate::Drop => TC_ACT_SHOT,
-        Fate::Reply => frame::bounce(&context),
+        Fate::Reply => route::send(&context),
     }
 }
 
 #[inline(always)]
-fn handle(context: &(impl Packet + EbpfContext), hook: Hook) -> Fate {
+fn handle<C: Packet + Arrival>(context: &C) -> Fate {
     let (mut frame, kernel) = (HookFrame(context), Kernel(context));
     let Some(port) = health_port(&frame, &kernel) else { return Fate::Pass };
     let Some(outcome) = host::with_scratch(|scratch| respond(&mut frame, port, &kernel, scratch)) else {
         return Fate::Pass;
     };
-    host::count(hook, outcome);
+    host::count(C::HOOK, outcome);
     if outcome == Outcome::Failed {
         debug!(context, "a helper failed on a segment for port {}", port.number);
     }

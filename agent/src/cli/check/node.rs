@@ -84,6 +84,8 @@ fn kernel_version() -> Result<String, String> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
     if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= OLDEST_KERNEL {
         Ok(format!("Linux {release}"))
+    } else if kernel::has_tcx() {
+        Ok(format!("Linux {release}, to which its distribution has added TCX"))
     } else {
         Err(format!("Linux {release} is older than 6.1: upgrade, or use --mode standalone --datapath userspace"))
     }

@@ -6,7 +6,10 @@ use std::{
     time::Instant,
 };
 
-use nodepulse_common::layout::{Address, PieceHeader, Port, Tuple};
+use nodepulse_common::{
+    layout::{Address, PieceHeader, Port, Tuple},
+    wire::mss,
+};
 
 use crate::{http::Server, recent::Recent, telemetry::Refusal};
 
@@ -25,6 +28,8 @@ pub struct Request {
     pub theirs: u32,
     /// The peer's receive window.
     pub window: u16,
+    /// The most data that a segment to the peer may hold.
+    pub mss: u16,
     pub bytes: Vec<u8>,
 }
 
@@ -69,13 +74,15 @@ impl Collector {
         }
         let earlier = self.ids.remove(&tuple).and_then(|id| Some((id, self.unfinished.remove(&id)?)));
         let earlier = earlier.filter(|(_, (_, request))| (request.ours, request.theirs) == (ours, seq));
+        let mss = piece.small_mss().unwrap_or(mss::DEFAULT);
         let orphaned = earlier.is_none() && offset != 0;
         let (id, (deadline, mut request)) = earlier.unwrap_or_else(|| {
             self.last_id += 1;
-            (self.last_id, (now + Server::PATIENCE, Request { tuple, ours, theirs: seq, window, bytes: Vec::new() }))
+            let request = Request { tuple, ours, theirs: seq, window, mss, bytes: Vec::new() };
+            (self.last_id, (now + Server::PATIENCE, request))
         });
         request.theirs = seq.wrapping_add(bytes.len() as u32);
-        request.window = window;
+        (request.window, request.mss) = (window, mss);
         request.bytes.extend(bytes);
 
         if orphaned {

@@ -44,6 +44,7 @@ fn connect(request: &Request) -> io::Result<Socket> {
     }
     // The window scale is chosen at `connect`, from this.
     set(&socket, libc::TCP_WINDOW_CLAMP, UNSCALED_WINDOW)?;
+    socket.set_tcp_mss(request.mss.into())?;
     if request.local().is_ipv6() {
         // A load-balancer IP has a route here, but is no address of the node.
         socket.set_freebind_v6(true)?;
