@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    dist,
+    dist, released,
     setup::{self, Need},
     shell::{self, step},
     target::Target,
@@ -50,6 +50,7 @@ pub fn test(arguments: &[String]) -> anyhow::Result<()> {
             .args(["--edition=2024", "agent/build/main.rs", "-o"])
             .arg(binaries.join("build-script")),
     )?;
+    released::provide(&binaries)?;
     install_from_git(&binaries)?;
     fs::copy(dist::image(Target::HOST)?, binaries.join("image.tar"))?;
     fs::write(binaries.join("tarball"), dist::tarball(Target::HOST)?.as_os_str().as_encoded_bytes())?;

@@ -9,6 +9,7 @@ mod target;
 mod setup;
 
 mod dist;
+mod released;
 
 mod fuzz;
 mod lab;
