@@ -26,5 +26,13 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
       - uses: Swatinem/rust-cache@v2
+      # A cgroup that holds processes hands down no controller, and the lab's kubelets need them.
+      - name: Enable the cgroup controllers
+        run: |
+          cd /sys/fs/cgroup
+          mkdir job
+          processes=$(cat cgroup.procs)
+          for process in $processes; do echo "$process" > job/cgroup.procs || true; done
+          sed 's/[^ ][^ ]*/+&/g' cgroup.controllers > cgroup.subtree_control
       - run: cargo xtask lint
       - run: cargo xtask test

@@ -40,12 +40,21 @@ impl Cluster {
 
     /// With more flags for the API server.
     pub fn start_with(lab: &Lab, node: &Node, flags: &str) -> Self {
+        // No controller manager makes the ServiceAccounts that this plugin asks for.
+        let cluster = Self::start_empty(lab, &format!("--disable-admission-plugins ServiceAccount {flags}"));
+        cluster.apply(&[Self::agent_role(), Self::agent_binding(), objects::node(node)]);
+        cluster
+    }
+
+    /// A cluster with no node and no role of ours.
+    pub(crate) fn start_empty(lab: &Lab, flags: &str) -> Self {
         let (host, folder) = (lab.lb.clone(), lab.folder("cluster"));
         let (at, tokens) = (folder.display(), write_file("tokens.csv", TOKENS));
         let etcd = host.start(&format!("etcd --data-dir {at}/etcd --unsafe-no-fsync --log-level error"));
         host.sh(&format!(
             "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=lab \
-             -addext subjectAltName=IP:198.18.0.1,DNS:api.lab.test -addext basicConstraints=CA:FALSE \
+             -addext subjectAltName=IP:198.18.0.1,IP:198.18.128.1,DNS:api.lab.test,DNS:api.example.com \
+             -addext basicConstraints=CA:FALSE \
              -keyout {at}/key.pem -out {at}/certificate.pem"
         ));
         let api_command = format!(
@@ -54,7 +63,7 @@ impl Cluster {
              --service-account-key-file {at}/key.pem --service-account-signing-key-file {at}/key.pem \
              --service-account-issuer {SERVER} --authorization-mode RBAC --allow-privileged \
              --service-cluster-ip-range 198.18.128.0/17,fd18:ffff::/112 --service-node-port-range 20000-32767 \
-             --disable-admission-plugins ServiceAccount --enable-priority-and-fairness=false {flags}",
+             --enable-priority-and-fairness=false {flags}",
             tokens.display()
         );
         let certificate = folder.join("certificate.pem");
@@ -82,7 +91,6 @@ impl Cluster {
             certificate,
         };
         cluster.await_api();
-        cluster.apply(&[Self::agent_role(), Self::agent_binding(), objects::node(node)]);
         cluster
     }
 

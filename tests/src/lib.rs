@@ -22,6 +22,7 @@ mod cluster;
 mod container;
 mod dns;
 pub mod gateway;
+pub mod kubernetes;
 mod peers;
 pub mod rig;
 mod stand_in;

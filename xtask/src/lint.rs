@@ -12,7 +12,7 @@ pub fn run() -> anyhow::Result<()> {
 
     setup::only(&["shellcheck", "actionlint"])?;
     step("shellcheck and actionlint");
-    shell::run(shell::command("shellcheck").arg(".ci/run"))?;
+    shell::run(shell::command("shellcheck").args([".ci/run", "tests/src/kubernetes/node.sh"]))?;
     shell::run(shell::command("actionlint").arg(".github/workflows/ci.yaml"))?;
     step("rustfmt");
     shell::run(&mut shell::cargo(&["fmt", "--all", "--check"]))?;

@@ -1,11 +1,15 @@
 //! A pod's application: HTTP on port 8080, behind a PROXY header or not, and gRPC health on port 9090.
 //!
 //! With `record` it prints each request, as a line of JSON and then the body. With `hang` it never responds. With
-//! `hint` it writes a 103 and its response in one go.
+//! `hint` it writes a 103 and its response in one go. With `linger` it serves on for three seconds after SIGTERM.
+//!
+//! `/ready` is for a readiness probe. It fails from a request for `/ready/off` until one for `/ready/on`.
 
 use std::{
     convert::Infallible,
     io::{Write, stdout},
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
 use http_body_util::{BodyExt, Full};
@@ -24,8 +28,13 @@ use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
+    signal::unix::{SignalKind, signal},
 };
 use tonic_health::{ServingStatus, server::health_reporter};
+
+const LINGER: Duration = Duration::from_secs(3);
+
+static READY: AtomicBool = AtomicBool::new(true);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::io::Result<()> {
@@ -33,6 +42,14 @@ async fn main() -> std::io::Result<()> {
     let (reporter, health) = health_reporter();
     reporter.set_service_status("down", ServingStatus::NotServing).await;
     let (http, grpc) = (TcpListener::bind("[::]:8080").await?, TcpListener::bind("[::]:9090").await?);
+    if mode == "linger" {
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::spawn(async move {
+            terminate.recv().await;
+            tokio::time::sleep(LINGER).await;
+            std::process::exit(0);
+        });
+    }
     println!("listening");
     loop {
         tokio::select! {
@@ -78,7 +95,13 @@ async fn respond(request: Request<Incoming>, mode: &str) -> Response<Full<Bytes>
         let record = json!({ "line": line, "headers": headers, "len": bytes.len() });
         stdout().write_all(&[format!("{record}\n").as_bytes(), bytes, b"\n"].concat()).expect("recording");
     }
-    let status = head.uri.path().strip_prefix("/status/").unwrap_or("200");
+    if let Some(switch) = head.uri.path().strip_prefix("/ready/") {
+        READY.store(switch == "on", Ordering::Relaxed);
+    }
+    let status = match head.uri.path() {
+        "/ready" if !READY.load(Ordering::Relaxed) => "503",
+        path => path.strip_prefix("/status/").unwrap_or("200"),
+    };
     let text = body.map_or(0, |body| body.len()).to_string();
     Response::builder().status(status).body(Full::from(text)).expect("a response")
 }

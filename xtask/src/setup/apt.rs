@@ -8,6 +8,7 @@ use crate::shell::{self, has, step};
 
 /// Packages that start a service when they are installed. The lab starts its own, in its own namespaces.
 const SERVICES: &[(&str, &str)] = &[
+    ("containerd", "containerd"),
     ("etcd-server", "etcd"),
     ("nginx-light", "nginx"),
     ("haproxy", "haproxy"),

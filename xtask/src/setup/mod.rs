@@ -23,11 +23,11 @@ pub enum Need {
     Demo,
     /// And Kubernetes and the peers that are measured
     Bench,
-    /// And load balancers, Helm, podman, QEMU and older kernels
+    /// And load balancers, kubelet, containerd, Helm, podman, QEMU and older kernels
     Test,
 }
 
-/// A program, who needs it, and its package in Debian and in conda-forge.
+/// A program by its name or its whole path, who needs it, and its package in Debian and in conda-forge.
 struct Tool(&'static str, Need, Option<&'static str>, Option<&'static str>);
 
 const TOOLS: &[Tool] = &[
@@ -45,6 +45,11 @@ const TOOLS: &[Tool] = &[
     Tool("etcd", Need::Bench, Some("etcd-server"), Some("etcd")),
     Tool("kube-apiserver", Need::Bench, None, Some("kubernetes-server=1.34")),
     Tool("kube-proxy", Need::Bench, None, Some("kubernetes-server=1.34")),
+    Tool("kube-controller-manager", Need::Test, None, Some("kubernetes-server=1.34")),
+    Tool("kube-scheduler", Need::Test, None, Some("kubernetes-server=1.34")),
+    Tool("kubelet", Need::Test, None, Some("kubernetes-server=1.34")),
+    Tool("containerd", Need::Test, Some("containerd"), None),
+    Tool("/usr/lib/cni/ptp", Need::Test, Some("containernetworking-plugins"), None),
     Tool("helm", Need::Test, None, Some("kubernetes-helm")),
     Tool("kubectl", Need::Test, None, Some("kubernetes-client=1.34")),
     Tool("actionlint", Need::Test, None, Some("actionlint")),

@@ -1,0 +1,143 @@
+//! An application: a Deployment of the `workload` program, and a Service for it.
+
+use std::{net::IpAddr, time::SystemTime};
+
+use nix::sys::signal::{Signal, kill};
+use serde_json::{Value, json};
+
+use super::{Kubernetes, Worker, image, items, settles};
+use crate::objects::{self, Edit};
+
+/// The ports of the Service that [`App::deploy`] makes, which are those of the manual's examples.
+pub const NODE_PORT: u16 = 31080;
+pub const HEALTH_PORT: u16 = 32080;
+
+pub struct App {
+    name: String,
+    mode: &'static str,
+    /// The Deployment, less what changes over time.
+    deployment: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodState {
+    pub name: String,
+    /// Empty until it is scheduled.
+    pub node: String,
+    pub address: Option<IpAddr>,
+    pub ready: bool,
+    pub terminating: bool,
+}
+
+impl App {
+    /// Runs pods that serve on for a while after SIGTERM, spread over the nodes, behind a LoadBalancer Service with
+    /// the Local policy. Waits until they are ready.
+    pub fn deploy(kubernetes: &Kubernetes, name: &str, replicas: u32) -> Self {
+        let service = objects::service(name, HEALTH_PORT).with("spec.ports.0.nodePort", NODE_PORT);
+        Self::deploy_behind(kubernetes, service, "linger", replicas)
+    }
+
+    /// Like [`App::deploy`], behind any Service and with any mode of the `workload` program.
+    pub fn deploy_behind(kubernetes: &Kubernetes, service: Value, mode: &'static str, replicas: u32) -> Self {
+        let name = service["metadata"]["name"].as_str().expect("a name").to_owned();
+        let app = Self { deployment: deployment(&name, mode), name, mode };
+        kubernetes.api.apply(&[service.with("spec.selector", json!({ "app": app.name })), app.deployment.clone()]);
+        app.scale(kubernetes, replicas);
+        app.await_rollout(kubernetes);
+        app
+    }
+
+    pub fn scale(&self, kubernetes: &Kubernetes, replicas: u32) {
+        self.amend(kubernetes, "scale", json!({ "replicas": replicas }));
+    }
+
+    /// Starts a rollout that replaces every pod, as `kubectl rollout restart` does.
+    pub fn restart(&self, kubernetes: &Kubernetes) {
+        let annotations = json!({ "restartedAt": format!("{:?}", SystemTime::now()) });
+        self.amend(kubernetes, "restart", json!({ "template": { "metadata": { "annotations": annotations } } }));
+    }
+
+    /// Sets some fields of the Deployment's `spec`. With a manager of their own, the others stay as they are.
+    fn amend(&self, kubernetes: &Kubernetes, manager: &str, spec: Value) {
+        let path = format!("/apis/apps/v1/namespaces/default/deployments/{}", self.name);
+        let patch = self.deployment.clone().with("spec", spec);
+        kubernetes.api.must("PATCH", &format!("{path}?fieldManager={manager}&force=true"), &patch);
+    }
+
+    /// Waits until all the pods that it wants are new and ready, and all others have gone.
+    #[track_caller]
+    pub fn await_rollout(&self, kubernetes: &Kubernetes) {
+        settles(&format!("the rollout of {}", self.name), Ok(()), || {
+            let (stored, pods) = (kubernetes.api.fetch(&self.deployment), self.pods(kubernetes));
+            let (wanted, status) = (&stored["spec"]["replicas"], &stored["status"]);
+            let is_done = status["observedGeneration"] == stored["metadata"]["generation"]
+                && status["updatedReplicas"] == *wanted
+                && *wanted == pods.len()
+                && pods.iter().all(|pod| pod.ready && !pod.terminating);
+            if is_done { Ok(()) } else { Err(pods) }
+        });
+    }
+
+    pub fn pods(&self, kubernetes: &Kubernetes) -> Vec<PodState> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let state = |pod: &Value| PodState {
+            name: text(&pod["metadata"]["name"]),
+            node: text(&pod["spec"]["nodeName"]),
+            address: text(&pod["status"]["podIP"]).parse().ok(),
+            ready: items(&pod["status"]["conditions"]).any(|own| own["type"] == "Ready" && own["status"] == "True"),
+            terminating: pod["metadata"]["deletionTimestamp"].is_string(),
+        };
+        let path = format!("/api/v1/namespaces/default/pods?labelSelector=app%3D{}", self.name);
+        kubernetes.list(&path).iter().map(state).collect()
+    }
+
+    pub fn pods_on(&self, kubernetes: &Kubernetes, worker: &Worker) -> Vec<PodState> {
+        self.pods(kubernetes).into_iter().filter(|pod| pod.node == worker.name).collect()
+    }
+
+    /// Makes the pods on a node pass or fail their readiness probes. They serve either way.
+    pub fn set_ready(&self, kubernetes: &Kubernetes, worker: &Worker, ready: bool) {
+        for address in self.pods_on(kubernetes, worker).iter().filter_map(|pod| pod.address) {
+            let path = if ready { "/ready/on" } else { "/ready/off" };
+            worker.host.get((address, 8080).into(), path).expect("switching a pod's readiness");
+        }
+    }
+
+    /// The number of its processes on a node, which needs no API server.
+    pub fn running_on(&self, worker: &Worker) -> usize {
+        worker.processes(&["workload", self.mode]).len()
+    }
+
+    /// Signals its processes on a node. With SIGSTOP they hang.
+    pub fn signal(&self, worker: &Worker, signal: Signal) {
+        for pid in worker.processes(&["workload", self.mode]) {
+            kill(pid, signal).expect("signalling a pod of the lab's");
+        }
+    }
+}
+
+fn deployment(name: &str, mode: &str) -> Value {
+    let labels = json!({ "app": name });
+    let container = json!({
+        "name": "app", "image": image::LAB, "command": ["workload", mode],
+        "readinessProbe": { "httpGet": { "path": "/ready", "port": 8080 }, "periodSeconds": 1, "failureThreshold": 2 },
+    });
+    let spread = json!({
+        "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": { "matchLabels": labels }, "matchLabelKeys": ["pod-template-hash"], "nodeTaintsPolicy": "Honor",
+    });
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": name, "namespace": "default" },
+        "spec": {
+            "selector": { "matchLabels": labels }, "minReadySeconds": 1, "revisionHistoryLimit": 0,
+            "strategy": { "rollingUpdate": { "maxSurge": "100%", "maxUnavailable": 0 } },
+            "template": {
+                "metadata": { "labels": labels },
+                "spec": {
+                    "containers": [container], "topologySpreadConstraints": [spread],
+                    "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 10,
+                },
+            },
+        },
+    })
+}
