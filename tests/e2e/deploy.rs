@@ -79,6 +79,45 @@ fn the_chart_is_sound_and_the_plain_manifests_are_what_it_renders() {
     assert_eq!(mentions("--set mirroring.enabled=true"), [true; 4]);
 }
 
+/// `--reuse-values` takes the old chart's defaults too, so every newer value is absent.
+#[test]
+fn a_release_of_the_released_chart_goes_from_observing_to_a_canary_to_all_nodes() {
+    let lab = Lab::new();
+    let cluster = Cluster::start(&lab, &lab.node());
+    // Each DaemonSet's name, whether it observes, and where it runs.
+    let upgrade = |flags: &str| {
+        cluster.shell(&format!("helm upgrade nodepulse {CHART} -n kube-system {flags}"));
+        let describe = |set: &Value| {
+            let pod = &set["spec"]["template"]["spec"];
+            let required = &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+            let observes = pod["containers"][0]["args"].as_array().unwrap().contains(&json!("--observe"));
+            let operator = &required["nodeSelectorTerms"][0]["matchExpressions"][0]["operator"];
+            json!([set["metadata"]["name"], observes, pod["nodeSelector"], operator])
+        };
+        let sets = cluster.must("GET", "/apis/apps/v1/daemonsets", &Value::Null);
+        sets["items"].as_array().unwrap().iter().map(describe).collect::<Vec<_>>()
+    };
+    let (released, linux) = (binary("chart-released"), json!({ "kubernetes.io/os": "linux" }));
+    let everywhere = |observes| [json!(["nodepulse", observes, linux, null])];
+
+    cluster.shell(&format!("helm install nodepulse {} -n kube-system --set observe=true", released.display()));
+    assert_eq!(upgrade("--reuse-values"), everywhere(true));
+    assert_eq!(
+        upgrade("--reuse-values --set canary=true"),
+        [json!(["nodepulse", true, linux, "NotIn"]), json!(["nodepulse-canary", false, linux, "In"])]
+    );
+    assert_eq!(upgrade("--reuse-values --set observe=false,canary=false"), everywhere(false));
+
+    // A release that picked its canary with `nodeSelector`, and then tried in vain to remove the key.
+    cluster.shell(&format!("helm upgrade nodepulse {} -n kube-system --reset-values", released.display()));
+    for value in ["canary", "null", "null"] {
+        let flags = format!("-n kube-system --reuse-values --set nodeSelector.nodepulse={value}");
+        cluster.shell(&format!("helm upgrade nodepulse {} {flags}", released.display()));
+    }
+    assert_eq!(upgrade("--reset-then-reuse-values --set nodeSelector.nodepulse=null"), everywhere(false));
+    assert_eq!(upgrade("--reuse-values"), everywhere(false));
+}
+
 #[test]
 fn every_value_becomes_flags_that_the_agent_takes() {
     let (_lab, node) = web_node();

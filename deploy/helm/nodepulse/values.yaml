@@ -21,6 +21,9 @@ logFormat: text
 # For any other flag, such as --mirror-rate=200.
 extraArgs: []
 
+# While `observe` is true, the nodes with the label nodepulse.io/canary=true answer, and the others go on observing.
+canary: false
+
 # Both are opened at the node's own address. The first serves the pod's probes, status codes and metrics.
 monitorPort: 10291
 # For HAProxy's agent check; 0 for none.
@@ -41,7 +44,7 @@ privileged: true
 
 hostPaths:
   bpffs: /sys/fs/bpf
-  # Mounted for mirroring alone. On a host that also has cgroup v1, this is /sys/fs/cgroup/unified.
+  # Mounted for mirroring alone.
   cgroup: /sys/fs/cgroup
 
 # Reaches the API server directly, rather than through the `kubernetes` Service and the proxy behind it.

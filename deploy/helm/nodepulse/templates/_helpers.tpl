@@ -64,11 +64,21 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
   verbs: [get]
 {{- end }}
 
+{{/* Empty for no. `canary` may be absent: `--reuse-values` takes the defaults of the chart that was installed. */}}
+{{- define "nodepulse.hasCanary" -}}
+{{- if and .Values.observe .Values.canary }}yes{{ end }}
+{{- end }}
+
 {{/* Where the agent runs, and so where the cleanup does. */}}
 {{- define "nodepulse.onEveryNode" -}}
+{{- /* Helm stores a null that finds no default to remove, and hands it to every later upgrade. */ -}}
+{{- $selector := dict -}}
+{{- range $key, $value := .Values.nodeSelector -}}
+{{- if kindIs "string" $value }}{{ $_ := set $selector $key $value }}{{ end -}}
+{{- end -}}
 hostNetwork: true
 priorityClassName: {{ .Values.priorityClassName | quote }}
-nodeSelector: {{ toJson .Values.nodeSelector }}
+nodeSelector: {{ toJson $selector }}
 tolerations: {{ toJson .Values.tolerations }}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 {{- end }}

@@ -7,14 +7,19 @@
 {{- if and (ne $values.mode "standalone") (or $values.nodeHealthPort (eq $values.datapath "userspace")) }}
 {{- fail "nodeHealthPort and datapath=userspace need mode=standalone" }}
 {{- end }}
+{{- $hasCanary := include "nodepulse.hasCanary" . }}
+{{- range $component := $hasCanary | empty | ternary (list "agent") (list "agent" "canary") }}
+{{- $set := list $ $component }}
+{{- $isCanary := eq $component "canary" }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  {{- include "nodepulse.metadata" $agent | nindent 2 }}
+  {{- include "nodepulse.metadata" $set | nindent 2 }}
 spec:
   selector:
     matchLabels:
-      {{- include "nodepulse.selector" $agent | nindent 6 }}
+      {{- include "nodepulse.selector" $set | nindent 6 }}
   minReadySeconds: {{ $values.minReadySeconds }}
   updateStrategy:
     type: RollingUpdate
@@ -23,15 +28,24 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "nodepulse.selector" $agent | nindent 8 }}
+        {{- include "nodepulse.selector" $set | nindent 8 }}
     spec:
       serviceAccountName: {{ include "nodepulse.name" $agent }}
-      {{- include "nodepulse.onEveryNode" . | nindent 6 }}
+      {{- include "nodepulse.onEveryNode" $ | nindent 6 }}
+      {{- if $hasCanary }}
+      # Each node belongs to one of the two DaemonSets. The monitor port keeps its new pod waiting for the old to end.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: nodepulse.io/canary, operator: {{ ternary "In" "NotIn" $isCanary }}, values: ["true"]}
+      {{- end }}
       # The node's own resolver, since the cluster's DNS depends on the service proxy.
       dnsPolicy: Default
       containers:
         - name: agent
-          {{- include "nodepulse.image" . | nindent 10 }}
+          {{- include "nodepulse.image" $ | nindent 10 }}
           args:
             - run
             - --mode={{ $values.mode }}
@@ -52,7 +66,7 @@ spec:
             - {{ printf "--%s=%v" $flag . | quote }}
             {{- end }}
             {{- end }}
-            {{- range $flag, $on := dict "observe" $values.observe "enable-probes" $values.probes.enabled "enable-mirroring" $values.mirroring.enabled }}
+            {{- range $flag, $on := dict "observe" (and $values.observe (not $isCanary)) "enable-probes" $values.probes.enabled "enable-mirroring" $values.mirroring.enabled }}
             {{- if $on }}
             - --{{ $flag }}
             {{- end }}
@@ -68,7 +82,7 @@ spec:
             - {name: NODEPULSE_CGROUP_ROOT, value: /host/cgroup}
             {{- end }}
             {{- if $values.apiServer.host }}
-            {{- include "nodepulse.apiServer" . | nindent 12 }}
+            {{- include "nodepulse.apiServer" $ | nindent 12 }}
             {{- end }}
           ports:
             - {name: monitor, containerPort: {{ $values.monitorPort }}}
@@ -81,7 +95,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson $values.resources }}
-          {{- include "nodepulse.privileges" . | nindent 10 }}
+          {{- include "nodepulse.privileges" $ | nindent 10 }}
           # Not below /sys, where container runtimes' AppArmor profiles forbid writing.
           volumeMounts:
             - {name: bpffs, mountPath: /host/bpf}
@@ -93,6 +107,7 @@ spec:
         {{- if $values.mirroring.enabled }}
         - {name: cgroup, hostPath: {path: {{ quote $values.hostPaths.cgroup }}, type: Directory}}
         {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

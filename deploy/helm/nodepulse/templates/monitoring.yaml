@@ -15,7 +15,9 @@ metadata:
 spec:
   selector:
     matchLabels:
-      {{- include "nodepulse.selector" (list . "agent") | nindent 6 }}
+      {{- omit (include "nodepulse.selector" (list . "agent") | fromYaml) "app.kubernetes.io/component" | toYaml | nindent 6 }}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [agent, canary]}
   podMetricsEndpoints:
     - port: monitor
       # Keeps `namespace` for the Service that a series is about, rather than for the agent's pod.
