@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use nodepulse_lab::{Cluster, Lab, checkout, eventually, gateway, haproxy};
+use nodepulse_lab::{Cluster, Lab, checkout, eventually, haproxy};
 
 use crate::{ALONE, PORT, deploy::metric_names, web, web_node, weights::haproxy_column};
 
@@ -102,33 +102,22 @@ fn every_link_leads_somewhere() {
     }
 }
 
-/// The lab has no kubelet, so the commands that wait for a pod or enter one are left out.
+/// What the examples do is tested under real kubelets, in `tests/kubelets`.
 #[test]
-fn every_helm_and_kubectl_example_runs_and_leaves_nothing_to_warn_of() {
+fn the_annotations_of_the_examples_leave_nothing_to_warn_of() {
     let lab = Lab::new();
     let node = lab.node();
     let cluster = Cluster::start(&lab, &node);
-    cluster.install(&gateway::crds());
-    cluster
-        .install(&["PodMonitor", "PrometheusRule"].map(|kind| gateway::any_crd("monitoring.coreos.com", "v1", kind)));
     cluster.apply(&web(2));
     let mut count = 0;
     for (_, page) in pages() {
         let script = blocks(&page, "sh").collect::<String>().replace("\\\n", " ");
-        let is_runnable = |line: &&str| {
-            (line.contains("kubectl ") || line.starts_with("helm "))
-                && ![" exec ", " rollout ", " logs "].iter().any(|verb| line.contains(verb))
-        };
-        for line in script.lines().filter(is_runnable) {
-            if line.contains("--reuse-values") {
-                cluster.shell("helm status nodepulse -n kube-system || helm install nodepulse deploy/helm/nodepulse -n kube-system");
-            }
-            cluster.shell(&format!("REGISTRY=registry.test; {line}"));
+        for line in script.lines().filter(|line| line.starts_with("kubectl annotate ")) {
+            cluster.shell(line);
             count += 1;
         }
-        cluster.shell("helm uninstall nodepulse -n kube-system --ignore-not-found");
     }
-    assert!(count > 15, "{count} examples");
+    assert!(count > 5, "{count} examples");
     let report = node.cli_text(&format!("check {} {ALONE}", cluster.agent_flag()));
     assert!(report.lines().all(|line| line.starts_with("ok")), "{report}");
 }

@@ -20,6 +20,7 @@ mod agent;
 mod bystander;
 mod cluster;
 mod container;
+pub mod differential;
 mod dns;
 pub mod gateway;
 pub mod kubernetes;

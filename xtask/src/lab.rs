@@ -33,6 +33,15 @@ pub fn bench(arguments: &[String]) -> anyhow::Result<()> {
     run_as_root("release", "bench", arguments)
 }
 
+/// Compares the image that is shipped with kube-proxy alone.
+pub fn differential(arguments: &[String]) -> anyhow::Result<()> {
+    setup::run(Need::Test)?;
+    step("Building");
+    shell::run(shell::cargo(&["build", "--bin=differential", "--bin=workload"]).args(HOST_CRATES))?;
+    fs::copy(dist::image(Target::HOST)?, shell::target_dir().join("debug/image.tar"))?;
+    run_as_root("debug", "differential", arguments)
+}
+
 pub fn test(arguments: &[String]) -> anyhow::Result<()> {
     setup::run(Need::Test)?;
     let (binaries, debug) = (shell::target_dir().join("lab"), shell::target_dir().join("debug"));
@@ -73,8 +82,11 @@ fn variables(binaries: &Path) -> Vec<(&'static str, OsString)> {
     let mut variables = vec![("LAB_BINARIES", binaries.into()), ("LAB_TOOLS", shell::tools_dir().into())];
     // Most tests spend their time waiting, for a lease to end or a peer to notice something.
     variables.push(("RUST_TEST_THREADS", env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| "5".into())));
-    variables
-        .extend(["GATEWAY_API_CRDS", "RUST_BACKTRACE"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    variables.extend(
+        ["GATEWAY_API_CRDS", "LAB_AGENT", "RUST_BACKTRACE"]
+            .into_iter()
+            .filter_map(|name| Some((name, env::var_os(name)?))),
+    );
     variables
 }
 

@@ -40,6 +40,12 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Compare failed requests with kube-proxy alone and with the agent, over many seeds
+    Differential {
+        /// Such as `--seeds 1..=20`, `--events 12` and `--clusters 3`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Check the formatting, and run clippy with warnings denied
     Lint,
     /// Measure the agent beside kube-proxy and nginx
@@ -73,6 +79,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf => build_ebpf(),
         Task::Demo => lab::demo(),
         Task::Test { arguments } => lab::test(&arguments),
+        Task::Differential { arguments } => lab::differential(&arguments),
         Task::Fuzz { seconds } => fuzz::run(seconds),
         Task::Dist { target } => dist::tarball(target.unwrap_or(Target::HOST)).map(drop),
         Task::Image { target } => dist::image(target.unwrap_or(Target::HOST)).map(drop),

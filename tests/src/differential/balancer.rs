@@ -1,0 +1,77 @@
+//! HAProxy, with the same settings for both sides.
+
+use std::{net::SocketAddr, time::Duration};
+
+use crate::{
+    Host, Lab, Process, haproxy,
+    kubernetes::{HEALTH_PORT, NODE_PORT, Worker},
+};
+
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// How many checks in a row must fail before a node is taken out.
+pub(super) const FALL: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Side {
+    /// kube-proxy alone.
+    Alone,
+    /// The agent beside it.
+    Beside,
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Alone, Self::Beside];
+
+    /// Where its clients connect, on the load balancer's host.
+    pub fn frontend(self) -> SocketAddr {
+        ([127, 0, 0, 1], 8000 + self as u16).into()
+    }
+
+    /// The first three bytes of the addresses on its link to a node.
+    fn subnet(self, worker: &Worker) -> String {
+        format!("198.18.{}", if self == Self::Alone { 100 + worker.index } else { worker.index })
+    }
+}
+
+pub(super) struct Balancer {
+    host: Host,
+    _haproxy: Process,
+}
+
+impl Balancer {
+    /// Gives each node its second link, and starts HAProxy.
+    pub fn start(lab: &Lab, workers: &[Worker]) -> Self {
+        for worker in workers {
+            let (far, subnet) = (format!("alone{}", worker.index), Side::Alone.subnet(worker));
+            lab.lb.sh(&format!("ip link add {far} up type veth peer name eth1 netns {}", worker.host.path()));
+            lab.lb.sh(&format!("ip address add {subnet}.1/24 dev {far}"));
+            worker.host.sh(&format!("ip address add {subnet}.2/24 dev eth1"));
+            worker.host.sh("ip link set eth1 up");
+        }
+        // No retries, which would hide a wrong answer.
+        let mut config = format!(
+            "global\n maxconn 2000\n nbthread 1\n\
+             defaults\n mode tcp\n retries 0\n balance roundrobin\n option httpchk GET /healthz\n\
+              timeout connect 900ms\n timeout check 2s\n timeout client 2s\n timeout server 2s\n\
+              default-server check port {HEALTH_PORT} inter {}ms fall {FALL} rise 2\n\
+             listen stats\n mode http\n bind 127.0.0.1:8404\n stats enable\n stats uri /\n",
+            CHECK_INTERVAL.as_millis()
+        );
+        for side in Side::BOTH {
+            config += &format!("listen {side:?}\n bind {}\n", side.frontend());
+            for worker in workers {
+                config += &format!(" server {} {}.2:{NODE_PORT}\n", worker.name, side.subnet(worker));
+            }
+        }
+        Self { host: lab.lb.clone(), _haproxy: haproxy(&lab.lb, &config) }
+    }
+
+    /// The nodes that a side sends requests to.
+    pub fn nodes_up(&self, side: Side) -> Vec<String> {
+        let Ok(reply) = self.host.get(([127, 0, 0, 1], 8404).into(), "/;csv") else { return Vec::new() };
+        let status = reply.body.split(',').position(|title| title == "status").expect("HAProxy's statistics");
+        let rows = reply.body.lines().map(|line| line.split(',').collect::<Vec<_>>());
+        let servers = rows.filter(|row| row[0] == format!("{side:?}") && !row[1].ends_with("END"));
+        servers.filter(|row| row[status].starts_with("UP")).map(|row| row[1].into()).collect()
+    }
+}

@@ -1,0 +1,276 @@
+//! Playing events on a cluster of three nodes. Two have a pod each, and the third is cordoned as a spare.
+
+use std::{
+    ops::Range,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use nix::{sys::signal::Signal, unistd::Pid};
+use serde_json::{Value, json};
+
+use super::{
+    Event, Report,
+    balancer::{Balancer, CHECK_INTERVAL, FALL, Side},
+    event::{Change, Fault},
+    load::Load,
+    report::Played,
+};
+use crate::{
+    Lab,
+    kubernetes::{App, HEALTH_PORT, Kubernetes, Worker, settles},
+};
+
+const VALUES: &str = "interfaces={eth0},drainOnTaints={node.kubernetes.io/unschedulable}";
+const REPLICAS: u32 = 2;
+const FIRST_SPARE: usize = 2;
+
+/// How long the manual lets answers be out of date after an agent dies or hangs, or its connection goes silent.
+const BOUND: Duration = Duration::from_secs(5);
+/// How long a fault lasts after the change has taken effect, and after any bound, so that a wrong answer shows.
+const EXPOSURE: Duration = Duration::from_millis(1500);
+/// How long the API server is cut off.
+const API_OUTAGE: Duration = Duration::from_secs(3);
+
+pub struct Scenario {
+    balancer: Balancer,
+    web: App,
+    kubernetes: Kubernetes,
+    /// The index of the node that has no pod.
+    spare: usize,
+    lab: Lab,
+}
+
+impl Scenario {
+    /// Starts a cluster with the chart installed, for any number of seeds.
+    pub fn start() -> Self {
+        let lab = Lab::new();
+        let (kubernetes, spare) = (Kubernetes::start(&lab, 3), FIRST_SPARE);
+        let balancer = Balancer::start(&lab, &kubernetes.workers);
+        set_cordon(&kubernetes, spare, true);
+        kubernetes.install_chart(VALUES);
+        let web = App::deploy(&kubernetes, "web", REPLICAS);
+        let scenario = Self { balancer, web, kubernetes, spare, lab };
+        scenario.settle();
+        scenario.assert_sides_are_apart();
+        scenario
+    }
+
+    /// Plays the first `length` events of a seed under load.
+    pub fn run(&mut self, seed: u64, length: usize) -> Report {
+        // Every seed starts from the same layout, so that it can be played again on its own.
+        if self.spare != FIRST_SPARE {
+            self.play(Event { fault: Fault::None, change: Change::Rollout, target: 1 });
+        }
+        let load = Load::start(&self.lab.lb);
+        let played: Vec<_> = Event::sequence(seed, length).into_iter().map(|event| self.play(event)).collect();
+        Report::new(seed, &played, &load.finish())
+    }
+
+    /// The comparison would be empty unless the agent answers one side, and is not on the other's link.
+    fn assert_sides_are_apart(&self) {
+        for worker in &self.kubernetes.workers {
+            let hooks = worker.metrics("nodepulse_attached");
+            assert!(hooks.iter().all(|hook| hook.contains("\"eth0\"")), "{hooks:?}");
+            settles("the agent answers checks", true, || worker.metric("nodepulse_probes_total") > 0.0);
+        }
+    }
+
+    /// The indices of the nodes that have pods.
+    fn serving(&self) -> impl Iterator<Item = usize> {
+        (0..self.kubernetes.workers.len()).filter(|node| *node != self.spare)
+    }
+
+    fn play(&mut self, Event { fault, change, target }: Event) -> Played {
+        let started = Instant::now();
+        let node = self.serving().nth(target).expect("two nodes have pods");
+        if change == Change::Scaling {
+            self.add_pod(node);
+        }
+        let bound = if matches!(fault, Fault::ApiRestarted | Fault::ApiCutOff) {
+            // No change can be asked for, or be seen through, without the API server.
+            self.begin_change(change, node);
+            let bound = self.begin_fault(fault, node);
+            self.end_fault(fault, node);
+            self.await_change(change, node);
+            expose(bound.as_ref());
+            bound
+        } else {
+            let bound = self.begin_fault(fault, node);
+            self.begin_change(change, node);
+            self.await_change(change, node);
+            expose(bound.as_ref());
+            self.end_fault(fault, node);
+            bound
+        };
+        self.end_change(change, node);
+        self.settle();
+        Played { event: Event { fault, change, target }, during: started..Instant::now(), bound }
+    }
+
+    /// Gives the span in which the fault allows answers that are out of date.
+    fn begin_fault(&mut self, fault: Fault, node: usize) -> Option<Range<Instant>> {
+        let (started, worker) = (Instant::now(), &self.kubernetes.workers[node]);
+        match fault {
+            Fault::None => {}
+            Fault::AgentKilled => {
+                let first = worker.signal_agent(Signal::SIGKILL);
+                settles("kubelet starts the agent again", true, || worker.agent().is_some_and(|pid| pid != first));
+                worker.signal_agent(Signal::SIGKILL);
+            }
+            Fault::AgentStopped => drop(worker.signal_agent(Signal::SIGSTOP)),
+            Fault::AgentUninstalled => self.kubernetes.uninstall_chart(),
+            Fault::AgentCutOff => silence_connections(worker, worker.agent().expect("an agent runs")),
+            Fault::ProxyRestarted => self.kubernetes.workers[node].proxy = None,
+            Fault::ProxyCutOff => silence_connections(worker, worker.proxy.as_ref().expect("kube-proxy runs").pid()),
+            Fault::ApiRestarted => self.kubernetes.api.kill_api(),
+            Fault::ApiCutOff => {
+                self.lab.lb.nft(&drop_rule("iifname \"node*\" tcp dport 6443"));
+                sleep(API_OUTAGE);
+            }
+            Fault::ConntrackFlushed => drop(worker.host.sh("conntrack -F")),
+        }
+        let since = match fault {
+            Fault::AgentKilled | Fault::AgentStopped | Fault::AgentCutOff | Fault::ConntrackFlushed => Instant::now(),
+            Fault::ApiCutOff => started,
+            Fault::None
+            | Fault::AgentUninstalled
+            | Fault::ProxyRestarted
+            | Fault::ProxyCutOff
+            | Fault::ApiRestarted => {
+                return None;
+            }
+        };
+        // HAProxy acts on the right answer only after the check that is under way, and its threshold.
+        Some(started..since + BOUND + CHECK_INTERVAL * (FALL + 1))
+    }
+
+    fn end_fault(&mut self, fault: Fault, node: usize) {
+        let Kubernetes { workers, api, .. } = &mut self.kubernetes;
+        match fault {
+            Fault::None | Fault::ConntrackFlushed => {}
+            Fault::AgentKilled => {
+                // A new pod starts at once, and kubelet's back-off does not grow from one event to the next.
+                let pod = self.kubernetes.agent_pod(&self.kubernetes.workers[node]);
+                let name = pod["metadata"]["name"].as_str().expect("a name");
+                self.kubernetes.api.must(
+                    "DELETE",
+                    &format!("/api/v1/namespaces/kube-system/pods/{name}"),
+                    &Value::Null,
+                );
+                settles("the old pod is there", false, || {
+                    self.kubernetes.chart_pods().iter().any(|pod| pod["metadata"]["name"] == name)
+                });
+            }
+            Fault::AgentStopped => drop(workers[node].signal_agent(Signal::SIGCONT)),
+            Fault::AgentUninstalled => self.kubernetes.install_chart(VALUES),
+            Fault::AgentCutOff | Fault::ProxyCutOff => drop(workers[node].host.sh("nft delete table inet outage")),
+            Fault::ProxyRestarted => workers[node].start_proxy(api),
+            Fault::ApiRestarted => api.restart_api(),
+            Fault::ApiCutOff => drop(self.lab.lb.sh("nft delete table inet outage")),
+        }
+    }
+
+    /// Scales up, with the other node closed to the new pod.
+    fn add_pod(&self, node: usize) {
+        let other = self.serving().find(|other| *other != node).expect("two nodes have pods");
+        let taint = format!("taint node {} lab/full:NoSchedule", self.kubernetes.workers[other].name);
+        self.kubernetes.kubectl(&taint);
+        self.web.scale(&self.kubernetes, REPLICAS + 1);
+        self.web.await_rollout(&self.kubernetes);
+        self.kubernetes.kubectl(&format!("{taint}-"));
+        let worker = &self.kubernetes.workers[node];
+        settles("kube-proxy's count", Ok((200, 2)), || worker.host.probe(worker.v4(HEALTH_PORT)));
+    }
+
+    fn begin_change(&mut self, change: Change, node: usize) {
+        let (kubernetes, worker) = (&self.kubernetes, &self.kubernetes.workers[node]);
+        match change {
+            Change::Rollout => {
+                set_cordon(kubernetes, self.spare, false);
+                set_cordon(kubernetes, node, true);
+                self.web.restart(kubernetes);
+                self.spare = node;
+            }
+            // The controller takes the pod from the node that has most.
+            Change::Scaling => self.web.scale(kubernetes, REPLICAS),
+            Change::Drain => {
+                set_cordon(kubernetes, self.spare, false);
+                set_cordon(kubernetes, node, true);
+                for pod in self.web.pods_on(kubernetes, worker) {
+                    let eviction =
+                        json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": pod.name } });
+                    let path = format!("/api/v1/namespaces/default/pods/{}/eviction", pod.name);
+                    kubernetes.api.must("POST", &path, &eviction);
+                }
+                self.spare = node;
+            }
+            Change::Hang => self.web.signal(worker, Signal::SIGSTOP),
+            Change::Blink => self.web.set_ready(kubernetes, worker, false),
+        }
+    }
+
+    /// Waits until a node that is still sent requests for the pods that have gone would fail them.
+    fn await_change(&self, change: Change, node: usize) {
+        let (kubernetes, worker) = (&self.kubernetes, &self.kubernetes.workers[node]);
+        match change {
+            Change::Rollout | Change::Drain => settles("the pods left on the node", 0, || self.web.running_on(worker)),
+            Change::Scaling => settles("the pods left on the node", 1, || self.web.running_on(worker)),
+            Change::Hang | Change::Blink => settles("a pod on the node is ready", false, || {
+                self.web.pods_on(kubernetes, worker).iter().any(|pod| pod.ready)
+            }),
+        }
+    }
+
+    fn end_change(&self, change: Change, node: usize) {
+        let worker = &self.kubernetes.workers[node];
+        match change {
+            Change::Rollout | Change::Scaling | Change::Drain => {}
+            Change::Hang => self.web.signal(worker, Signal::SIGCONT),
+            Change::Blink => self.web.set_ready(&self.kubernetes, worker, true),
+        }
+    }
+
+    /// Waits until all pods and agents are ready, and both sides use exactly the nodes that have a pod.
+    fn settle(&self) {
+        self.web.await_rollout(&self.kubernetes);
+        self.kubernetes.await_agents();
+        let names: Vec<_> = self.serving().map(|node| self.kubernetes.workers[node].name.clone()).collect();
+        for side in Side::BOTH {
+            settles(&format!("the nodes that are up on the side {side:?}"), names.clone(), || {
+                self.balancer.nodes_up(side)
+            });
+        }
+    }
+}
+
+/// Lets the load run against the cluster as it is now.
+fn expose(bound: Option<&Range<Instant>>) {
+    sleep(bound.map_or(Duration::ZERO, |bound| bound.end.saturating_duration_since(Instant::now())) + EXPOSURE);
+}
+
+/// Cordons a node or opens it, and waits for the taint that follows.
+fn set_cordon(kubernetes: &Kubernetes, node: usize, cordoned: bool) {
+    let metadata = json!({ "name": kubernetes.workers[node].name });
+    let object =
+        json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": { "unschedulable": cordoned } });
+    kubernetes.api.apply(std::slice::from_ref(&object));
+    settles("the node is tainted", cordoned, || kubernetes.api.fetch(&object)["spec"]["taints"].is_array());
+}
+
+/// Drops all that comes for a process on the connections that it has open to the API server.
+fn silence_connections(worker: &Worker, process: Pid) {
+    let mut ports = Vec::new();
+    settles("the process is connected to the API server", true, || {
+        let sockets = worker.host.sh("ss -Htnp state established ( dport = :443 or dport = :6443 )");
+        let own = sockets.lines().filter(|line| line.contains(&format!("pid={process},")));
+        ports = own.filter_map(|line| Some(line.split_whitespace().nth(2)?.rsplit_once(':')?.1.to_owned())).collect();
+        !ports.is_empty()
+    });
+    worker.host.nft(&drop_rule(&format!("tcp dport {{ {} }}", ports.join(", "))));
+}
+
+/// An nftables script that drops the incoming packets that match, until the table `outage` is deleted.
+fn drop_rule(matching: &str) -> String {
+    format!("table inet outage {{\n chain lose {{\n type filter hook input priority 0\n {matching} drop\n }}\n}}")
+}
