@@ -39,6 +39,11 @@ pub const EFFECTS: &[(&str, Effect)] = &[
         site.kubernetes.kubectl("annotate service web nodepulse.io/ignore-");
         site.await_responders([Agent; 3]);
     }),
+    ("node --all nodepulse.io/ignore=true", |site, command| {
+        site.run(command);
+        site.await_responders([Proxy; 3]);
+    }),
+    ("node --all nodepulse.io/ignore-", answers_on_all_nodes),
     ("image.tag=", |site, command| replaces_the_image_and_loses_no_check(site, command, NEXT_TAG)),
     ("helm rollback", |site, command| replaces_the_image_and_loses_no_check(site, command, env!("CARGO_PKG_VERSION"))),
     ("monitoring.podMonitor=true", sets_up_monitoring),
