@@ -18,9 +18,21 @@ jobs:
       options: --privileged
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests build the released commit.
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
       - uses: Swatinem/rust-cache@v2
+      # A cgroup that holds processes hands down no controller, and the lab's kubelets need them.
+      - name: Enable the cgroup controllers
+        run: |
+          cd /sys/fs/cgroup
+          mkdir job
+          processes=$(cat cgroup.procs)
+          for process in $processes; do echo "$process" > job/cgroup.procs || true; done
+          sed 's/[^ ][^ ]*/+&/g' cgroup.controllers > cgroup.subtree_control
       - run: cargo xtask lint
       - run: cargo xtask test

@@ -9,6 +9,7 @@ mod target;
 mod setup;
 
 mod dist;
+mod released;
 
 mod fuzz;
 mod lab;
@@ -36,6 +37,12 @@ enum Task {
     /// Run every test
     Test {
         /// Passed on to the test programs: a filter such as `parity`, or `--nocapture`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Compare failed requests with kube-proxy alone and with the agent, over many seeds
+    Differential {
+        /// Such as `--seeds 1..=20`, `--events 12` and `--clusters 3`
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
@@ -72,6 +79,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf => build_ebpf(),
         Task::Demo => lab::demo(),
         Task::Test { arguments } => lab::test(&arguments),
+        Task::Differential { arguments } => lab::differential(&arguments),
         Task::Fuzz { seconds } => fuzz::run(seconds),
         Task::Dist { target } => dist::tarball(target.unwrap_or(Target::HOST)).map(drop),
         Task::Image { target } => dist::image(target.unwrap_or(Target::HOST)).map(drop),
