@@ -184,7 +184,9 @@ fn the_gate_asks_little_with_two_thousand_ports_and_stays_open_across_a_restart(
     let proxy = nodepulse_lab::nginx(&node.host, &format!("{server} server {{ listen 10256; return 200; }}"));
 
     let started = std::time::Instant::now();
-    let agent = node.agent("--mode beside-proxy");
+    // With the proxy away too, the short lease would make the restart below a race against the clock.
+    let flags = "--mode beside-proxy --lease 2m";
+    let agent = node.agent(flags);
     throughout(Duration::from_secs(5), "the gate is open", Ok((200, 1)), || lab.lb.probe(node.v4(PORT + 99)));
     let asked: Vec<u16> = std::fs::read_to_string(log).unwrap().lines().map(|port| port.parse().unwrap()).collect();
     assert!(asked.iter().all(|port| *port < PORT + 100), "only Services with local endpoints are asked about");
@@ -193,7 +195,7 @@ fn the_gate_asks_little_with_two_thousand_ports_and_stays_open_across_a_restart(
 
     drop((agent, proxy));
     let prober = Prober::start(&lab.lb, node.v4(PORT + 99), &[GET]);
-    let _agent = node.agent("--mode beside-proxy");
+    let _agent = node.agent(flags);
     prober.await_probes(400);
     assert_eq!(prober.finish(), ["200 weight 1"]);
 }

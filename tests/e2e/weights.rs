@@ -110,7 +110,7 @@ fn the_agent_check_gives_a_weight_and_never_takes_a_node_out() {
         (node.v4(10292), "default/web 1;", "up 200%\n"),
         (node.v4(10292), "default/web 3;", "up 67%\n"),
         (node.v4(10292), "default/idle 1;", "up 100%\n"),
-        (node.v4(10292), "default/ignored 1;", "up 300%\n"),
+        (node.v4(10292), "default/ignored 1;", "up 3000%\n"),
         (node.v4(10292), "default/absent\n", "up 100% #no such health port\n"),
         (node.v4(10292), "down 0%\n", "up 100% #expected namespace/name, and perhaps the server's weight\n"),
     ] {

@@ -40,12 +40,14 @@ pub async fn run(mut jobs: watch::Receiver<Jobs>, per_second: u32, inputs: Input
     let (mut tasks, mut running) = (JoinSet::new(), HashMap::<ProbeId, (Job, AbortHandle)>::new());
     while jobs.changed().await.is_ok() {
         let wanted = jobs.borrow_and_update();
-        running.extract_if(|id, (job, _)| wanted.get(id) != Some(job)).for_each(|(_, (_, task))| task.abort());
+        let ended: HashMap<_, _> = running.extract_if(|id, (job, _)| wanted.get(id) != Some(job)).collect();
+        ended.values().for_each(|(_, task)| task.abort());
         while tasks.try_join_next().is_some() {}
         for (id, job) in wanted.iter() {
-            running
-                .entry(id.clone())
-                .or_insert_with(|| (job.clone(), tasks.spawn(repeat(id.clone(), job.clone(), shared.clone()))));
+            running.entry(id.clone()).or_insert_with(|| {
+                let delay = first_delay(job, ended.get(id).map(|(replaced, _)| replaced));
+                (job.clone(), tasks.spawn(repeat(id.clone(), job.clone(), delay, shared.clone())))
+            });
         }
     }
     std::future::pending().await
@@ -57,10 +59,18 @@ struct Shared {
     telemetry: Telemetry,
 }
 
-async fn repeat(id: ProbeId, job: Job, shared: Arc<Shared>) {
-    let Ok(action) = &job.probe.action else { return };
+/// A probe that has been slowed down waits out its new period, or it would meet the limit that slowed it once more.
+fn first_delay(job: &Job, replaced: Option<&Job>) -> Duration {
+    if replaced.is_some_and(|old| old.period < job.period && old.running_since == job.running_since) {
+        return job.period;
+    }
     let age = job.running_since.and_then(|since| since.elapsed().ok()).unwrap_or_default();
-    sleep(job.probe.initial_delay.saturating_sub(age) + job.period.min(SPREAD).mul_f64(fastrand::f64())).await;
+    job.probe.initial_delay.saturating_sub(age) + job.period.min(SPREAD).mul_f64(fastrand::f64())
+}
+
+async fn repeat(id: ProbeId, job: Job, first_delay: Duration, shared: Arc<Shared>) {
+    let Ok(action) = &job.probe.action else { return };
+    sleep(first_delay).await;
 
     let (mut ticks, mut streak, mut told) = (interval(job.period), Streak::default(), None);
     let mut failed_with_status = false;

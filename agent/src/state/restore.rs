@@ -10,6 +10,8 @@ use crate::model::{Exposure, Family, Inheritance, News, NodeFacts, Offer, Port, 
 pub(crate) struct Restored {
     pub offers: HashMap<Port, Offer>,
     pub node: NodeFacts,
+    /// Whether that agent's release has a short lease to go on under. The first one has none.
+    pub has_short_lease: bool,
 }
 
 impl State {
@@ -26,7 +28,7 @@ impl State {
         }
         offers.iter().for_each(|offer| self.restore_service(offer));
         let offers = offers.into_iter().map(|offer| (offer.port, offer)).collect();
-        self.restored = Some(Arc::new(Restored { offers, node }));
+        self.restored = Some(Arc::new(Restored { offers, node, has_short_lease: false }));
     }
 
     fn restore_service(&mut self, Offer { port, answer, ingress, memo }: &Offer) {
@@ -60,7 +62,7 @@ impl State {
     /// Adds what the answers do not show.
     pub(super) fn inherit(&mut self, Inheritance { node, mut confirmed, handed_back }: Inheritance) {
         let Some(restored) = self.restored.as_mut().map(Arc::make_mut) else { return };
-        restored.node = node;
+        (restored.node, restored.has_short_lease) = (node, true);
         self.updated_at = node.updated_at;
         // A drain is answered even beside a proxy that has never been heard, and then shows it as unhealthy.
         self.proxy =

@@ -166,7 +166,7 @@ fn family_reason(
     match family.gate {
         Gate::Unasked => {}
         Gate::NoWord if family.is_drained() => {
-            reasons.push(Reason::new("proxy's port", Verdict::Fail, "no answer for this Service"))
+            reasons.push(Reason::new("proxy's port", Verdict::Fail, "no answer for this Service"));
         }
         Gate::NoWord => reasons.push(Reason::new(
             "proxy's port",

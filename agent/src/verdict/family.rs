@@ -7,7 +7,7 @@ use super::{
     count::Count,
     floor::{self, Draining, Elsewhere},
     gate::{self, Gate, Question},
-    node::NodeAssessment,
+    node::{NodeAssessment, ShortLease},
     weight::Weight,
 };
 use crate::{
@@ -156,7 +156,11 @@ impl FamilyAssessment {
             && self.answer.weight == self.answer.local_endpoints.min(MAX_WEIGHT);
         // A port that went back while the agent was held up is not taken again with what it knew before.
         let stands_in = self.proxy_is_away && !node.short_lease_has_lapsed;
-        if state.settings.has_short_lease && is_the_proxys_own && !stands_in { Lease::Short } else { Lease::Long }
+        // Ours begins with the first sync, and an upgrade must not hand anything back until then.
+        let is_yet_to_begin = node.short_lease == ShortLease::Leave
+            && state.restored.as_ref().is_some_and(|restored| !restored.has_short_lease);
+        let has_short_lease = state.settings.has_short_lease && !is_yet_to_begin;
+        if has_short_lease && is_the_proxys_own && !stands_in { Lease::Short } else { Lease::Long }
     }
 
     /// The weight for a load balancer that asks for it apart from the health check, and keeps it after the agent has

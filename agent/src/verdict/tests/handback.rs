@@ -46,6 +46,19 @@ fn only_a_port_that_needs_us_gets_the_long_lease() {
 }
 
 #[test]
+fn the_first_releases_ports_keep_the_long_lease_until_a_short_one_runs() {
+    let mut old = World::beside_a_healthy_proxy(1);
+    old.proxy_counts(1);
+    let mut new = World::new(Mode::BesideProxy);
+    new.apply(Input::Restored(old.decide().offers().cloned().collect()));
+    assert_eq!(new.lease(), Some(Lease::Long));
+    assert_eq!(old.restart(false).lease(), Some(Lease::Short));
+    new.sync(1, "");
+    new.proxy_counts(1);
+    assert_eq!(new.lease(), Some(Lease::Short));
+}
+
+#[test]
 fn ignore_on_the_node_ends_drains_and_probes_too_unless_nobody_else_would_answer() {
     let mut world = probed();
     world.set_node(node(&["ignore", "drain"]));
