@@ -24,6 +24,8 @@ const RATE: u32 = 200;
 /// Time saved up for a burst, such as the first round.
 const BURST: Duration = Duration::from_millis(2500);
 const UNTIL: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
+/// The first reply makes the engine set another pace, which takes a while when thousands of ports start together.
+const FIRST_AGAIN: Duration = Duration::from_secs(10);
 const FOLLOW: Duration = Duration::from_secs(1);
 const SELDOM: Duration = Duration::from_secs(30);
 
@@ -81,7 +83,8 @@ impl Schedule {
     fn repeat(&mut self, subject: Subject) {
         let Some(entry) = self.entries.get_mut(&subject).filter(|entry| entry.due.is_none()) else { return };
         let wait = match entry.question.pace {
-            Pace::First | Pace::Until(_) => entry.backoff.next_wait(),
+            Pace::First => Backoff::jitter(FIRST_AGAIN),
+            Pace::Until(_) => entry.backoff.next_wait(),
             Pace::Follow => Backoff::jitter(FOLLOW),
             Pace::Seldom => Backoff::jitter(SELDOM),
         };
