@@ -81,7 +81,7 @@ pub fn run_tests(series: &str, arguments: &str) -> String {
          busybox mount -t proc proc /proc; busybox mount -t sysfs sys /sys; busybox mount -t devtmpfs dev /dev\n\
          busybox mount -t cgroup2 cgroup /sys/fs/cgroup\n\
          for module in /modules/* /modules/*; do busybox insmod $module 2> /dev/null; done\n\
-         /lab/tests --test-threads 1 --color never {arguments}\nbusybox poweroff -f\n"
+         /lab/tests --test-threads 1 --color never --nocapture {arguments}\nbusybox poweroff -f\n"
     );
     fs::write(root.join("init"), init).expect("init");
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755)).expect("making init runnable");
