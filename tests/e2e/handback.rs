@@ -13,7 +13,7 @@ use nodepulse_lab::{
     throughout,
 };
 
-use crate::{PORT, await_event, proxy::beside_kube_proxy, web_node};
+use crate::{PORT, REFUSED, await_event, proxy::beside_kube_proxy, web_node};
 
 const SHORT_LEASE: Duration = Duration::from_secs(5);
 
@@ -111,19 +111,18 @@ fn standalone_neither_ignore_nor_a_tenants_port_leaves_a_health_port_unanswered(
 #[test]
 fn while_kube_proxy_is_down_a_new_pod_does_not_count_and_a_restart_renews_no_grace() {
     let (lab, node, cluster, mut proxy) = beside_kube_proxy("iptables");
-    let with_pods = |pods: &[u8]| {
-        slice("web", "web", &pods.iter().map(|n| endpoint(format!("198.19.100.{}", n + 1))).collect::<Vec<_>>())
-    };
     let answer = || lab.lb.probe(node.v4(PORT));
     let mut agent = node.agent_in(&cluster, "--proxy-grace 10m");
     proxy.kill();
     eventually("the agent notices", true, || agent.admin("/readyz?verbose").body.contains("now unreachable"));
 
-    cluster.apply(&[with_pods(&[1, 3])]);
-    eventually("only the old pod counts", Ok((200, 1)), answer);
+    cluster.apply(&[ready("web", 3)]);
+    throughout(Duration::from_secs(2), "only the old pods count", Ok((200, 2)), answer);
     agent.kill();
     agent = node.agent_in(&cluster, "--proxy-grace 10m");
-    throughout(Duration::from_secs(3), "the next agent knows which one that is", Ok((200, 1)), answer);
+    throughout(Duration::from_secs(3), "the next agent knows which those are", Ok((200, 2)), answer);
+    cluster.apply(&[ready("web", 1)]);
+    eventually("the rules would lead half of the requests nowhere", REFUSED, answer);
 
     // An agent with a grace that began now would say that the proxy was "last seen healthy".
     agent.kill();

@@ -29,6 +29,8 @@ pub(crate) enum WhyLeft {
     ProxyUnreachable,
     /// Its own port has not vouched for the endpoints.
     NoWordFromProxy,
+    /// It is away, and the rules that it left lead to an endpoint that has gone since.
+    OutdatedRules,
 }
 
 impl Claim {

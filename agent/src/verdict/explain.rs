@@ -112,6 +112,7 @@ pub(crate) fn describe(state: &State, cause: &Cause, now: Instant) -> String {
         Cause::ProxyUnhealthy => "the service proxy is unhealthy".into(),
         Cause::Drained(drain) => drain.to_string(),
         Cause::UnreadableSlice => "an EndpointSlice cannot be read, so probes are left to the service proxy".into(),
+        Cause::OutdatedRules => "the service proxy is away, and its rules lead to an endpoint that has gone".into(),
         Cause::WaitingForProxy => "waiting for the proxy".into(),
         Cause::Endpoints(count, Scope::Node) => format!("{} on this node", ready_endpoints(*count)),
         Cause::Endpoints(count, Scope::Cluster) => format!("{} in the cluster", ready_endpoints(*count)),

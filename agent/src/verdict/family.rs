@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Answer, Family, Lease, MAX_WEIGHT, Memo, Offer, Port, Service},
-    state::{Said, State},
+    state::{Mode, Said, State},
 };
 
 /// What is done with a health port.
@@ -133,12 +133,25 @@ impl FamilyAssessment {
             Claim::Ours(number) if self.is_drained() => Action::Answer(offer(*number), Lease::Long),
             Claim::Ours(number) => {
                 let no_word = (self.gate == Gate::NoWord).then_some(WhyLeft::NoWordFromProxy);
-                match claim::doubt(state, node, service).or(no_word) {
+                let outdated = self.would_meet_outdated_rules(state, service).then_some(WhyLeft::OutdatedRules);
+                match claim::doubt(state, node, service).or(no_word).or(outdated) {
                     Some(why) => Action::LeaveToProxy(why),
                     None => Action::Answer(offer(*number), self.lease(state, node, service)),
                 }
             }
         }
+    }
+
+    /// Whether a 200 would draw requests that an absent proxy's rules share out to an endpoint that has gone.
+    fn would_meet_outdated_rules(&self, state: &State, service: &Service) -> bool {
+        let by_slices = service.options.assume_endpoints.is_none() && state.synced;
+        if !(self.proxy_is_away && self.answer.healthy && by_slices && state.settings.mode == Mode::BesideProxy) {
+            return false;
+        }
+        // An endpoint that went before we noticed the proxy's absence shows only in its last count.
+        let counted = if let Gate::Says(said) = self.gate { said.count as usize } else { 0 };
+        let still_ready = self.own.ready as usize - self.own.unconfirmed.len();
+        still_ready < counted.max(state.confirmed(&service.key, self.family).len())
     }
 
     fn offer(&self, state: &State, service: &Service, port: Port) -> Offer {

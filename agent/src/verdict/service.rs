@@ -30,6 +30,7 @@ pub(crate) enum Cause {
     ProxyUnhealthy,
     Drained(Drain),
     UnreadableSlice,
+    OutdatedRules,
     WaitingForProxy,
     Endpoints(u32, Scope),
 }
@@ -44,6 +45,7 @@ impl Cause {
             | Self::ProxyUnhealthy
             | Self::Drained(_)
             | Self::UnreadableSlice
+            | Self::OutdatedRules
             | Self::WaitingForProxy => Verdict::Fail,
         }
     }
@@ -130,6 +132,7 @@ impl FamilyAssessment {
             (Scope::Cluster, _) => Cause::Endpoints(self.ready(scope), scope),
             (Scope::Node, Draining::Yes(drain)) => Cause::Drained(drain.clone()),
             (Scope::Node, _) if self.action == Action::LeaveToProxy(WhyLeft::UnreadableSlice) => Cause::UnreadableSlice,
+            (Scope::Node, _) if self.action == Action::LeaveToProxy(WhyLeft::OutdatedRules) => Cause::OutdatedRules,
             (Scope::Node, _) if self.waits_for_proxy => Cause::WaitingForProxy,
             (Scope::Node, _) => Cause::Endpoints(self.ready(scope), scope),
         }

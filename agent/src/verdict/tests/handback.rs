@@ -135,6 +135,24 @@ fn while_the_proxy_is_away_only_endpoints_that_it_confirmed_count_and_a_restart_
 }
 
 #[test]
+fn a_port_is_left_to_an_absent_proxy_whose_rules_lead_to_an_endpoint_that_has_gone() {
+    for noticed_first in [true, false] {
+        let mut world = World::beside_a_healthy_proxy(2);
+        world.proxy_counts(2);
+        if noticed_first {
+            world.proxy_goes_away();
+        }
+        world.set_endpoints(&[(1, "here"), (3, "here")]);
+        world.proxy_goes_away();
+        assert_eq!(world.assess().action, Action::LeaveToProxy(WhyLeft::OutdatedRules), "{noticed_first}");
+
+        world.apply(Input::ProxyHealth(Ok(true)));
+        world.proxy_counts(2);
+        assert_eq!(world.offered(), Some((200, 2)));
+    }
+}
+
+#[test]
 fn an_unchanged_count_confirms_a_replacement_only_once_the_proxy_has_had_time() {
     for (wait, while_away) in [(0, (503, 0)), (2, (200, 1))] {
         let mut world = World::beside_a_healthy_proxy(1);
