@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    dist, released,
+    dist, other_tree, released,
     setup::{self, Need},
     shell::{self, step},
     target::Target,
@@ -110,8 +110,8 @@ fn install_from_git(binaries: &Path) -> anyhow::Result<()> {
     git(&["commit", "--quiet", "--message=The working tree"])?;
 
     let url = format!("file://{}", repository.display());
-    // In a new target directory, since cargo would take an earlier commit's build for fresh. The tarball's test has
-    // the optimised build.
+    // The tarball's test has the optimised build.
     let mut install = shell::cargo(&["install", "--locked", "--debug", "--git", &url, "nodepulse", "--root"]);
-    shell::run(install.arg(binaries.join("installed")).env_remove("CARGO_TARGET_DIR").current_dir(env::temp_dir()))
+    install.arg(binaries.join("installed")).arg("--target-dir").arg(other_tree::target_dir()?);
+    shell::run(install.env("CARGO_INCREMENTAL", "0").current_dir(env::temp_dir()))
 }

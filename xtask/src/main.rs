@@ -9,6 +9,7 @@ mod target;
 mod setup;
 
 mod dist;
+mod other_tree;
 mod released;
 
 mod fuzz;

@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::ensure;
 
-use crate::shell::{self, step};
+use crate::{
+    other_tree,
+    shell::{self, step},
+};
 
 const COMMIT: &str = "f3c760716046128f54606f148cdcb845557ec156";
 
@@ -42,15 +45,15 @@ fn cached() -> anyhow::Result<PathBuf> {
 
 /// Builds in `scratch`, and gives the folder there that holds the results.
 fn build(scratch: &Path) -> anyhow::Result<PathBuf> {
-    let [archive, source, target, results] =
-        ["source.tar", "source", "target", "results"].map(|name| scratch.join(name));
+    let [archive, source, results] = ["source.tar", "source", "results"].map(|name| scratch.join(name));
+    let target = other_tree::target_dir()?;
     fs::create_dir_all(&source)?;
     fs::create_dir_all(&results)?;
     shell::run(shell::command("git").args(["archive", COMMIT, "--output"]).arg(&archive))?;
     shell::run(shell::command("tar").arg("-xf").arg(&archive).current_dir(&source))?;
     let mut cargo = shell::cargo(&["build", "--locked", "--package=nodepulse", "--bin=nodepulse", "--target-dir"]);
     shell::run(cargo.arg(&target).env("CARGO_INCREMENTAL", "0").current_dir(&source))?;
-    fs::rename(target.join("debug/nodepulse"), results.join("nodepulse"))?;
+    fs::copy(target.join("debug/nodepulse"), results.join("nodepulse"))?;
     fs::rename(source.join("deploy/helm/nodepulse"), results.join("chart"))?;
     Ok(results)
 }
