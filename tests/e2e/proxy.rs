@@ -75,6 +75,29 @@ fn no_200_until_kube_proxy_says_so_and_503_without_waiting_for_it() {
     }
 }
 
+/// nginx stands in for the proxy here, because the test chooses the moment at which it turns.
+#[test]
+fn the_first_200_comes_no_later_than_the_proxys() {
+    let lab = Lab::new();
+    let node = lab.node();
+    node.set_manifests(&[service("web", PORT), ready("web", 1)]);
+    let pending = lab.file("rules-pending", "");
+    let body = |count| format!(r#"{{"service":{{"namespace":"default","name":"web"}},"localEndpoints":{count}}}"#);
+    let turning = format!("if (-f {}) {{ return 503 '{}'; }} return 200 '{}';", pending.display(), body(0), body(1));
+    let servers = format!("server {{ listen {PORT}; {turning} }} server {{ listen 10256; return 200; }}");
+    let _proxy = nodepulse_lab::nginx(&node.host, &servers);
+    let _agent = node.agent("--mode beside-proxy");
+
+    // By now the agent's questions are seconds apart.
+    let status = || lab.lb.send(node.v4(PORT), &[GET]).ok().map(|reply| reply.status);
+    throughout(Duration::from_secs(4), "the proxy has no rules", Some(503), status);
+    std::fs::remove_file(pending).unwrap();
+    assert_eq!(status(), Some(200));
+    eventually("the kernel takes the port", Some(200), || {
+        lab.lb.send(node.v4(PORT), &[PROXY_V1, GET]).ok().map(|reply| reply.status)
+    });
+}
+
 #[test]
 fn a_kube_proxy_that_cannot_write_its_rules_fails_the_probes() {
     let (lab, node, cluster, proxy) = beside_kube_proxy("iptables");

@@ -29,6 +29,8 @@ pub(crate) enum WhyLeft {
     ProxyUnreachable,
     /// Its own port has not vouched for the endpoints.
     NoWordFromProxy,
+    /// It has yet to write the rules for the first endpoint. It says 200 as soon as it has, which we would hear later.
+    RulesPending,
     /// It is away, and the rules that it left lead to an endpoint that has gone since.
     OutdatedRules,
 }

@@ -134,12 +134,18 @@ impl FamilyAssessment {
             Claim::Ours(number) => {
                 let no_word = (self.gate == Gate::NoWord).then_some(WhyLeft::NoWordFromProxy);
                 let outdated = self.would_meet_outdated_rules(state, service).then_some(WhyLeft::OutdatedRules);
-                match claim::doubt(state, node, service).or(no_word).or(outdated) {
+                let pending = self.rules_are_pending().then_some(WhyLeft::RulesPending);
+                match claim::doubt(state, node, service).or(no_word).or(outdated).or(pending) {
                     Some(why) => Action::LeaveToProxy(why),
                     None => Action::Answer(offer(*number), self.lease(state, node, service)),
                 }
             }
         }
+    }
+
+    /// Whether a working proxy's count of 0 is all that stands in the way of a 200.
+    fn rules_are_pending(&self) -> bool {
+        self.waits_for_proxy && !self.proxy_is_away && self.answer.proxy_healthy
     }
 
     /// Whether a 200 would draw requests that an absent proxy's rules share out to an endpoint that has gone.

@@ -27,6 +27,8 @@ const FIRST_SPARE: usize = 2;
 
 /// How long the manual lets answers be out of date after an agent dies or hangs, or its connection goes silent.
 const BOUND: Duration = Duration::from_secs(5);
+/// HAProxy acts on the right answer only after the check that is under way, and its threshold.
+const BALANCER_DELAY: Duration = CHECK_INTERVAL.saturating_mul(FALL + 1);
 /// How long a fault lasts after the change has taken effect, and after any bound, so that a wrong answer shows.
 const EXPOSURE: Duration = Duration::from_millis(1500);
 /// How long the API server is cut off.
@@ -96,9 +98,12 @@ impl Scenario {
             expose(bound.as_ref());
             bound
         } else {
-            let bound = self.begin_fault(fault, node);
+            let mut bound = self.begin_fault(fault, node);
             self.begin_change(change, node);
             self.await_change(change, node);
+            if fault == Fault::ProxyRestarted {
+                bound = Some(started..self.await_slices(change, node) + BALANCER_DELAY);
+            }
             expose(bound.as_ref());
             self.end_fault(fault, node);
             bound
@@ -141,8 +146,7 @@ impl Scenario {
                 return None;
             }
         };
-        // HAProxy acts on the right answer only after the check that is under way, and its threshold.
-        Some(started..since + BOUND + CHECK_INTERVAL * (FALL + 1))
+        Some(started..since + BOUND + BALANCER_DELAY)
     }
 
     fn end_fault(&mut self, fault: Fault, node: usize) {
@@ -220,6 +224,14 @@ impl Scenario {
                 self.web.pods_on(kubernetes, worker).iter().any(|pod| pod.ready)
             }),
         }
+    }
+
+    /// Waits until the EndpointSlices show the change, and gives that moment. The agent keeps a node in service through
+    /// kube-proxy's restart, and cannot know sooner that its pods have failed.
+    fn await_slices(&self, change: Change, node: usize) -> Instant {
+        let (worker, left) = (&self.kubernetes.workers[node], usize::from(change == Change::Scaling));
+        settles("the ready endpoints on the node", left, || self.web.ready_endpoints_on(&self.kubernetes, worker));
+        Instant::now()
     }
 
     fn end_change(&self, change: Change, node: usize) {

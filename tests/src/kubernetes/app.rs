@@ -95,6 +95,15 @@ impl App {
         self.pods(kubernetes).into_iter().filter(|pod| pod.node == worker.name).collect()
     }
 
+    /// The number of endpoints on a node that its EndpointSlices call ready.
+    pub fn ready_endpoints_on(&self, kubernetes: &Kubernetes, worker: &Worker) -> usize {
+        let selector = format!("labelSelector=kubernetes.io/service-name%3D{}", self.name);
+        let slices =
+            kubernetes.list(&format!("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices?{selector}"));
+        let endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
+        endpoints.filter(|own| own["nodeName"] == worker.name && own["conditions"]["ready"] == true).count()
+    }
+
     /// Makes the pods on a node pass or fail their readiness probes. They serve either way.
     pub fn set_ready(&self, kubernetes: &Kubernetes, worker: &Worker, ready: bool) {
         for address in self.pods_on(kubernetes, worker).iter().filter_map(|pod| pod.address) {

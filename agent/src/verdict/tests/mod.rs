@@ -180,14 +180,13 @@ fn the_proxy_must_confirm_every_return_from_zero() {
     world.proxy_counts(2);
     assert_eq!((world.offered(), world.pace()), (Some((503, 0)), None));
     world.sync(3, "");
-    assert!(
-        matches!((world.offered(), world.pace()), (Some((503, 0)), Some(Pace::Until(_)))),
-        "a late reply opens nothing"
-    );
+    assert!(matches!((world.offered(), world.pace()), (None, Some(Pace::Until(_)))), "a late reply opens nothing");
     world.proxy_counts(1);
     assert_eq!(world.offered(), Some((200, 3)));
     world.proxy_counts(0);
-    assert_eq!(world.offered(), Some((503, 0)));
+    assert_eq!(world.assess().action, family::Action::LeaveToProxy(claim::WhyLeft::RulesPending));
+    world.apply(Input::ProxyHealth(Ok(false)));
+    assert_eq!(world.offered(), Some((503, 0)), "some proxies' ports say 200 while they are unhealthy");
 }
 
 #[test]
