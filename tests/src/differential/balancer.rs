@@ -35,7 +35,7 @@ impl Side {
 
 pub(super) struct Balancer {
     host: Host,
-    _haproxy: Process,
+    haproxy: Process,
 }
 
 impl Balancer {
@@ -50,8 +50,9 @@ impl Balancer {
         }
         // No retries, which would hide a wrong answer.
         let mut config = format!(
-            "global\n maxconn 2000\n nbthread 1\n\
+            "global\n maxconn 2000\n nbthread 1\n log stdout format iso local0\n\
              defaults\n mode tcp\n retries 0\n balance roundrobin\n option httpchk GET /healthz\n\
+              log global\n option tcplog\n option dontlog-normal\n option log-health-checks\n\
               timeout connect 900ms\n timeout check 2s\n timeout client 2s\n timeout server 2s\n\
               default-server check port {HEALTH_PORT} inter {}ms fall {FALL} rise 2\n\
              listen stats\n mode http\n bind 127.0.0.1:8404\n stats enable\n stats uri /\n",
@@ -63,7 +64,14 @@ impl Balancer {
                 config += &format!(" server {} {}.2:{NODE_PORT}\n", worker.name, side.subnet(worker));
             }
         }
-        Self { host: lab.lb.clone(), _haproxy: haproxy(&lab.lb, &config) }
+        Self { host: lab.lb.clone(), haproxy: haproxy(&lab.lb, &config) }
+    }
+
+    /// Every request that has failed so far, and every change in a check's result, each with its time.
+    pub fn log(&self) -> Vec<String> {
+        let log = self.haproxy.log();
+        // HAProxy repeats its warnings, without the time.
+        log.lines().filter(|line| !line.starts_with('[')).map(String::from).collect()
     }
 
     /// The nodes that a side sends requests to.

@@ -1,6 +1,11 @@
 //! Counting the failures of both sides, and judging them.
 
-use std::{fmt, iter::Sum, ops::Range, time::Instant};
+use std::{
+    fmt,
+    iter::Sum,
+    ops::Range,
+    time::{Instant, SystemTime},
+};
 
 use super::{
     Event,
@@ -15,6 +20,18 @@ pub(super) struct Played {
     pub during: Range<Instant>,
     /// When the manual lets the agent's answers be out of date, if at all.
     pub bound: Option<Range<Instant>>,
+    /// What HAProxy logged meanwhile.
+    pub balancer_log: Vec<String>,
+}
+
+impl Played {
+    /// All that is known of its course, to find the cause of an excess.
+    fn timeline(&self) -> String {
+        let clock = |at: Instant| humantime::format_rfc3339_millis(SystemTime::now() - at.elapsed());
+        let bound = self.bound.as_ref().map(|bound| format!(", with a bound until {}", clock(bound.end)));
+        let title = format!("{} began at {}{}", self.event, clock(self.during.start), bound.unwrap_or_default());
+        format!("{title}\n{}", self.balancer_log.join("\n"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,15 +93,16 @@ impl fmt::Display for Counts {
 /// How one seed went.
 pub struct Report {
     seed: u64,
-    events: Vec<(Event, Counts)>,
+    events: Vec<(Played, Counts)>,
 }
 
 impl Report {
     /// The titles of the columns in which [`Counts`] print, after a label of 28 characters.
     pub const COLUMNS: &str = "requests kube-proxy with agent in bound in interval  excess";
 
-    pub(super) fn new(seed: u64, played: &[Played], pairs: &[Pair]) -> Self {
-        Self { seed, events: played.iter().map(|played| (played.event, Counts::of(played, pairs))).collect() }
+    pub(super) fn new(seed: u64, played: Vec<Played>, pairs: &[Pair]) -> Self {
+        let counts: Vec<_> = played.iter().map(|played| Counts::of(played, pairs)).collect();
+        Self { seed, events: played.into_iter().zip(counts).collect() }
     }
 
     pub fn total(&self) -> Counts {
@@ -95,9 +113,13 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:<28}{}", format!("seed {}", self.seed), Self::COLUMNS)?;
-        for (event, counts) in &self.events {
+        for (Played { event, .. }, counts) in &self.events {
             writeln!(f, "{event:<28}{counts}")?;
         }
-        writeln!(f, "{:<28}{}", "total", self.total())
+        writeln!(f, "{:<28}{}", "total", self.total())?;
+        for (played, _) in self.events.iter().filter(|(_, counts)| counts.excess > 0) {
+            writeln!(f, "\n{}", played.timeline())?;
+        }
+        Ok(())
     }
 }

@@ -66,7 +66,7 @@ impl Scenario {
         }
         let load = Load::start(&self.lab.lb);
         let played: Vec<_> = Event::sequence(seed, length).into_iter().map(|event| self.play(event)).collect();
-        Report::new(seed, &played, &load.finish())
+        Report::new(seed, played, &load.finish())
     }
 
     /// The comparison would be empty unless the agent answers one side, and is not on the other's link.
@@ -84,7 +84,7 @@ impl Scenario {
     }
 
     fn play(&mut self, Event { fault, change, target }: Event) -> Played {
-        let started = Instant::now();
+        let (started, logged_before) = (Instant::now(), self.balancer.log().len());
         let node = self.serving().nth(target).expect("two nodes have pods");
         if change == Change::Scaling {
             self.add_pod(node);
@@ -110,7 +110,12 @@ impl Scenario {
         };
         self.end_change(change, node);
         self.settle();
-        Played { event: Event { fault, change, target }, during: started..Instant::now(), bound }
+        Played {
+            event: Event { fault, change, target },
+            during: started..Instant::now(),
+            bound,
+            balancer_log: self.balancer.log().split_off(logged_before),
+        }
     }
 
     /// Gives the span in which the fault allows answers that are out of date.
