@@ -10,9 +10,9 @@ use std::{
 use super::{Heard, Said, State};
 use crate::model::{Family, Key, Port, ProxyReply, Service};
 
-/// How long the service proxy is given to write the rules for an endpoint that replaces another. Its count, which stays
-/// the same, cannot show that it has.
-const RULES_DELAY: Duration = Duration::from_secs(2);
+/// How long a service proxy is given to write the rules for an endpoint, where its count cannot show that it has: the
+/// endpoint replaces another, or is on another node.
+pub(crate) const RULES_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
 pub(super) struct History {
@@ -20,8 +20,15 @@ pub(super) struct History {
     pub gates: BTreeMap<Port, Heard<Said>>,
     /// When each local endpoint became ready. `None` if that was before the agent started.
     ready_since: BTreeMap<IpAddr, Option<Instant>>,
+    /// The same for other nodes' first ready endpoints, while there is a local endpoint.
+    elsewhere_since: BTreeMap<Box<str>, Option<Instant>>,
+    /// When the last ready local endpoint went, in the families that have none.
+    emptied_at: BTreeMap<Family, Instant>,
     /// The local endpoints that the service proxy is known to have rules for.
     pub confirmed: BTreeSet<IpAddr>,
+    /// When an endpoint last went that the service proxy may have had rules for, though it had not confirmed them. An
+    /// entry stays until the proxy is known to have caught up.
+    unconfirmed_gone: BTreeMap<Family, Instant>,
     /// The ports that were drained when they were last decided on.
     pub drained: BTreeSet<Port>,
     /// An earlier agent answered for endpoints that it did not name, so those of the first sync are taken for them.
@@ -39,10 +46,25 @@ impl State {
         *self.history.get(service)?.ready_since.get(&address)?
     }
 
+    /// When another node got its first ready endpoint, if the agent saw it happen.
+    pub(crate) fn ready_elsewhere_since(&self, service: &Key, node: &str) -> Option<Instant> {
+        *self.history.get(service)?.elsewhere_since.get(node)?
+    }
+
+    /// When the last ready local endpoint went, if there is none and the agent saw it happen.
+    pub(crate) fn emptied_at(&self, service: &Key, family: Family) -> Option<Instant> {
+        self.history.get(service)?.emptied_at.get(&family).copied()
+    }
+
     /// The local endpoints that the service proxy is known to have rules for.
     pub(crate) fn confirmed(&self, service: &Key, family: Family) -> BTreeSet<IpAddr> {
         let all = self.history.get(service).into_iter().flat_map(|history| &history.confirmed);
         all.copied().filter(|address| Family::of(*address) == family).collect()
+    }
+
+    /// Whether the service proxy may have rules for an endpoint that went before it could confirm them.
+    pub(crate) fn may_have_unconfirmed_rules(&self, service: &Key, family: Family) -> bool {
+        self.history.get(service).is_some_and(|history| history.unconfirmed_gone.contains_key(&family))
     }
 
     /// Whether a port was drained when it was last decided on.
@@ -77,7 +99,12 @@ impl State {
             return;
         };
         let old = self.history.get(key).cloned().unwrap_or_default();
-        let mut new = History { confirmed: old.confirmed, drained: old.drained, ..History::default() };
+        let mut new = History {
+            confirmed: old.confirmed,
+            unconfirmed_gone: old.unconfirmed_gone,
+            drained: old.drained,
+            ..History::default()
+        };
         for &family in &service.families {
             let (port, ready) = (family.port(number), self.ready_here(service, family));
             let gate = match old.gates.get(&port) {
@@ -86,10 +113,26 @@ impl State {
                 gate => gate.copied(),
             };
             new.gates.extend(gate.map(|gate| (port, gate)));
+            if ready.is_empty() {
+                let had_some = old.ready_since.keys().any(|address| Family::of(*address) == family);
+                let emptied_at = if had_some { began } else { old.emptied_at.get(&family).copied() };
+                new.emptied_at.extend(emptied_at.map(|at| (family, at)));
+            }
+            if self.local_endpoints(service).next().is_some() {
+                for node in self.nodes_elsewhere(service, family) {
+                    new.elsewhere_since.insert(node.into(), old.elsewhere_since.get(node).copied().unwrap_or(began));
+                }
+            }
             let since = |address| old.ready_since.get(&address).copied().unwrap_or(began);
             new.ready_since.extend(ready.into_iter().map(|address| (address, since(address))));
         }
 
+        if let Some(now) = began {
+            let is_gone =
+                |address: &&IpAddr| !new.ready_since.contains_key(address) && !new.confirmed.contains(address);
+            let families: Vec<_> = old.ready_since.keys().filter(is_gone).map(|address| Family::of(*address)).collect();
+            new.unconfirmed_gone.extend(families.into_iter().map(|family| (family, now)));
+        }
         // A proxy that is away keeps the rules that it had. One that is there follows the objects as we do.
         if self.proxy.is_current() {
             new.confirmed.retain(|address| new.ready_since.contains_key(address));
@@ -131,6 +174,13 @@ impl State {
             ProxyReply::Foreign => gate.forget(now),
         };
 
+        if let ProxyReply::Answer(answer) = reply
+            && answer.local_endpoints as usize == ready.len()
+            && history.unconfirmed_gone.get(&family).is_some_and(|at| *at + RULES_DELAY <= now)
+        {
+            history.unconfirmed_gone.remove(&family);
+            is_news = true;
+        }
         if let ProxyReply::Answer(answer) = reply
             && answer.local_endpoints as usize >= ready.len()
         {

@@ -20,6 +20,7 @@ use std::{
 
 pub use endpoints::exclusion;
 use history::History;
+pub(crate) use history::RULES_DELAY;
 pub use objects::Objects;
 pub use pods::Pods;
 pub(crate) use probes::Failure;

@@ -49,6 +49,8 @@ pub(crate) struct FamilyAssessment {
     pub draining: Draining,
     /// The drain takes out the last node that has a ready endpoint.
     pub takes_last_node: bool,
+    /// The last endpoint here is terminating, and no other node may be ready for its traffic yet.
+    pub is_handing_over: bool,
     pub remote_endpoints: u32,
     /// What this node has to say about the Service, whether or not it has a health port.
     pub answer: Answer,
@@ -86,12 +88,17 @@ impl FamilyAssessment {
         };
 
         let has_something_to_drain = node.drain.is_some() && port.is_some() && own.ready > 0;
-        let (elsewhere, peers) = has_something_to_drain.then(|| floor::elsewhere(state, service, family)).unzip();
+        let (elsewhere, peers) = has_something_to_drain.then(|| floor::elsewhere(state, service, family, now)).unzip();
+        let next_arrival = has_something_to_drain.then(|| floor::next_arrival(state, service, family, now)).flatten();
+        let proxy_is_well = port.is_some() && !proxy_is_away && proxy_healthy;
+        let handover_ends = floor::handover_ends(state, service, family, now).filter(|_| proxy_is_well);
+        let elsewhere = if handover_ends.is_some() { Some(Elsewhere::Unknown) } else { elsewhere };
         let was_drained = port.is_some_and(|port| state.was_drained(&service.key, port));
         let draining = node.drain.as_ref().map_or(Draining::No, |drain| floor::draining(drain, was_drained, elsewhere));
         let drained = matches!(draining, Draining::Yes(_));
 
         let has_usable_endpoint = own.ready as usize > own.vetoes.removed.len();
+        let rules_are_known = own.unconfirmed.is_empty() && !state.may_have_unconfirmed_rules(&service.key, family);
         let grace_ends = heard.and_then(|gate| gate.expiry(state.settings.proxy_grace)).filter(|at| now < *at);
         let mut assessment = Self {
             family,
@@ -101,6 +108,7 @@ impl FamilyAssessment {
             weight,
             draining,
             takes_last_node: drained && elsewhere == Some(Elsewhere::Nowhere),
+            is_handing_over: handover_ends.is_some(),
             remote_endpoints: state.ready_elsewhere(service, family),
             answer: Answer {
                 service: service.key.clone(),
@@ -110,9 +118,9 @@ impl FamilyAssessment {
                 proxy_healthy,
             },
             action: Action::NoPort,
-            question: asked.map(|port| gate::question(state, &service.key, port, expected, own.unconfirmed.is_empty())),
+            question: asked.map(|port| gate::question(state, &service.key, port, expected, rules_are_known)),
             peers: peers.unwrap_or_default(),
-            again: own.again.into_iter().chain(grace_ends).min(),
+            again: [own.again, grace_ends, next_arrival, handover_ends].into_iter().flatten().min(),
             own,
         };
         assessment.action = assessment.action(state, node, service, claim);
@@ -131,15 +139,23 @@ impl FamilyAssessment {
             Claim::ListenerOnly(number, _) => Action::Listen(offer(*number)),
             // A drain's 503 is right whatever the count is, so it needs no word from the proxy.
             Claim::Ours(number) if self.is_drained() => Action::Answer(offer(*number), Lease::Long),
-            Claim::Ours(number) => {
-                let no_word = (self.gate == Gate::NoWord).then_some(WhyLeft::NoWordFromProxy);
-                let outdated = self.would_meet_outdated_rules(state, service).then_some(WhyLeft::OutdatedRules);
-                let pending = self.rules_are_pending().then_some(WhyLeft::RulesPending);
-                match claim::doubt(state, node, service).or(no_word).or(outdated).or(pending) {
-                    Some(why) => Action::LeaveToProxy(why),
-                    None => Action::Answer(offer(*number), self.lease(state, node, service)),
-                }
-            }
+            Claim::Ours(number) => match claim::doubt(state, node, service).or(self.why_left(state, service)) {
+                Some(why) => Action::LeaveToProxy(why),
+                None => Action::Answer(offer(*number), self.lease(state, node, service)),
+            },
+        }
+    }
+
+    /// Why the service proxy's answer is better than ours, in this family alone.
+    fn why_left(&self, state: &State, service: &Service) -> Option<WhyLeft> {
+        if self.gate == Gate::NoWord {
+            Some(WhyLeft::NoWordFromProxy)
+        } else if self.would_meet_outdated_rules(state, service) {
+            Some(WhyLeft::OutdatedRules)
+        } else if self.rules_are_pending() {
+            Some(WhyLeft::RulesPending)
+        } else {
+            self.is_handing_over.then_some(WhyLeft::Handover)
         }
     }
 
@@ -158,6 +174,7 @@ impl FamilyAssessment {
         let counted = if let Gate::Says(said) = self.gate { said.count as usize } else { 0 };
         let still_ready = self.own.ready as usize - self.own.unconfirmed.len();
         still_ready < counted.max(state.confirmed(&service.key, self.family).len())
+            || state.may_have_unconfirmed_rules(&service.key, self.family)
     }
 
     fn offer(&self, state: &State, service: &Service, port: Port) -> Offer {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Family, Node, Service},
-    state::State,
+    state::{Mode, RULES_DELAY, State},
 };
 
 /// What a drain does to one family of one Service.
@@ -28,14 +28,14 @@ pub(crate) enum Draining {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Elsewhere {
     Served,
-    /// A node has a ready endpoint, but may be drained too.
+    /// A node has a ready endpoint, but may be drained too, or lack the rules for it.
     Unknown,
     Nowhere,
 }
 
-/// Looks for another node that has a ready endpoint and is not drained. Also gives the Nodes that must be watched to
-/// tell: the drained ones that it passed over, and the next.
-pub(super) fn elsewhere(state: &State, service: &Service, family: Family) -> (Elsewhere, Vec<Box<str>>) {
+/// Looks for another node that has had a ready endpoint for long enough to serve, and is not drained. Also gives the
+/// Nodes that must be watched to tell: the drained ones that it passed over, and the next.
+pub(super) fn elsewhere(state: &State, service: &Service, family: Family, now: Instant) -> (Elsewhere, Vec<Box<str>>) {
     let nodes = state.nodes_elsewhere(service, family);
     // An assumed count holds on every node, and an endpoint without a node is on none that could be drained.
     if service.options.assume_endpoints.is_some() || nodes.contains("") {
@@ -46,12 +46,42 @@ pub(super) fn elsewhere(state: &State, service: &Service, family: Family) -> (El
     }
     let takes_no_traffic = |node: &Node| node.deleting || node.excluded || Drain::of(node, &state.settings).is_some();
     let is_drained = |name: &str| state.peers.get(name).map(|node| node.as_ref().is_some_and(takes_no_traffic));
-    if let Some(name) = nodes.iter().find(|name| is_drained(name) == Some(false)) {
+    let serves = |name: &str| is_drained(name) == Some(false) && serves_from(state, service, name) <= Some(now);
+    if let Some(name) = nodes.iter().find(|name| serves(name)) {
         return (Elsewhere::Served, vec![(*name).into()]);
     }
-    let (drained, unknown): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|name| is_drained(name).is_some());
+    let (drained, unknown): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|name| is_drained(name) == Some(true));
     let elsewhere = if unknown.is_empty() { Elsewhere::Nowhere } else { Elsewhere::Unknown };
     (elsewhere, drained.into_iter().chain(unknown.into_iter().take(1)).map(Into::into).collect())
+}
+
+/// When another node's proxy can be taken to have the rules for its first endpoint. `None` if that was long ago.
+fn serves_from(state: &State, service: &Service, node: &str) -> Option<Instant> {
+    state.ready_elsewhere_since(&service.key, node).map(|since| since + RULES_DELAY)
+}
+
+/// When the next of the nodes that have only just got an endpoint begins to count.
+pub(super) fn next_arrival(state: &State, service: &Service, family: Family, now: Instant) -> Option<Instant> {
+    let nodes = state.nodes_elsewhere(service, family).into_iter();
+    nodes.filter_map(|node| serves_from(state, service, node)).filter(|at| now < *at).min()
+}
+
+/// Until when the service proxy must be the one to say that the node's last endpoint is terminating, if it must.
+///
+/// That endpoint still serves. The next node's 200 waits for the proxy there, so a 503 that is faster than the proxy's
+/// could leave a load balancer with no node at all.
+pub(super) fn handover_ends(state: &State, service: &Service, family: Family, now: Instant) -> Option<Instant> {
+    let emptied_at = state.emptied_at(&service.key, family)?;
+    let ends = emptied_at + RULES_DELAY;
+    if ends <= now || state.settings.mode != Mode::BesideProxy || service.options.assume_endpoints.is_some() {
+        return None;
+    }
+    let mut endpoints = state.local_endpoints(service);
+    let still_serves = endpoints.any(|(slice, endpoint)| slice.family == Some(family) && endpoint.terminating);
+    // A node that has long had an endpoint may be drained in favour of the new one.
+    let others_are_settled =
+        state.ready_elsewhere(service, family) > 0 && next_arrival(state, service, family, emptied_at).is_none();
+    (still_serves && !others_are_settled).then_some(ends)
 }
 
 /// Applies the node's drain to a port. `elsewhere` is `None` if this node has no endpoint to take out.

@@ -46,12 +46,12 @@ impl Gate {
     }
 }
 
-/// The question for a port that should say `expected`. It agrees only once every ready endpoint is `confirmed` too.
-pub(super) fn question(state: &State, service: &Key, port: Port, expected: Said, confirmed: bool) -> Question {
+/// The question for a port that should say `expected`. It agrees only once the proxy's `rules_are_known` too.
+pub(super) fn question(state: &State, service: &Key, port: Port, expected: Said, rules_are_known: bool) -> Question {
     let pace = match state.gate(service, port) {
         None => Pace::First,
         Some(_) if state.is_stale() || state.settings.observe => Pace::Follow,
-        Some(gate) if gate.last() == Some(expected) && !gate.is_silent() && confirmed => Pace::Seldom,
+        Some(gate) if gate.last() == Some(expected) && !gate.is_silent() && rules_are_known => Pace::Seldom,
         Some(_) => Pace::Until(expected),
     };
     Question { port, addresses: state.proxy_addresses(Family::of_port(port)), pace }

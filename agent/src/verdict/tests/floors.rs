@@ -78,6 +78,7 @@ fn a_taint_drains_a_service_only_while_an_undrained_node_has_an_endpoint() {
     assert_eq!(seen(&world), (Some((200, 1)), "".into()), "no other node has one");
 
     world.set_endpoints(&[(1, "here"), (2, "a"), (3, "b")]);
+    world.now += 2 * SECOND;
     assert_eq!(seen(&world), (Some((200, 1)), "a".into()), "that node may be drained too");
     for drained in [node(&["spot"]), node(&["drain"])] {
         world.apply(Input::Peer("a".into(), Some(drained)));
@@ -124,6 +125,7 @@ fn a_drain_that_is_in_force_holds_until_it_is_known_to_take_the_last_node() {
     world.set_node(node(&["spot"]));
     world.set_endpoints(&[(1, "here"), (2, "a")]);
     world.apply(Input::Peer("a".into(), Some(node(&[]))));
+    world.now += 2 * SECOND;
     DecisionCache::new(&world.state, world.now).update(&mut world.state, world.now);
 
     world.set_endpoints(&[(1, "here"), (3, "b")]);
@@ -132,4 +134,42 @@ fn a_drain_that_is_in_force_holds_until_it_is_known_to_take_the_last_node() {
         world.apply(Input::Peer("b".into(), peer));
         assert_eq!(world.offered().unwrap().0, status);
     }
+}
+
+#[test]
+fn a_taint_waits_until_the_next_nodes_proxy_has_had_time_for_its_rules() {
+    let mut world = World::beside_a_healthy_proxy(1);
+    world.proxy_counts(1);
+    world.set_node(node(&["spot"]));
+    world.set_endpoints(&[(1, "here"), (2, "a")]);
+    world.apply(Input::Peer("a".into(), Some(node(&[]))));
+    assert_eq!((world.offered(), world.decide().again), (Some((200, 1)), Some(world.now + 2 * SECOND)));
+    world.now += 2 * SECOND;
+    assert_eq!(world.offered(), Some((503, 0)));
+}
+
+#[test]
+fn the_proxy_says_when_a_terminating_last_endpoint_stops_counting_unless_other_nodes_serve() {
+    let after = |before: &[(u8, &str)], marks: &[&str], now: &[(u8, &str)]| {
+        let mut world = World::beside_a_healthy_proxy(1);
+        world.set_endpoints(before);
+        world.set_node(node(marks));
+        world.proxy_counts(1);
+        world.now += 10 * SECOND;
+        world.set_endpoints(now);
+        let at_once = (world.offered(), world.decide().again.map(|at| at - world.now));
+        world.now += 2 * SECOND;
+        assert_eq!(world.offered(), Some((503, 0)));
+        at_once
+    };
+    let (left, ours) = ((None, Some(2 * SECOND)), (Some((503, 0)), None));
+    let (alone, with_a) = (&[(1, "here")], &[(1, "here"), (2, "a")]);
+    assert_eq!(after(alone, &[], &[(1, TERMINATING)]), left);
+    assert_eq!(after(alone, &[], &[(1, TERMINATING), (2, "a")]), left);
+    assert_eq!(after(alone, &["spot"], &[(1, TERMINATING), (2, "a")]), left);
+    assert_eq!(after(with_a, &[], &[(1, TERMINATING), (2, "a"), (3, "b")]), left, "a may be drained for b's sake");
+
+    assert_eq!(after(with_a, &[], &[(1, TERMINATING), (2, "a")]), ours);
+    assert_eq!(after(alone, &[], &[(2, "a")]), ours, "it serves no more");
+    assert_eq!(after(alone, &["drain"], &[(1, TERMINATING)]).0, ours.0, "an order does not wait");
 }

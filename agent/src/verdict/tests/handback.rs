@@ -153,6 +153,30 @@ fn a_port_is_left_to_an_absent_proxy_whose_rules_lead_to_an_endpoint_that_has_go
 }
 
 #[test]
+fn an_absent_proxy_may_have_rules_for_an_endpoint_that_came_and_went_between_two_questions() {
+    for noticed_first in [true, false] {
+        let mut world = World::beside_a_healthy_proxy(1);
+        world.proxy_counts(1);
+        world.set_endpoints(&[(1, "here"), (2, "here")]);
+        if noticed_first {
+            world.proxy_goes_away();
+        }
+        world.set_endpoints(&[(1, "here")]);
+        world.proxy_goes_away();
+        assert_eq!(world.assess().action, Action::LeaveToProxy(WhyLeft::OutdatedRules), "{noticed_first}");
+
+        world.apply(Input::ProxyHealth(Ok(true)));
+        world.proxy_counts(1);
+        assert!(matches!((world.offered(), world.pace()), (Some((200, 1)), Some(Pace::Until(_)))));
+        world.now += 2 * SECOND;
+        world.proxy_counts(1);
+        assert_eq!(world.pace(), Some(Pace::Seldom));
+        world.proxy_goes_away();
+        assert_eq!(world.offered(), Some((200, 1)), "it has caught up since");
+    }
+}
+
+#[test]
 fn an_unchanged_count_confirms_a_replacement_only_once_the_proxy_has_had_time() {
     for (wait, while_away) in [(0, (503, 0)), (2, (200, 1))] {
         let mut world = World::beside_a_healthy_proxy(1);

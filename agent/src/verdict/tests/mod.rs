@@ -39,9 +39,16 @@ fn objects(count: u32, annotations: &str) -> Vec<Change> {
         .unwrap()
 }
 
+/// In place of a node's name: an endpoint on this node that is terminating.
+const TERMINATING: &str = "terminating";
+
 /// A slice named after its Service.
 fn slice(service: &str, endpoints: &[(u8, &str)]) -> Slice {
-    let endpoint = |(n, node): &(u8, &str)| json!({ "addresses": [format!("10.0.0.{n}")], "nodeName": node });
+    let endpoint = |&(n, node): &(u8, &str)| {
+        let conditions = json!({ "ready": node != TERMINATING, "terminating": node == TERMINATING });
+        let node = if node == TERMINATING { "here" } else { node };
+        json!({ "addresses": [format!("10.0.0.{n}")], "nodeName": node, "conditions": conditions })
+    };
     let slice = json!({
         "metadata": { "name": service, "labels": { SERVICE_LABEL: service } },
         "addressType": "IPv4", "ports": [{ "port": 80 }], "endpoints": endpoints.iter().map(endpoint).collect::<Vec<_>>(),
