@@ -61,17 +61,18 @@ impl Balancer {
         for side in Side::BOTH {
             config += &format!("listen {side:?}\n bind {}\n", side.frontend());
             for worker in workers {
-                config += &format!(" server {} {}.2:{NODE_PORT}\n", worker.name, side.subnet(worker));
+                // With a range of its own, HAProxy uses a port again only after all others. For two minutes after a
+                // connection has timed out, conntrack sends any from the same port to the same pod, gone or not.
+                let (name, subnet) = (&worker.name, side.subnet(worker));
+                config += &format!(" server {name} {subnet}.2:{NODE_PORT} source {subnet}.1:10000-65000\n");
             }
         }
         Self { host: lab.lb.clone(), haproxy: haproxy(&lab.lb, &config) }
     }
 
-    /// Every request that has failed so far, and every change in a check's result, each with its time.
-    pub fn log(&self) -> Vec<String> {
-        let log = self.haproxy.log();
-        // HAProxy repeats its warnings, without the time.
-        log.lines().filter(|line| !line.starts_with('[')).map(String::from).collect()
+    /// Every request that has failed so far, and every change in a check's result. A line starts with its time.
+    pub fn log(&self) -> String {
+        self.haproxy.log()
     }
 
     /// The nodes that a side sends requests to.

@@ -4,12 +4,13 @@ use std::{
     fmt,
     iter::Sum,
     ops::Range,
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use super::{
     Event,
     balancer::CHECK_INTERVAL,
+    event::Change,
     load::{PERIOD, Pair},
 };
 
@@ -20,17 +21,19 @@ pub(super) struct Played {
     pub during: Range<Instant>,
     /// When the manual lets the agent's answers be out of date, if at all.
     pub bound: Option<Range<Instant>>,
-    /// What HAProxy logged meanwhile.
-    pub balancer_log: Vec<String>,
 }
 
 impl Played {
-    /// All that is known of its course, to find the cause of an excess.
-    fn timeline(&self) -> String {
-        let clock = |at: Instant| humantime::format_rfc3339_millis(SystemTime::now() - at.elapsed());
-        let bound = self.bound.as_ref().map(|bound| format!(", with a bound until {}", clock(bound.end)));
-        let title = format!("{} began at {}{}", self.event, clock(self.during.start), bound.unwrap_or_default());
-        format!("{title}\n{}", self.balancer_log.join("\n"))
+    /// Its course as HAProxy has logged it, to find the cause of an excess.
+    fn timeline(&self, balancer_log: &str) -> String {
+        /// A request is logged when it has timed out.
+        const LATEST_ENTRY: Duration = Duration::from_secs(3);
+        let on_clock = |at: Instant| SystemTime::now() - at.elapsed();
+        let text = |time: SystemTime| humantime::format_rfc3339_millis(time).to_string();
+        let span = text(on_clock(self.during.start))..text(on_clock(self.during.end) + LATEST_ENTRY);
+        let entries: Vec<_> = balancer_log.lines().filter(|line| span.contains(&(*line).to_owned())).collect();
+        let bound = self.bound.as_ref().map(|bound| format!(", with a bound until {}", text(on_clock(bound.end))));
+        format!("{} began at {}{}\n{}", self.event, span.start, bound.unwrap_or_default(), entries.join("\n"))
     }
 }
 
@@ -44,9 +47,8 @@ pub struct Counts {
     pub beside: usize,
     /// The agent's extra failures that fell within a documented bound. A bound that is not used up excuses nothing else.
     pub within_bound: usize,
-    /// The agent's extra failures that cannot be told from chance. The two sides check a node at different moments, so
-    /// they take it out up to one interval apart. This applies only where kube-proxy alone fails requests too.
-    pub within_interval: usize,
+    /// The agent's extra failures that cannot be told from chance: see [`Counts::chance`].
+    pub by_chance: usize,
     /// The agent's extra failures that nothing accounts for. The first promise is that there are none. It is counted
     /// for each event, so what the agent saves in one hides no loss in another.
     pub excess: usize,
@@ -56,9 +58,20 @@ impl Counts {
     fn of(played: &Played, pairs: &[Pair]) -> Self {
         let all = Self::raw(&played.during, pairs);
         let within_bound = played.bound.as_ref().map_or(0, |bound| Self::raw(bound, pairs).excess).min(all.excess);
-        let per_interval = if all.alone > 0 { CHECK_INTERVAL.div_duration_f64(PERIOD).round() as usize } else { 0 };
-        let within_interval = (all.excess - within_bound).min(per_interval);
-        Self { within_bound, within_interval, excess: all.excess - within_bound - within_interval, ..all }
+        let by_chance = (all.excess - within_bound).min(all.chance(played.event.change));
+        Self { within_bound, by_chance, excess: all.excess - within_bound - by_chance, ..all }
+    }
+
+    /// How far two sides that get the same answers may differ. Nothing, unless kube-proxy alone fails requests too.
+    fn chance(&self, change: Change) -> usize {
+        if self.alone == 0 {
+            return 0;
+        }
+        // The sides check a node at different moments, so they take it out up to one interval apart.
+        let per_interval = CHECK_INTERVAL.div_duration_f64(PERIOD).round() as usize;
+        // Where outdated rules have a live pod and a dead one, iptables tosses a coin for each request.
+        let deviation = if change == Change::Scaling { ((self.alone + self.beside) as f64 / 2.0).sqrt() } else { 0.0 };
+        per_interval.max((4.0 * deviation) as usize)
     }
 
     /// Of the requests that were sent in a span of time, with no allowance.
@@ -77,7 +90,7 @@ impl Sum for Counts {
             alone: sum.alone + next.alone,
             beside: sum.beside + next.beside,
             within_bound: sum.within_bound + next.within_bound,
-            within_interval: sum.within_interval + next.within_interval,
+            by_chance: sum.by_chance + next.by_chance,
             excess: sum.excess + next.excess,
         })
     }
@@ -85,8 +98,8 @@ impl Sum for Counts {
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { sent, alone, beside, within_bound, within_interval, excess } = self;
-        write!(f, "{sent:>8} {alone:>10} {beside:>10} {within_bound:>8} {within_interval:>11} {excess:>7}")
+        let Self { sent, alone, beside, within_bound, by_chance, excess } = self;
+        write!(f, "{sent:>8} {alone:>10} {beside:>10} {within_bound:>8} {by_chance:>9} {excess:>7}")
     }
 }
 
@@ -94,15 +107,16 @@ impl fmt::Display for Counts {
 pub struct Report {
     seed: u64,
     events: Vec<(Played, Counts)>,
+    balancer_log: String,
 }
 
 impl Report {
     /// The titles of the columns in which [`Counts`] print, after a label of 28 characters.
-    pub const COLUMNS: &str = "requests kube-proxy with agent in bound in interval  excess";
+    pub const COLUMNS: &str = "requests kube-proxy with agent in bound by chance  excess";
 
-    pub(super) fn new(seed: u64, played: Vec<Played>, pairs: &[Pair]) -> Self {
+    pub(super) fn new(seed: u64, played: Vec<Played>, pairs: &[Pair], balancer_log: String) -> Self {
         let counts: Vec<_> = played.iter().map(|played| Counts::of(played, pairs)).collect();
-        Self { seed, events: played.into_iter().zip(counts).collect() }
+        Self { seed, events: played.into_iter().zip(counts).collect(), balancer_log }
     }
 
     pub fn total(&self) -> Counts {
@@ -118,7 +132,7 @@ impl fmt::Display for Report {
         }
         writeln!(f, "{:<28}{}", "total", self.total())?;
         for (played, _) in self.events.iter().filter(|(_, counts)| counts.excess > 0) {
-            writeln!(f, "\n{}", played.timeline())?;
+            writeln!(f, "\n{}", played.timeline(&self.balancer_log))?;
         }
         Ok(())
     }

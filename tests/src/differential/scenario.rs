@@ -31,6 +31,8 @@ const BOUND: Duration = Duration::from_secs(5);
 const BALANCER_DELAY: Duration = CHECK_INTERVAL.saturating_mul(FALL + 1);
 /// How long a fault lasts after the change has taken effect, and after any bound, so that a wrong answer shows.
 const EXPOSURE: Duration = Duration::from_millis(1500);
+/// How long the manual gives the agent to notice that kube-proxy is back.
+const PROXY_RETURN_NOTICED: Duration = Duration::from_secs(3);
 /// How long the API server is cut off.
 const API_OUTAGE: Duration = Duration::from_secs(3);
 
@@ -66,7 +68,8 @@ impl Scenario {
         }
         let load = Load::start(&self.lab.lb);
         let played: Vec<_> = Event::sequence(seed, length).into_iter().map(|event| self.play(event)).collect();
-        Report::new(seed, played, &load.finish())
+        let pairs = load.finish();
+        Report::new(seed, played, &pairs, self.balancer.log())
     }
 
     /// The comparison would be empty unless the agent answers one side, and is not on the other's link.
@@ -84,7 +87,7 @@ impl Scenario {
     }
 
     fn play(&mut self, Event { fault, change, target }: Event) -> Played {
-        let (started, logged_before) = (Instant::now(), self.balancer.log().len());
+        let started = Instant::now();
         let node = self.serving().nth(target).expect("two nodes have pods");
         if change == Change::Scaling {
             self.add_pod(node);
@@ -100,22 +103,17 @@ impl Scenario {
         } else {
             let mut bound = self.begin_fault(fault, node);
             self.begin_change(change, node);
-            self.await_change(change, node);
             if fault == Fault::ProxyRestarted {
                 bound = Some(started..self.await_slices(change, node) + BALANCER_DELAY);
             }
+            self.await_change(change, node);
             expose(bound.as_ref());
             self.end_fault(fault, node);
             bound
         };
         self.end_change(change, node);
         self.settle();
-        Played {
-            event: Event { fault, change, target },
-            during: started..Instant::now(),
-            bound,
-            balancer_log: self.balancer.log().split_off(logged_before),
-        }
+        Played { event: Event { fault, change, target }, during: started..Instant::now(), bound }
     }
 
     /// Gives the span in which the fault allows answers that are out of date.
@@ -174,7 +172,11 @@ impl Scenario {
             Fault::AgentStopped => drop(workers[node].signal_agent(Signal::SIGCONT)),
             Fault::AgentUninstalled => self.kubernetes.install_chart(VALUES),
             Fault::AgentCutOff | Fault::ProxyCutOff => drop(workers[node].host.sh("nft delete table inet outage")),
-            Fault::ProxyRestarted => workers[node].start_proxy(api),
+            Fault::ProxyRestarted => {
+                workers[node].start_proxy(api);
+                // Until then its ports have the long lease, which is not the bound of the next event's fault.
+                sleep(PROXY_RETURN_NOTICED);
+            }
             Fault::ApiRestarted => api.restart_api(),
             Fault::ApiCutOff => drop(self.lab.lb.sh("nft delete table inet outage")),
         }
@@ -248,9 +250,20 @@ impl Scenario {
         }
     }
 
+    /// After a long outage of the API server, the scheduler may have taken a node for dead and used the other twice.
+    fn spread_pods(&self) {
+        for node in self.serving() {
+            if let [pod, _] = &self.web.pods_on(&self.kubernetes, &self.kubernetes.workers[node])[..] {
+                self.kubernetes.kubectl(&format!("delete pod {}", pod.name));
+                self.web.await_rollout(&self.kubernetes);
+            }
+        }
+    }
+
     /// Waits until all pods and agents are ready, and both sides use exactly the nodes that have a pod.
     fn settle(&self) {
         self.web.await_rollout(&self.kubernetes);
+        self.spread_pods();
         self.kubernetes.await_agents();
         let names: Vec<_> = self.serving().map(|node| self.kubernetes.workers[node].name.clone()).collect();
         for side in Side::BOTH {
