@@ -1,13 +1,13 @@
 //! Beside kube-proxy: the gate on its own answer, its health, its restarts, and `--observe`.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use nix::sys::signal::Signal;
 use nodepulse_common::outcome::{Hook, Outcome};
 use nodepulse_lab::{
-    Cluster, KubeProxy, Lab, Node, Prober,
+    Cluster, KubeProxy, Lab, Node, Prober, Process,
     client::{GET, PROXY_V1, VERBOSE},
-    eventually,
+    eventually, eventually_within,
     objects::*,
     throughout,
 };
@@ -76,16 +76,46 @@ fn no_200_until_kube_proxy_says_so_and_503_without_waiting_for_it() {
 }
 
 /// nginx stands in for the proxy here, because the test chooses the moment at which it turns.
+/// Stands in for a proxy whose syncs a test must time. It counts one endpoint of `web`, or none while `no_rules` exists.
+fn slow_proxy(node: &Node, no_rules: &Path) -> Process {
+    let body = |count| format!(r#"{{"service":{{"namespace":"default","name":"web"}},"localEndpoints":{count}}}"#);
+    let turning = format!("if (-f {}) {{ return 503 '{}'; }} return 200 '{}';", no_rules.display(), body(0), body(1));
+    let servers = format!("server {{ listen {PORT}; {turning} }} server {{ listen 10256; return 200; }}");
+    nodepulse_lab::nginx(&node.host, &servers)
+}
+
+#[test]
+fn a_gap_in_the_endpoints_that_reaches_the_proxy_late_is_a_503() {
+    let lab = Lab::new();
+    let node = lab.node();
+    let no_rules = lab.file("no-rules", "");
+    std::fs::remove_file(&no_rules).unwrap();
+    let _proxy = slow_proxy(&node, &no_rules);
+    node.set_manifests(&[service("web", PORT), ready("web", 1)]);
+    let _agent = node.agent("--mode beside-proxy");
+    let in_kernel = || lab.lb.send(node.v4(PORT), &[PROXY_V1, GET]).ok().map(|reply| reply.status);
+    let status = || lab.lb.send(node.v4(PORT), &[GET]).ok().map(|reply| reply.status);
+    eventually("the kernel takes the port", Some(200), in_kernel);
+
+    // An agent that only asks every 30 s would be in time for one round in six.
+    for _ in 0..4 {
+        for (count, expected) in [(0, 503), (1, 200)] {
+            node.set_manifests(&[service("web", PORT), ready("web", count)]);
+            eventually("the agent sees the gap first", Some(expected), in_kernel);
+        }
+        std::fs::write(&no_rules, "").unwrap();
+        eventually_within(Duration::from_secs(5), "the proxy drops the traffic now", Some(503), status);
+        std::fs::remove_file(&no_rules).unwrap();
+    }
+}
+
 #[test]
 fn the_first_200_comes_no_later_than_the_proxys() {
     let lab = Lab::new();
     let node = lab.node();
     node.set_manifests(&[service("web", PORT), ready("web", 1)]);
     let pending = lab.file("rules-pending", "");
-    let body = |count| format!(r#"{{"service":{{"namespace":"default","name":"web"}},"localEndpoints":{count}}}"#);
-    let turning = format!("if (-f {}) {{ return 503 '{}'; }} return 200 '{}';", pending.display(), body(0), body(1));
-    let servers = format!("server {{ listen {PORT}; {turning} }} server {{ listen 10256; return 200; }}");
-    let _proxy = nodepulse_lab::nginx(&node.host, &servers);
+    let _proxy = slow_proxy(&node, &pending);
     let _agent = node.agent("--mode beside-proxy");
 
     // By now the agent's questions are seconds apart.

@@ -26,6 +26,7 @@ const BURST: Duration = Duration::from_millis(2500);
 const UNTIL: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
 /// The first reply makes the engine set another pace, which takes a while when thousands of ports start together.
 const FIRST_AGAIN: Duration = Duration::from_secs(10);
+const CLOSELY: Duration = Duration::from_millis(50);
 const FOLLOW: Duration = Duration::from_secs(1);
 const SELDOM: Duration = Duration::from_secs(30);
 
@@ -85,6 +86,7 @@ impl Schedule {
         let wait = match entry.question.pace {
             Pace::First => Backoff::jitter(FIRST_AGAIN),
             Pace::Until(_) => entry.backoff.next_wait(),
+            Pace::Closely => Backoff::jitter(CLOSELY),
             Pace::Follow => Backoff::jitter(FOLLOW),
             Pace::Seldom => Backoff::jitter(SELDOM),
         };

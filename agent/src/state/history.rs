@@ -13,6 +13,8 @@ use crate::model::{Family, Key, Port, ProxyReply, Service};
 /// How long a service proxy is given to write the rules for an endpoint, where its count cannot show that it has: the
 /// endpoint replaces another, or is on another node.
 pub(crate) const RULES_DELAY: Duration = Duration::from_secs(2);
+/// How far a busy service proxy is taken to be behind us, at most.
+const PROXY_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub(super) struct History {
@@ -24,6 +26,8 @@ pub(super) struct History {
     elsewhere_since: BTreeMap<Box<str>, Option<Instant>>,
     /// When the last ready local endpoint went, in the families that have none.
     emptied_at: BTreeMap<Family, Instant>,
+    /// When a short time without a ready local endpoint last ended, in the families that have one again.
+    gap_ended_at: BTreeMap<Family, Instant>,
     /// The local endpoints that the service proxy is known to have rules for.
     pub confirmed: BTreeSet<IpAddr>,
     /// When an endpoint last went that the service proxy may have had rules for, though it had not confirmed them. An
@@ -54,6 +58,12 @@ impl State {
     /// When the last ready local endpoint went, if there is none and the agent saw it happen.
     pub(crate) fn emptied_at(&self, service: &Key, family: Family) -> Option<Instant> {
         self.history.get(service)?.emptied_at.get(&family).copied()
+    }
+
+    /// Until when the service proxy may still come to a time without local endpoints that is over for us. It would
+    /// drop the node's traffic then, whatever it has said before.
+    pub(crate) fn gap_may_reach_proxy_until(&self, service: &Key, family: Family) -> Option<Instant> {
+        Some(*self.history.get(service)?.gap_ended_at.get(&family)? + PROXY_LAG)
     }
 
     /// The local endpoints that the service proxy is known to have rules for.
@@ -117,6 +127,11 @@ impl State {
                 let had_some = old.ready_since.keys().any(|address| Family::of(*address) == family);
                 let emptied_at = if had_some { began } else { old.emptied_at.get(&family).copied() };
                 new.emptied_at.extend(emptied_at.map(|at| (family, at)));
+            } else {
+                let ends_short_gap =
+                    |now: &Instant| old.emptied_at.get(&family).is_some_and(|at| *now < *at + PROXY_LAG);
+                let gap_ended_at = began.filter(ends_short_gap).or(old.gap_ended_at.get(&family).copied());
+                new.gap_ended_at.extend(gap_ended_at.map(|at| (family, at)));
             }
             if self.local_endpoints(service).next().is_some() {
                 for node in self.nodes_elsewhere(service, family) {

@@ -6,7 +6,7 @@ use super::{
     claim::{self, Claim, WhyLeft},
     count::Count,
     floor::{self, Draining, Elsewhere},
-    gate::{self, Gate, Question},
+    gate::{self, Gate, Question, Rules},
     node::{NodeAssessment, ShortLease},
     weight::Weight,
 };
@@ -98,7 +98,15 @@ impl FamilyAssessment {
         let drained = matches!(draining, Draining::Yes(_));
 
         let has_usable_endpoint = own.ready as usize > own.vetoes.removed.len();
-        let rules_are_known = own.unconfirmed.is_empty() && !state.may_have_unconfirmed_rules(&service.key, family);
+        let gap_passes =
+            state.gap_may_reach_proxy_until(&service.key, family).filter(|at| gated.is_some() && now < *at);
+        let rules = if gap_passes.is_some() {
+            Rules::MayEmpty
+        } else if own.unconfirmed.is_empty() && !state.may_have_unconfirmed_rules(&service.key, family) {
+            Rules::Known
+        } else {
+            Rules::Unconfirmed
+        };
         let grace_ends = heard.and_then(|gate| gate.expiry(state.settings.proxy_grace)).filter(|at| now < *at);
         let mut assessment = Self {
             family,
@@ -118,9 +126,9 @@ impl FamilyAssessment {
                 proxy_healthy,
             },
             action: Action::NoPort,
-            question: asked.map(|port| gate::question(state, &service.key, port, expected, rules_are_known)),
+            question: asked.map(|port| gate::question(state, &service.key, port, expected, rules)),
             peers: peers.unwrap_or_default(),
-            again: [own.again, grace_ends, next_arrival, handover_ends].into_iter().flatten().min(),
+            again: [own.again, grace_ends, next_arrival, handover_ends, gap_passes].into_iter().flatten().min(),
             own,
         };
         assessment.action = assessment.action(state, node, service, claim);

@@ -197,6 +197,22 @@ fn the_proxy_must_confirm_every_return_from_zero() {
 }
 
 #[test]
+fn a_proxy_that_may_have_yet_to_see_a_gap_in_the_endpoints_is_asked_closely() {
+    for (gap, pace) in [(SECOND, Pace::Closely), (10 * SECOND, Pace::Seldom)] {
+        let mut world = World::beside_a_healthy_proxy(1);
+        world.proxy_counts(1);
+        world.sync(0, "");
+        world.now += gap;
+        world.sync(1, "");
+        world.proxy_counts(1);
+        assert_eq!((world.offered(), world.pace()), (Some((200, 1)), Some(pace)));
+        assert_eq!(world.decide().again, (pace == Pace::Closely).then_some(world.now + 10 * SECOND));
+        world.now += 10 * SECOND;
+        assert_eq!(world.pace(), Some(Pace::Seldom));
+    }
+}
+
+#[test]
 fn a_refusal_is_no_503_and_holds_only_for_the_grace() {
     let mut world = World::beside_a_healthy_proxy(2);
     world.proxy_counts(2);
