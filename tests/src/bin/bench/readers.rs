@@ -109,7 +109,7 @@ pub fn run(report: &mut Report) {
     report.measure(&name("last endpoint to first 503"), "ms", [("nodepulse", removals)]);
     report.measure(&name("/livez"), "ms", [("nodepulse", livez)]);
     report.measure(&name("time to ready"), "s", [("nodepulse", Samples::one(ready_after.as_secs_f64()))]);
-    let reads = [("/v1/services", listings), ("the monitor port", others), ("refused or failed", refused)];
+    let reads = [("/v1/services", listings), ("the monitor port", others), ("without a 200", refused)];
     report.measure(&name("reads"), "requests", reads.map(|(who, count)| (who, Samples::one(count))));
 }
 
