@@ -7,7 +7,7 @@ use super::{
     count::Count,
     floor::{self, Draining, Elsewhere},
     gate::{self, Gate, Question, Rules},
-    node::{NodeAssessment, ShortLease},
+    node::{Drain, NodeAssessment, ShortLease},
     weight::Weight,
 };
 use crate::{
@@ -146,7 +146,9 @@ impl FamilyAssessment {
             Claim::LeftToProxy(_, why) => Action::LeaveToProxy(why.clone()),
             Claim::ListenerOnly(number, _) => Action::Listen(offer(*number)),
             // A drain's 503 is right whatever the count is, so it needs no word from the proxy.
-            Claim::Ours(number) if self.is_drained() => Action::Answer(offer(*number), Lease::Long),
+            Claim::Ours(number) if self.is_drained() => {
+                Action::Answer(offer(*number), self.lease(state, node, service))
+            }
             Claim::Ours(number) => match claim::doubt(state, node, service).or(self.why_left(state, service)) {
                 Some(why) => Action::LeaveToProxy(why),
                 None => Action::Answer(offer(*number), self.lease(state, node, service)),
@@ -195,7 +197,13 @@ impl FamilyAssessment {
     }
 
     fn lease(&self, state: &State, node: &NodeAssessment, service: &Service) -> Lease {
-        let is_the_proxys_own = service.options.assume_endpoints.is_none()
+        let needs_drain = match self.draining {
+            // The next endpoint may be the Service's only one, which a frozen 503 would keep out.
+            Draining::Yes(Drain::Taint(_)) => self.own.ready > 0,
+            _ => self.is_drained(),
+        };
+        let is_the_proxys_own = !needs_drain
+            && service.options.assume_endpoints.is_none()
             && self.own.vetoes.removed.is_empty()
             && self.answer.weight == self.answer.local_endpoints.min(MAX_WEIGHT);
         // A port that went back while the agent was held up is not taken again with what it knew before.

@@ -28,8 +28,10 @@ pub(crate) enum Draining {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Elsewhere {
     Served,
-    /// A node has a ready endpoint, but may be drained too, or lack the rules for it.
+    /// A node has a ready endpoint, but may be drained too.
     Unknown,
+    /// A node has only just got a ready endpoint, and may lack the rules for it.
+    Soon,
     Nowhere,
 }
 
@@ -46,13 +48,17 @@ pub(super) fn elsewhere(state: &State, service: &Service, family: Family, now: I
     }
     let takes_no_traffic = |node: &Node| node.deleting || node.excluded || Drain::of(node, &state.settings).is_some();
     let is_drained = |name: &str| state.peers.get(name).map(|node| node.as_ref().is_some_and(takes_no_traffic));
-    let serves = |name: &str| is_drained(name) == Some(false) && serves_from(state, service, name) <= Some(now);
-    if let Some(name) = nodes.iter().find(|name| serves(name)) {
+    let has_rules = |name: &str| serves_from(state, service, name) <= Some(now);
+    if let Some(name) = nodes.iter().find(|name| is_drained(name) == Some(false) && has_rules(name)) {
         return (Elsewhere::Served, vec![(*name).into()]);
     }
-    let (drained, unknown): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|name| is_drained(name) == Some(true));
-    let elsewhere = if unknown.is_empty() { Elsewhere::Nowhere } else { Elsewhere::Unknown };
-    (elsewhere, drained.into_iter().chain(unknown.into_iter().take(1)).map(Into::into).collect())
+    let (drained, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|name| is_drained(name) == Some(true));
+    let (elsewhere, next) = match others.iter().find(|name| has_rules(name)) {
+        Some(name) => (Elsewhere::Unknown, Some(name)),
+        None if others.is_empty() => (Elsewhere::Nowhere, None),
+        None => (Elsewhere::Soon, others.first()),
+    };
+    (elsewhere, drained.iter().chain(next).map(|name| (*name).into()).collect())
 }
 
 /// When another node's proxy can be taken to have the rules for its first endpoint. `None` if that was long ago.
@@ -91,7 +97,7 @@ pub(super) fn draining(drain: &Drain, was_drained: bool, elsewhere: Option<Elsew
     let applies = match (drain, elsewhere) {
         (Drain::Annotation, _) | (Drain::Taint(_), None | Some(Elsewhere::Served)) => true,
         (Drain::Restored, _) | (Drain::Taint(_), Some(Elsewhere::Unknown)) => was_drained,
-        (Drain::Taint(_), Some(Elsewhere::Nowhere)) => false,
+        (Drain::Taint(_), Some(Elsewhere::Soon | Elsewhere::Nowhere)) => false,
     };
     if applies { Draining::Yes(drain.clone()) } else { Draining::Waits }
 }

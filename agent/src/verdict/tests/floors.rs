@@ -128,11 +128,45 @@ fn a_drain_that_is_in_force_holds_until_it_is_known_to_take_the_last_node() {
     world.now += 2 * SECOND;
     DecisionCache::new(&world.state, world.now).update(&mut world.state, world.now);
 
+    world.set_endpoints(&[(1, "here"), (2, "a"), (3, "b")]);
+    world.now += 2 * SECOND;
     world.set_endpoints(&[(1, "here"), (3, "b")]);
     assert_eq!(world.offered(), Some((503, 0)), "a rollout has moved the other pod");
     for (peer, status) in [(Some(Node { excluded: true, ..node(&[]) }), 200), (Some(node(&[])), 503), (None, 200)] {
         world.apply(Input::Peer("b".into(), peer));
         assert_eq!(world.offered().unwrap().0, status);
+    }
+}
+
+#[test]
+fn a_taints_drain_lets_go_while_the_only_other_node_may_lack_its_rules() {
+    let mut world = World::beside_a_healthy_proxy(1);
+    world.proxy_counts(1);
+    world.set_node(node(&["spot"]));
+    world.set_endpoints(&[(1, "here"), (2, "a")]);
+    world.apply(Input::Peer("a".into(), Some(node(&[]))));
+    world.now += 2 * SECOND;
+    DecisionCache::new(&world.state, world.now).update(&mut world.state, world.now);
+    assert_eq!(world.offered(), Some((503, 0)));
+
+    world.set_endpoints(&[(1, "here"), (3, "b")]);
+    assert_eq!((world.offered(), world.assess().peers.join(" ")), (Some((200, 1)), "b".into()));
+    world.apply(Input::Peer("b".into(), Some(node(&[]))));
+    assert_eq!((world.offered(), world.decide().again), (Some((200, 1)), Some(world.now + 2 * SECOND)));
+    world.now += 2 * SECOND;
+    assert_eq!(world.offered(), Some((503, 0)));
+}
+
+#[test]
+fn a_taint_does_not_keep_a_port_without_endpoints_from_going_back_to_the_proxy() {
+    for (mark, count, lease) in [("spot", 0, Lease::Short), ("spot", 1, Lease::Long), ("drain", 0, Lease::Long)] {
+        let mut world = World::beside_a_healthy_proxy(0);
+        world.set_node(node(&[mark]));
+        world.set_endpoints(&[(2, "a"), (1, "here")][..=count]);
+        world.apply(Input::Peer("a".into(), Some(node(&[]))));
+        world.now += 2 * SECOND;
+        let family::Action::Answer(offer, given) = world.assess().action else { panic!("{mark}: no answer") };
+        assert_eq!((offer.answer.status(), given), (503, lease), "{mark}, with {count} endpoints");
     }
 }
 
