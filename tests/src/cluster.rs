@@ -50,7 +50,12 @@ impl Cluster {
     pub(crate) fn start_empty(lab: &Lab, flags: &str) -> Self {
         let (host, folder) = (lab.lb.clone(), lab.folder("cluster"));
         let (at, tokens) = (folder.display(), write_file("tokens.csv", TOKENS));
-        let etcd = host.start(&format!("etcd --data-dir {at}/etcd --unsafe-no-fsync --log-level error"));
+        // An API server cannot ask Debian's etcd how far it has got. Unless it is told often, its caches lag after a
+        // restart, and its clients' watches stall for minutes.
+        let etcd = host.start(&format!(
+            "etcd --data-dir {at}/etcd --unsafe-no-fsync --log-level error \
+             --experimental-watch-progress-notify-interval 1s"
+        ));
         host.sh(&format!(
             "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=lab \
              -addext subjectAltName=IP:198.18.0.1,IP:198.18.128.1,DNS:api.lab.test,DNS:api.example.com \

@@ -36,6 +36,12 @@ pub(super) enum Fault {
     ConntrackFlushed,
 }
 
+impl Fault {
+    pub fn stops_api(self) -> bool {
+        matches!(self, Self::ApiRestarted | Self::ApiCutOff)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Change {
     /// Every pod is replaced, and the node gets no new one.

@@ -57,7 +57,12 @@ pub struct Counts {
 impl Counts {
     fn of(played: &Played, pairs: &[Pair]) -> Self {
         let all = Self::raw(&played.during, pairs);
-        let within_bound = played.bound.as_ref().map_or(0, |bound| Self::raw(bound, pairs).excess).min(all.excess);
+        let while_outdated = played.bound.as_ref().map_or(0, |bound| Self::raw(bound, pairs).excess);
+        // After the API server's outage a pod can end before its EndpointSlice says so, and neither side can know. If
+        // the other node is drained as the test has asked, that pod had all the requests instead of half.
+        let moved_by_drain =
+            if played.event.change == Change::Rollout && played.event.fault.stops_api() { all.alone } else { 0 };
+        let within_bound = (while_outdated + moved_by_drain).min(all.excess);
         let by_chance = (all.excess - within_bound).min(all.chance(played.event.change));
         Self { within_bound, by_chance, excess: all.excess - within_bound - by_chance, ..all }
     }

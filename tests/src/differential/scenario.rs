@@ -92,7 +92,7 @@ impl Scenario {
         if change == Change::Scaling {
             self.add_pod(node);
         }
-        let bound = if matches!(fault, Fault::ApiRestarted | Fault::ApiCutOff) {
+        let bound = if fault.stops_api() {
             // No change can be asked for, or be seen through, without the API server.
             self.begin_change(change, node);
             let bound = self.begin_fault(fault, node);
@@ -187,6 +187,7 @@ impl Scenario {
         let other = self.serving().find(|other| *other != node).expect("two nodes have pods");
         let taint = format!("taint node {} lab/full:NoSchedule", self.kubernetes.workers[other].name);
         self.kubernetes.kubectl(&taint);
+        self.kubernetes.await_closed(&self.kubernetes.workers[other]);
         self.web.scale(&self.kubernetes, REPLICAS + 1);
         self.web.await_rollout(&self.kubernetes);
         self.kubernetes.kubectl(&format!("{taint}-"));
@@ -266,8 +267,9 @@ impl Scenario {
         self.spread_pods();
         self.kubernetes.await_agents();
         let names: Vec<_> = self.serving().map(|node| self.kubernetes.workers[node].name.clone()).collect();
+        let pods = self.web.pods(&self.kubernetes);
         for side in Side::BOTH {
-            settles(&format!("the nodes that are up on the side {side:?}"), names.clone(), || {
+            settles(&format!("the nodes that are up on the side {side:?}, with {pods:?}"), names.clone(), || {
                 self.balancer.nodes_up(side)
             });
         }
@@ -279,13 +281,16 @@ fn expose(bound: Option<&Range<Instant>>) {
     sleep(bound.map_or(Duration::ZERO, |bound| bound.end.saturating_duration_since(Instant::now())) + EXPOSURE);
 }
 
-/// Cordons a node or opens it, and waits for the taint that follows.
+/// Cordons a node or opens it, and waits until that has taken effect.
 fn set_cordon(kubernetes: &Kubernetes, node: usize, cordoned: bool) {
     let metadata = json!({ "name": kubernetes.workers[node].name });
     let object =
         json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": { "unschedulable": cordoned } });
     kubernetes.api.apply(std::slice::from_ref(&object));
     settles("the node is tainted", cordoned, || kubernetes.api.fetch(&object)["spec"]["taints"].is_array());
+    if cordoned {
+        kubernetes.await_closed(&kubernetes.workers[node]);
+    }
 }
 
 /// Drops all that comes for a process on the connections that it has open to the API server.

@@ -23,7 +23,7 @@ use std::{fmt::Debug, thread::sleep, time::Duration};
 
 pub use app::{App, HEALTH_PORT, NODE_PORT, PodState};
 pub use chart::{CHART, MONITOR_PORT, REGISTRY};
-use serde_json::Value;
+use serde_json::{Value, json};
 pub use worker::Worker;
 
 use crate::{Cluster, Lab, Process, eventually_within};
@@ -66,6 +66,22 @@ impl Kubernetes {
             kubernetes.list("/api/v1/nodes").iter().filter(is_usable).count()
         });
         kubernetes
+    }
+
+    /// Waits until the scheduler refuses a node a pod. It can hear of a taint long after the API server has stored it.
+    pub(crate) fn await_closed(&self, worker: &Worker) {
+        let spec = json!({
+            "nodeSelector": { "kubernetes.io/hostname": worker.name }, "automountServiceAccountToken": false,
+            "containers": [{ "name": "none", "image": "none", "imagePullPolicy": "Never" }],
+        });
+        let metadata = json!({ "name": "trial", "namespace": "default" });
+        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec });
+        settles("the scheduler uses the node", false, || {
+            self.api.apply(std::slice::from_ref(&pod));
+            settles("the scheduler has decided", true, || self.api.fetch(&pod)["status"]["conditions"].is_array());
+            let path = "/api/v1/namespaces/default/pods/trial?gracePeriodSeconds=0";
+            self.api.must("DELETE", path, &Value::Null)["spec"]["nodeName"].is_string()
+        });
     }
 
     /// Runs kubectl as an administrator, with arguments as a shell takes them.
