@@ -75,8 +75,8 @@ fn no_200_until_kube_proxy_says_so_and_503_without_waiting_for_it() {
     }
 }
 
-/// nginx stands in for the proxy here, because the test chooses the moment at which it turns.
-/// Stands in for a proxy whose syncs a test must time. It counts one endpoint of `web`, or none while `no_rules` exists.
+/// nginx in place of the proxy, so that a test chooses the moment at which it turns. It counts one endpoint of `web`, or
+/// none while `no_rules` exists.
 fn slow_proxy(node: &Node, no_rules: &Path) -> Process {
     let body = |count| format!(r#"{{"service":{{"namespace":"default","name":"web"}},"localEndpoints":{count}}}"#);
     let turning = format!("if (-f {}) {{ return 503 '{}'; }} return 200 '{}';", no_rules.display(), body(0), body(1));

@@ -118,15 +118,27 @@ fn a_drain_that_waits_for_one_service_still_does_after_a_restart() {
     assert_eq!(offers(&new), offers(&old));
 }
 
-#[test]
-fn a_drain_that_is_in_force_holds_until_it_is_known_to_take_the_last_node() {
+/// A tainted node with one endpoint, at the moment when the undrained node `a` gets its first.
+fn tainted_as_a_gets_an_endpoint() -> World {
     let mut world = World::beside_a_healthy_proxy(1);
     world.proxy_counts(1);
     world.set_node(node(&["spot"]));
     world.set_endpoints(&[(1, "here"), (2, "a")]);
     world.apply(Input::Peer("a".into(), Some(node(&[]))));
+    world
+}
+
+/// The same once `a` counts, and the drain has been decided on.
+fn drained_in_favour_of_a() -> World {
+    let mut world = tainted_as_a_gets_an_endpoint();
     world.now += 2 * SECOND;
     DecisionCache::new(&world.state, world.now).update(&mut world.state, world.now);
+    world
+}
+
+#[test]
+fn a_drain_that_is_in_force_holds_until_it_is_known_to_take_the_last_node() {
+    let mut world = drained_in_favour_of_a();
 
     world.set_endpoints(&[(1, "here"), (2, "a"), (3, "b")]);
     world.now += 2 * SECOND;
@@ -140,13 +152,7 @@ fn a_drain_that_is_in_force_holds_until_it_is_known_to_take_the_last_node() {
 
 #[test]
 fn a_taints_drain_lets_go_while_the_only_other_node_may_lack_its_rules() {
-    let mut world = World::beside_a_healthy_proxy(1);
-    world.proxy_counts(1);
-    world.set_node(node(&["spot"]));
-    world.set_endpoints(&[(1, "here"), (2, "a")]);
-    world.apply(Input::Peer("a".into(), Some(node(&[]))));
-    world.now += 2 * SECOND;
-    DecisionCache::new(&world.state, world.now).update(&mut world.state, world.now);
+    let mut world = drained_in_favour_of_a();
     assert_eq!(world.offered(), Some((503, 0)));
 
     world.set_endpoints(&[(1, "here"), (3, "b")]);
@@ -172,11 +178,7 @@ fn a_taint_does_not_keep_a_port_without_endpoints_from_going_back_to_the_proxy()
 
 #[test]
 fn a_taint_waits_until_the_next_nodes_proxy_has_had_time_for_its_rules() {
-    let mut world = World::beside_a_healthy_proxy(1);
-    world.proxy_counts(1);
-    world.set_node(node(&["spot"]));
-    world.set_endpoints(&[(1, "here"), (2, "a")]);
-    world.apply(Input::Peer("a".into(), Some(node(&[]))));
+    let mut world = tainted_as_a_gets_an_endpoint();
     assert_eq!((world.offered(), world.decide().again), (Some((200, 1)), Some(world.now + 2 * SECOND)));
     world.now += 2 * SECOND;
     assert_eq!(world.offered(), Some((503, 0)));
