@@ -33,7 +33,7 @@ pub(crate) enum WhyLeft {
     RulesPending,
     /// It is away, and the rules that it left lead to an endpoint that has gone since.
     OutdatedRules,
-    /// The last endpoint here is terminating, and our 503 could come before another node's 200.
+    /// The last endpoint here is no longer ready but may serve, and our 503 could come before another node's 200.
     Handover,
 }
 

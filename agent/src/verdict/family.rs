@@ -49,7 +49,7 @@ pub(crate) struct FamilyAssessment {
     pub draining: Draining,
     /// The drain takes out the last node that has a ready endpoint.
     pub takes_last_node: bool,
-    /// The last endpoint here is terminating, and no other node may be ready for its traffic yet.
+    /// The last endpoint here is no longer ready but may serve, and no other node may be ready for its traffic yet.
     pub is_handing_over: bool,
     pub remote_endpoints: u32,
     /// What this node has to say about the Service, whether or not it has a health port.
@@ -92,9 +92,12 @@ impl FamilyAssessment {
         let next_arrival = has_something_to_drain.then(|| floor::next_arrival(state, service, family, now)).flatten();
         let proxy_is_well = port.is_some() && !proxy_is_away && proxy_healthy;
         let handover_ends = floor::handover_ends(state, service, family, now).filter(|_| proxy_is_well);
-        let elsewhere = if handover_ends.is_some() { Some(Elsewhere::Unknown) } else { elsewhere };
+        let is_handing_over = handover_ends.is_some();
         let was_drained = port.is_some_and(|port| state.was_drained(&service.key, port));
-        let draining = node.drain.as_ref().map_or(Draining::No, |drain| floor::draining(drain, was_drained, elsewhere));
+        let draining = node
+            .drain
+            .as_ref()
+            .map_or(Draining::No, |drain| floor::draining(drain, was_drained, elsewhere, is_handing_over));
         let drained = matches!(draining, Draining::Yes(_));
 
         let has_usable_endpoint = own.ready as usize > own.vetoes.removed.len();
@@ -116,7 +119,7 @@ impl FamilyAssessment {
             weight,
             draining,
             takes_last_node: drained && elsewhere == Some(Elsewhere::Nowhere),
-            is_handing_over: handover_ends.is_some(),
+            is_handing_over,
             remote_endpoints: state.ready_elsewhere(service, family),
             answer: Answer {
                 service: service.key.clone(),

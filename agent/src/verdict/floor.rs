@@ -72,29 +72,36 @@ pub(super) fn next_arrival(state: &State, service: &Service, family: Family, now
     nodes.filter_map(|node| serves_from(state, service, node)).filter(|at| now < *at).min()
 }
 
-/// Until when the service proxy must be the one to say that the node's last endpoint is terminating, if it must.
+/// Until when the service proxy must be the one to say that the node's last endpoint is no longer ready, if it must.
 ///
-/// That endpoint still serves. The next node's 200 waits for the proxy there, so a 503 that is faster than the proxy's
-/// could leave a load balancer with no node at all.
+/// An endpoint that is terminating or unready may still serve. The next node's 200 waits for the proxy there, so a 503
+/// that is faster than the proxy's could leave a load balancer with no node at all.
 pub(super) fn handover_ends(state: &State, service: &Service, family: Family, now: Instant) -> Option<Instant> {
     let emptied_at = state.emptied_at(&service.key, family)?;
     let ends = emptied_at + RULES_DELAY;
     if ends <= now || state.settings.mode != Mode::BesideProxy || service.options.assume_endpoints.is_some() {
         return None;
     }
-    let mut endpoints = state.local_endpoints(service);
-    let still_serves = endpoints.any(|(slice, endpoint)| slice.family == Some(family) && endpoint.terminating);
+    let in_family = state.local_endpoints(service).filter(|(slice, _)| slice.family == Some(family));
+    let listed: BTreeSet<_> = in_family.map(|(_, endpoint)| endpoint.address).collect();
+    let may_still_serve = vetoes(state, service, &listed, emptied_at).removed != listed;
     // A node that has long had an endpoint may be drained in favour of the new one.
     let others_are_settled =
         state.ready_elsewhere(service, family) > 0 && next_arrival(state, service, family, emptied_at).is_none();
-    (still_serves && !others_are_settled).then_some(ends)
+    (may_still_serve && !others_are_settled).then_some(ends)
 }
 
 /// Applies the node's drain to a port. `elsewhere` is `None` if this node has no endpoint to take out.
 ///
-/// While too little is known, a port stays as it was: a drain neither begins nor lets go.
-pub(super) fn draining(drain: &Drain, was_drained: bool, elsewhere: Option<Elsewhere>) -> Draining {
+/// While too little is known, and during a handover, a port stays as it was: a drain neither begins nor lets go.
+pub(super) fn draining(
+    drain: &Drain,
+    was_drained: bool,
+    elsewhere: Option<Elsewhere>,
+    is_handing_over: bool,
+) -> Draining {
     let applies = match (drain, elsewhere) {
+        (Drain::Taint(_), None) if is_handing_over => was_drained,
         (Drain::Annotation, _) | (Drain::Taint(_), None | Some(Elsewhere::Served)) => true,
         (Drain::Restored, _) | (Drain::Taint(_), Some(Elsewhere::Unknown)) => was_drained,
         (Drain::Taint(_), Some(Elsewhere::Soon | Elsewhere::Nowhere)) => false,

@@ -185,7 +185,7 @@ fn a_taint_waits_until_the_next_nodes_proxy_has_had_time_for_its_rules() {
 }
 
 #[test]
-fn the_proxy_says_when_a_terminating_last_endpoint_stops_counting_unless_other_nodes_serve() {
+fn the_proxy_says_when_a_last_endpoint_that_may_still_serve_stops_counting_unless_other_nodes_serve() {
     let after = |before: &[(u8, &str)], marks: &[&str], now: &[(u8, &str)]| {
         let mut world = World::beside_a_healthy_proxy(1);
         world.set_endpoints(before);
@@ -201,11 +201,24 @@ fn the_proxy_says_when_a_terminating_last_endpoint_stops_counting_unless_other_n
     let (left, ours) = ((None, Some(2 * SECOND)), (Some((503, 0)), None));
     let (alone, with_a) = (&[(1, "here")], &[(1, "here"), (2, "a")]);
     assert_eq!(after(alone, &[], &[(1, TERMINATING)]), left);
+    assert_eq!(after(alone, &[], &[(1, UNREADY)]), left);
     assert_eq!(after(alone, &[], &[(1, TERMINATING), (2, "a")]), left);
     assert_eq!(after(alone, &["spot"], &[(1, TERMINATING), (2, "a")]), left);
     assert_eq!(after(with_a, &[], &[(1, TERMINATING), (2, "a"), (3, "b")]), left, "a may be drained for b's sake");
 
     assert_eq!(after(with_a, &[], &[(1, TERMINATING), (2, "a")]), ours);
+    assert_eq!(after(with_a, &[], &[(1, UNREADY), (2, "a")]), ours);
     assert_eq!(after(alone, &[], &[(2, "a")]), ours, "it serves no more");
     assert_eq!(after(alone, &["drain"], &[(1, TERMINATING)]).0, ours.0, "an order does not wait");
+}
+
+#[test]
+fn endpoints_that_were_vetoed_do_not_get_the_proxys_200_back_when_they_turn_unready() {
+    for marked in [UNREADY, TERMINATING] {
+        let mut world = probed();
+        (0..3).for_each(|pod| world.probe(pod, false));
+        world.now += 30 * SECOND;
+        world.set_endpoints(&[(1, marked), (2, marked), (3, marked)]);
+        assert_eq!(world.offered(), Some((503, 0)), "{marked}");
+    }
 }

@@ -7,7 +7,7 @@ use proptest::{prelude::*, sample::select, sample::subsequence, test_runner::Rng
 use super::*;
 
 const SERVICES: &[&str] = &["a", "b", "c"];
-const NODES: &[&str] = &["here", "here", TERMINATING, "x", "y"];
+const NODES: &[&str] = &["here", "here", TERMINATING, UNREADY, "x", "y"];
 const ANNOTATIONS: &[(&str, &str)] = &[
     ("ignore", "true"),
     ("assume-endpoints", "2"),
@@ -64,7 +64,7 @@ fn events() -> impl Strategy<Value = Event> {
         1 => prop_oneof![name().prop_map(Event::SpoilSlice), name().prop_map(Event::DeleteSlice), pod().prop_map(Event::DeletePod)],
         2 => pod().prop_map(Event::PutPod),
         2 => marks().prop_map(Event::Node),
-        2 => (select(&NODES[3..]), marks()).prop_map(|(name, marks)| Event::Peer(name, marks)),
+        2 => (select(&NODES[4..]), marks()).prop_map(|(name, marks)| Event::Peer(name, marks)),
         1 => (1..3_u8, any::<bool>()).prop_map(|(address, routed)| Event::Network(address, routed)),
         2 => proptest::option::weighted(0.7, prop::bool::weighted(0.8)).prop_map(Event::ProxyHealth),
         6 => (0..9_usize, proptest::option::weighted(0.8, 0..4_u32)).prop_map(|(nth, count)| Event::ProxyReply(nth, count)),

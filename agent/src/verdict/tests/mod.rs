@@ -41,12 +41,15 @@ fn objects(count: u32, annotations: &str) -> Vec<Change> {
 
 /// In place of a node's name: an endpoint on this node that is terminating.
 const TERMINATING: &str = "terminating";
+/// In place of a node's name: an endpoint on this node that is not ready.
+const UNREADY: &str = "unready";
 
 /// A slice named after its Service.
 fn slice(service: &str, endpoints: &[(u8, &str)]) -> Slice {
     let endpoint = |&(n, node): &(u8, &str)| {
-        let conditions = json!({ "ready": node != TERMINATING, "terminating": node == TERMINATING });
-        let node = if node == TERMINATING { "here" } else { node };
+        let ready = ![TERMINATING, UNREADY].contains(&node);
+        let conditions = json!({ "ready": ready, "terminating": node == TERMINATING });
+        let node = if ready { node } else { "here" };
         json!({ "addresses": [format!("10.0.0.{n}")], "nodeName": node, "conditions": conditions })
     };
     let slice = json!({
