@@ -1,4 +1,4 @@
-//! Builds the bystander programs.
+//! Builds the TC and XDP programs that stand for another vendor's in the lab.
 
 #[path = "../agent-ebpf/toolchain.rs"]
 #[expect(dead_code, reason = "the agent's build script checks for the tools")]
@@ -8,8 +8,8 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../agent-ebpf/examples");
-    let (out, workspace) =
-        (PathBuf::from(env::var("OUT_DIR")?), PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join(".."));
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
     // The same folder as the agent's build script uses.
     let target_dir = out.join("../../nodepulse-bpf");
     if !toolchain::cargo("build", &workspace, &target_dir).args(["--example", "bystander"]).status()?.success() {

@@ -38,13 +38,13 @@ impl Mac {
         (self.0 as u32).wrapping_add(peer_isn)
     }
 
-    /// The bytes that the peer sent before a segment, if that segment is ours.
+    /// How many bytes the peer sent before a segment. The number is arbitrary unless the segment answers this cookie.
     #[inline(always)]
     pub fn offset(self, seq: u32, ack: u32) -> u32 {
         self.cookie(seq).wrapping_sub(ack)
     }
 
-    /// This connection's place in the table of recently issued cookies.
+    /// This connection's index in the table of recently issued cookies.
     #[inline(always)]
     pub fn slot(self) -> u32 {
         (self.0 >> 32) as u32 % RECENT_COOKIES

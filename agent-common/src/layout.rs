@@ -8,6 +8,9 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bytemuck::{Pod, Zeroable};
 
+#[expect(deprecated, reason = "the former name stays where it was")]
+pub use crate::compat::Probed;
+
 /// Names the directory that this layout's maps are pinned in.
 pub const VERSION: u32 = if cfg!(feature = "next-layout") { 2 } else { 1 };
 
@@ -17,7 +20,7 @@ pub const MAX_PORTS: u32 = 8192;
 pub const MAX_DESTINATIONS: u32 = 16384;
 /// Ranges that may be given to `--probe-sources`.
 pub const MAX_SOURCES: u32 = 1024;
-/// Connections remembered at once. The least recently used one makes room.
+/// Connections remembered at once. The least recently used one is evicted.
 pub const MAX_FLOWS: u32 = 16384;
 /// Slots in the table of recently issued cookies.
 pub const RECENT_COOKIES: u32 = 16384;
@@ -25,7 +28,7 @@ pub const RECENT_COOKIES: u32 = 16384;
 pub const RESPONSE_MAX: usize = 512;
 /// Bytes read from one segment. A power of two.
 pub const SEGMENT_MAX: usize = 2048;
-/// Bytes in a request's head.
+/// The most bytes that a request's head may have.
 pub const HEAD_MAX: u32 = 8192;
 /// Length of an HTTP date.
 pub const DATE_LEN: usize = 29;
@@ -79,10 +82,12 @@ impl Port {
     /// Words in the bitmap of health ports, the only map that other traffic ever touches.
     pub const BITMAP_WORDS: u32 = 2 * 65536 / 64;
 
-    /// This port's word in the bitmap, and its bit in that word.
+    /// This port's word in the bitmap, and the mask of its bit in that word.
     #[inline(always)]
     pub fn bit(self) -> (u32, u64) {
-        (u32::from(self.version.0) << 10 | u32::from(self.number >> 6), 1 << (self.number & 63))
+        let word = u32::from(self.version.0) << 10 | u32::from(self.number >> 6);
+        let mask = 1 << (self.number & 63);
+        (word, mask)
     }
 }
 
@@ -94,7 +99,7 @@ pub struct Destination {
     pub port: Port,
 }
 
-/// The data of a key in the trie of allowed probers.
+/// The data of a key in a trie of address ranges, such as those that health checks may come from.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Source {
@@ -105,6 +110,7 @@ pub struct Source {
 impl Source {
     /// Bits before the address, which every prefix covers.
     pub const FAMILY_BITS: u32 = 32;
+    /// The prefix length that matches one whole address.
     pub const BITS: u32 = Self::FAMILY_BITS + 128;
 
     #[inline(always)]
@@ -113,7 +119,7 @@ impl Source {
     }
 }
 
-/// The start of a rendered response: its length, and its ones' complement sum without the date.
+/// A prefix of a rendered response: its length, and its ones' complement sum without the date.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Part {
@@ -141,8 +147,9 @@ pub struct Answer {
     /// this before and after it copies.
     pub revision: u64,
     pub port: Port,
-    /// What `HEAD` gets.
+    /// The response without its body, which `HEAD` gets.
     pub head: Part,
+    /// The response with its body.
     pub whole: Part,
     /// Where the date belongs. The bytes there are zero.
     pub date_at: u16,
@@ -153,7 +160,7 @@ pub struct Answer {
     pub added: [u8; 64],
 }
 
-/// The agent's sign of life.
+/// How long the responder may answer. The agent renews it while it runs, so answers end if the agent does.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Lease {
@@ -174,15 +181,15 @@ impl Lease {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Handback {
-    /// The proxy would give the same answer, so ours ends with the short lease.
+    /// Ports on which the service proxy would give the same answer, so that ours ends with the short lease.
     pub short_lease: u64,
-    /// The port is about to be removed, and only finishes the connections under way.
+    /// Ports that are about to be removed, and only finish the connections under way.
     pub closing: u64,
 }
 
 impl Handback {
-    /// How long a PROXY header keeps its port on the long lease, since the proxy would fail that prober. Load balancers
-    /// check at least every five minutes.
+    /// How long a PROXY header keeps its port on the long lease, since the service proxy would fail such a
+    /// health check. Load balancers check at least every five minutes.
     pub const PROXY_HEADER_NS: u64 = 330_000_000_000;
 
     /// Whether a PROXY header that came at `seen_at` still keeps its port on the long lease.
@@ -197,14 +204,14 @@ impl Handback {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct NodeMemo {
-    /// The deadline of the [`Lease`] that this was written with. A lease with another one is the work of a release
-    /// that keeps no such record.
+    /// The deadline of the [`Lease`] that this was written with. A lease with another deadline was written by a
+    /// release that keeps no such record.
     pub lease_deadline: u64,
     /// When the service proxy was last known to answer, in nanoseconds of `CLOCK_BOOTTIME`.
     pub proxy_heard_at: u64,
     /// When the cluster's objects last changed the agent's state, on the same clock.
     pub updated_at: u64,
-    /// Not zero if the service proxy then called itself healthy.
+    /// Not zero if the service proxy then reported itself healthy.
     pub proxy_healthy: u16,
     /// Not zero if the Node is being deleted, or the autoscaler is about to delete it.
     pub leaving: u16,
@@ -214,13 +221,14 @@ pub struct NodeMemo {
     pub ignored: u16,
 }
 
-/// A health port's traffic.
+/// The health checks that the responder has answered on one port.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Probed {
+pub struct CheckStats {
     pub count: u64,
-    /// Nanoseconds of `CLOCK_BOOTTIME`.
+    /// When the last one was answered, in nanoseconds of `CLOCK_BOOTTIME`.
     pub last_at: u64,
+    /// The address that the last one came from.
     pub last_from: Address,
 }
 
@@ -252,13 +260,13 @@ impl Stage {
     pub const ANSWERED: Self = Self(1);
     /// The kernel has sent the response to a `HEAD` request.
     pub const ANSWERED_HEAD: Self = Self(2);
-    /// Pieces of the request's head are going up to the agent.
+    /// Pieces of the request's head are being sent to the agent.
     pub const COLLECTING: Self = Self(3);
-    /// The last piece has gone up, and the agent's socket takes over.
+    /// The last piece has been sent to the agent, whose socket takes over.
     pub const HANDED_OFF: Self = Self(4);
 }
 
-/// A connection that has shown a valid cookie. It vouches for that connection's later segments.
+/// The state of a connection that has shown a valid cookie. Later segments are recognised by this, not by the cookie.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Flow {
@@ -277,7 +285,7 @@ pub struct Flow {
     pub tail: u32,
 }
 
-/// What precedes the bytes of a piece in the handoff ring.
+/// What precedes the bytes of a [`Piece`] in the handoff ring.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct PieceHeader {

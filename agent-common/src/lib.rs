@@ -16,3 +16,7 @@ pub mod cookie;
 pub mod sample;
 
 pub mod respond;
+#[doc(hidden)]
+pub mod tap;
+
+mod compat;

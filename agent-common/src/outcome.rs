@@ -3,11 +3,11 @@
 /// What becomes of the packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// It travels on, unchanged.
+    /// The packet goes on to the network stack, unchanged.
     Pass,
-    /// It ends here.
+    /// The packet is dropped.
     Drop,
-    /// It has been rewritten as our reply, and goes back out.
+    /// The packet has been rewritten as our reply, and goes back out.
     Reply,
 }
 
@@ -21,6 +21,7 @@ pub enum Hook {
 impl Hook {
     pub const ALL: [Self; 2] = [Self::Xdp, Self::Tc];
 
+    /// The hook's label in metrics.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Xdp => "xdp",
@@ -31,14 +32,16 @@ impl Hook {
 
 macro_rules! outcomes {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $fate:ident;)*) => {
-        /// Its position is its index in the counters' map, so a new one goes last.
+        /// What the responder did with a segment, and why.
+        ///
+        /// A variant's position is its index in the counters' map, so a new one goes last.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Outcome { $($(#[$doc])* $variant,)* }
 
         impl Outcome {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// The word for it in metrics.
+            /// The outcome's label in metrics.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
@@ -58,6 +61,7 @@ outcomes! {
     OtherAddress = "other_address", Pass;
     /// From outside `--probe-sources`.
     OtherSource = "other_source", Pass;
+    /// The lease has ended, or is too near its end for a new connection.
     LeaseEnded = "lease_ended", Pass;
     /// Nothing proves that the connection is ours.
     NotOurs = "not_ours", Pass;
@@ -66,7 +70,7 @@ outcomes! {
     /// The frame cannot hold the reply. TC takes over from XDP.
     NoRoom = "no_room", Pass;
 
-    /// Our bare ACK or RST, which needs no reply.
+    /// A bare ACK or an RST on a connection of ours, which needs no reply.
     Absorbed = "absorbed", Drop;
     /// It overtook an earlier segment, or crossed our response. The peer sends it again.
     Early = "early", Drop;
@@ -76,7 +80,7 @@ outcomes! {
     RingFull = "ring_full", Drop;
     /// The answer was replaced or removed while it was being copied. The peer asks again.
     AnswerChanged = "answer_changed", Drop;
-    /// A helper failed.
+    /// A BPF helper failed.
     Failed = "failed", Drop;
 
     /// Handed off: the request asks for `verbose`.
@@ -86,12 +90,15 @@ outcomes! {
     /// Handed off: another method, a body, or anything else odd.
     HandoffOther = "other", Drop;
 
+    /// A new connection was accepted.
     SynAck = "syn_ack", Reply;
-    /// A PROXY header, an early piece of a request, or what follows the response.
+    /// Acknowledged: a PROXY header, an early piece of a request, or what follows the response.
     Ack = "ack", Reply;
     /// The peer closed without a request.
     FinAck = "fin_ack", Reply;
+    /// A health check was answered with 200.
     Healthy = "200", Reply;
+    /// A health check was answered with 503.
     Unhealthy = "503", Reply;
 
     /// A new connection to a port that has gone back to the service proxy.
@@ -116,6 +123,7 @@ impl Outcome {
     /// Entries in the counters' map.
     pub const COUNTERS: u32 = Self::SLOTS * Hook::ALL.len() as u32;
 
+    /// The index of this outcome's counter for one hook.
     #[inline(always)]
     pub const fn counter(self, hook: Hook) -> u32 {
         hook as u32 * Self::SLOTS + self as u32

@@ -1,7 +1,7 @@
-//! The way back to a prober: what the responder asks about it, and the agent's copy of the node's routing.
+//! The route of a reply: what the responder asks about it, and the agent's copy of the node's routing.
 //!
 //! The programs ask the kernel for a route, but it tells them only where forwarding is on. For the other hosts the
-//! agent works the policy rules and the routes into two tries. Neither is pinned, so these records may change freely.
+//! agent compiles the policy rules and routes into two tries. Neither is pinned, so these records may change freely.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -12,13 +12,13 @@ pub const MAX_ROUTES: u32 = 65536;
 
 /// Whether a segment's sender can be replied to from the hook that it arrived at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WayBack {
-    /// It can, with at most this many bytes of data in a segment.
-    Open { mss: u16 },
+pub enum ReplyRoute {
+    /// This hook can reply, with at most `mss` bytes of data in a segment.
+    Usable { mss: u16 },
     /// The reply needs another next hop than the frame's sender, which XDP cannot reach and TC can.
-    FromTc,
+    NeedsTc,
     /// There is no route, or none that the programs can follow.
-    Closed,
+    Unreachable,
 }
 
 /// How replies from a range of the node's addresses are routed: the value in the first trie, whose key is a
@@ -32,7 +32,7 @@ pub struct Origin {
     pub vrf_link: u32,
 }
 
-/// The data of a key in the second trie: a prober's address in one [`Origin::view`].
+/// The data of a key in the second trie: a load balancer's address in one [`Origin::view`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Peer {
@@ -43,14 +43,15 @@ pub struct Peer {
 impl Peer {
     /// Bits before the address, which every prefix covers.
     pub const VIEW_BITS: u32 = 32;
+    /// The prefix length that matches one whole address.
     pub const BITS: u32 = Self::VIEW_BITS + 128;
 }
 
-/// Where replies to a range of probers leave: the value in the second trie.
+/// Where replies to a range of load balancers' addresses leave: the value in the second trie.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Exit {
-    /// The interface's index. Zero if the way is closed.
+    /// The interface's index. Zero if there is no route that the programs can follow.
     pub link: u32,
     /// The route's own MTU, or `u16::MAX` if it has none.
     pub mtu: u16,
@@ -59,5 +60,6 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// No route that the programs can follow.
     pub const CLOSED: Self = Self { link: 0, mtu: 0, on_link: 0 };
 }

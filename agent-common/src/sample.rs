@@ -1,10 +1,12 @@
-//! What the mirror's tap decides, and the records that it sends up. None of this is pinned.
+//! How the tap samples requests, and the records that it sends to the agent. None of this is pinned.
 //!
 //! Until a server responds, all segments of an HTTP/1 request carry the same acknowledgement number, and the response
 //! starts at that number. It therefore names the request, in both directions.
 
 use bytemuck::{Pod, Zeroable};
 
+#[expect(deprecated, reason = "the former name stays where it was")]
+pub use crate::compat::Carry;
 use crate::{
     cookie::Mac,
     layout::{Secret, Tuple},
@@ -12,29 +14,61 @@ use crate::{
 
 /// Pod ports tapped at once.
 pub const MAX_TAPS: u32 = 4096;
+/// The size of the ring from the tap's programs to the agent.
 pub const RING_BYTES: u32 = 16 << 20;
 
-/// A request is sampled if this is below the threshold, which is 2³² for all of them.
+/// A request's uniform random number. The request is sampled if that is below its port's threshold, so a threshold
+/// of 2³² samples every request.
 #[inline(always)]
 pub fn draw(secret: &Secret, tuple: &Tuple, request: u32) -> u32 {
     Mac::new(secret, tuple, request).cookie(0)
 }
 
-/// What precedes any bytes in the tap's ring.
+/// The start of each entry in the tap's ring. Any data follows it.
+#[doc(hidden)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Record {
+    pub sample: Sample,
+    /// The three digits of a [`Kind::RESPONSE`]'s status. Zeros if its status line was not found.
+    pub status: [u8; 3],
+    pub padding: [u8; 5],
+    /// When the segment passed the hook, in nanoseconds of `CLOCK_BOOTTIME`.
+    pub seen_at: u64,
+}
+
+impl Record {
+    pub(crate) const NO_STATUS: [u8; 3] = [0; 3];
+
+    #[inline(always)]
+    pub(crate) fn new(sample: Sample, status: [u8; 3], seen_at: u64) -> Self {
+        let mut record = Self { sample, seen_at, ..Self::zeroed() };
+        // The status and the padding are written as one word. The padding alone would cost a call to `memset`.
+        let [hundreds, tens, ones] = status;
+        let words: &mut [u64; size_of::<Self>() / 8] = bytemuck::must_cast_mut(&mut record);
+        words[core::mem::offset_of!(Self, status) / 8] = u64::from_ne_bytes([hundreds, tens, ones, 0, 0, 0, 0, 0]);
+        record
+    }
+}
+
+/// Which request a segment belongs to, and what it is.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sample {
     /// The client is the peer.
     pub tuple: Tuple,
+    /// The acknowledgement number that the request's first segment carries.
     pub request: u32,
+    /// The request's [`draw`].
     pub draw: u32,
     /// In the client's sequence numbers: where the data starts, or how far a reply acknowledges.
     pub seq: u32,
-    /// Bytes of data. The record may be longer.
+    /// Bytes of data. The ring's entry may be longer.
     pub len: u16,
     pub kind: Kind,
 }
 
+/// What a sampled segment is.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Kind(u16);
@@ -50,18 +84,20 @@ impl Kind {
     pub const REPLY_AFTER_LOSS: Self = Self(3);
 }
 
-/// What is remembered of the few requests that their number alone does not tell all about.
+/// What the tap remembers of a connection's latest request. It is stored only for the few requests that have had a
+/// 1xx response, or have lost a part to a full ring.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Carry {
+pub struct RequestState {
+    /// The acknowledgement number that the request's first segment carries.
     pub request: u32,
-    /// Bytes of 1xx responses to it. They move the acknowledgement number, in the middle of the request.
+    /// Bytes of 1xx responses to the request. They move the acknowledgement number, in the middle of the request.
     pub interim: u32,
-    /// Not zero if the ring had no room for a part of it.
+    /// Not zero if the ring had no room for a part of the request.
     pub lost: u32,
 }
 
-impl Carry {
+impl RequestState {
     /// The request that one of the pod's sequence numbers belongs to, given what is `known` of the connection.
     #[inline(always)]
     pub fn resolve(known: Option<Self>, number: u32) -> Self {
@@ -73,9 +109,11 @@ impl Carry {
 /// How a pod's segment starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
+    /// The status line of a final response. `101 Switching Protocols` is one, since no other follows it.
     Final,
     /// A 1xx response that another will follow.
     Interim,
+    /// No HTTP/1 status line.
     Other,
 }
 
@@ -83,6 +121,7 @@ impl Start {
     /// The length of `100 Continue` without headers, the usual 1xx response.
     pub const CONTINUE_LEN: u32 = 25;
 
+    /// Reads a status line as far as the end of its status code.
     #[inline(always)]
     pub fn of(bytes: [u8; 12]) -> Self {
         match bytes {

@@ -12,7 +12,7 @@ fn layout_version_1_stays_as_it_is() {
         size_of::<Destination>(),
         size_of::<Source>(),
         size_of::<Lease>(),
-        size_of::<Probed>(),
+        size_of::<CheckStats>(),
         size_of::<PieceHeader>(),
     ];
     assert_eq!(sizes, [544, 20, 20, 40, 32, 56]);

@@ -79,9 +79,9 @@ proptest! {
         let option = |(kind, data, padding): (u8, Vec<u8>, usize)| [vec![kind, data.len() as u8 + 2], data, vec![1; padding]].concat();
         let others: Vec<_> = others.into_iter().flat_map(option).collect();
         let own = [[2, 4], size.to_be_bytes()].concat();
-        prop_assert_eq!(mss::among(&others), None);
-        prop_assert_eq!(mss::among(&[&others[..], &own].concat()), Some(size));
-        prop_assert_eq!(mss::among(&[&[0], &own[..]].concat()), None);
+        prop_assert_eq!(mss::in_options(&others), None);
+        prop_assert_eq!(mss::in_options(&[&others[..], &own].concat()), Some(size));
+        prop_assert_eq!(mss::in_options(&[&[0], &own[..]].concat()), None);
     }
 
     #[test]
@@ -92,7 +92,8 @@ proptest! {
 
     #[test]
     fn a_cookie_gives_the_offset_and_depends_on_all_its_inputs(words: [u64; 5], isn: u32, sent: u32, bit in 0..320_usize) {
-        let (secret, tuple) = (Secret([3, 4]), bytemuck::cast(words));
+        let secret = Secret([3, 4]);
+        let tuple = bytemuck::cast(words);
         let mac = Mac::new(&secret, &tuple, 9);
         prop_assert_eq!(mac.offset(isn.wrapping_add(sent), mac.cookie(isn)), sent);
         let mut other = words;
@@ -105,9 +106,11 @@ proptest! {
     fn a_request_in_any_pieces_with_any_overlap_reaches_the_agent_once_and_whole(
         isn: u32, request in "(GET|PUT) /\\?verbose HTTP/1.1(\r?\n[a-z]{1,9}: [a-z]{0,9}){0,3}\r?\n\r?\n", steps in vec((1..30_usize, 0..9_usize), 120),
     ) {
-        let (host, request) = (Memory::new(PORT), request.as_bytes());
+        let host = Memory::new(PORT);
+        let request = request.as_bytes();
         let ack = Memory::proof(&frame(false, isn, 0, b"")).unwrap();
-        let (mut sent, mut last) = (0_usize, None);
+        let mut sent = 0_usize;
+        let mut last = None;
         for (len, again) in steps {
             let (from, to) = (sent.saturating_sub(again), (sent + len).min(request.len()));
             if sent < to {

@@ -1,5 +1,5 @@
-//! Somebody else's programs, which the tests put on an interface beside ours and the benchmark compares with.
-//! Each does one hash look-up, counts the packet if the key is there, and ends the chain.
+//! Stand-ins for other software's programs, which the tests put on an interface beside ours and the benchmark compares
+//! with. Each does one hash look-up, counts the packet if the key is there, and ends the chain.
 
 #![no_std]
 #![no_main]

@@ -23,7 +23,7 @@ const PACKET_HOST: u32 = 0;
 /// XDP has 256 bytes of headroom. To send the frame the kernel needs 40 of them, and virtio_net 12 more.
 const HEADROOM: i32 = 200;
 
-/// What differs between the hooks.
+/// The packet operations that differ between XDP and TC. [`Frame`] describes most of them.
 pub trait Packet {
     /// The start and end of the bytes that can be read directly.
     fn linear(&self) -> (usize, usize);
@@ -40,22 +40,24 @@ pub trait Packet {
 }
 
 /// A hook's packet as a [`Frame`].
-pub struct HookFrame<'a, P>(pub &'a P);
+pub struct HookFrame<'a, P> {
+    pub packet: &'a P,
+}
 
 impl<P: Packet> Frame for HookFrame<'_, P> {
     #[inline(always)]
     fn size(&self) -> u32 {
-        self.0.size()
+        self.packet.size()
     }
 
     #[inline(always)]
     fn is_for_us(&self) -> bool {
-        self.0.is_for_us()
+        self.packet.is_for_us()
     }
 
     #[inline(always)]
     fn start<const N: usize>(&self) -> Option<[u16; N]> {
-        let (start, end) = self.0.linear();
+        let (start, end) = self.packet.linear();
         if start + size_of::<[u16; N]>() > end {
             core::hint::cold_path();
             // Some drivers leave even the headers outside the linear part.
@@ -71,7 +73,7 @@ impl<P: Packet> Frame for HookFrame<'_, P> {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the helper fills all of `value` if it succeeds, and any bytes make a valid `Pod`.
         unsafe {
-            self.0.load(offset, value.as_mut_ptr().cast(), size_of::<T>() as u32)?;
+            self.packet.load(offset, value.as_mut_ptr().cast(), size_of::<T>() as u32)?;
             Some(value.assume_init())
         }
     }
@@ -79,32 +81,33 @@ impl<P: Packet> Frame for HookFrame<'_, P> {
     #[inline(always)]
     fn read_bytes<const N: usize>(&self, offset: u32, into: &mut [u8; N], len: u32) -> Option<()> {
         // SAFETY: the length is at most `N`.
-        unsafe { self.0.load(offset, into.as_mut_ptr().cast(), bounded::<N>(len)) }
+        unsafe { self.packet.load(offset, into.as_mut_ptr().cast(), bounded::<N>(len)) }
     }
 
     #[inline(always)]
     fn resize(&mut self, len: u32) -> Option<()> {
-        self.0.resize(len)
+        self.packet.resize(len)
     }
 
     #[inline(always)]
     fn write<T: Pod>(&mut self, offset: u32, value: &T) -> Option<()> {
         // SAFETY: a `Pod` has no padding, so all of its bytes can be read.
-        unsafe { self.0.store(offset, core::ptr::from_ref(value).cast(), size_of::<T>() as u32) }
+        unsafe { self.packet.store(offset, core::ptr::from_ref(value).cast(), size_of::<T>() as u32) }
     }
 
     #[inline(always)]
     fn write_bytes<const N: usize>(&mut self, offset: u32, from: &[u8; N], len: u32) -> Option<()> {
         // SAFETY: the length is at most `N`.
-        unsafe { self.0.store(offset, from.as_ptr().cast(), bounded::<N>(len)) }
+        unsafe { self.packet.store(offset, from.as_ptr().cast(), bounded::<N>(len)) }
     }
 
     #[inline(always)]
     fn write_checksum(&mut self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
-        self.0.store_checksum(offset, pseudo, segment)
+        self.packet.store_checksum(offset, pseudo, segment)
     }
 }
 
+/// Turns the return value of a BPF helper into an `Option`.
 #[inline(always)]
 fn succeeded(result: i64) -> Option<()> {
     (result == 0).then_some(())
@@ -130,7 +133,7 @@ impl Packet for XdpContext {
 
     #[inline(always)]
     unsafe fn load(&self, offset: u32, to: *mut c_void, len: u32) -> Option<()> {
-        // SAFETY: the caller vouches for the buffer, and the helper checks the packet's bounds.
+        // SAFETY: the caller guarantees that the buffer is valid, and the helper checks the packet's bounds.
         succeeded(unsafe { bpf_xdp_load_bytes(self.ctx, offset, to, len) })
     }
 
@@ -160,7 +163,7 @@ impl Packet for XdpContext {
 
     #[inline(always)]
     fn store_checksum(&self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
-        HookFrame(self).write(offset, &segment.word(pseudo.fold().into()).finish())
+        HookFrame { packet: self }.write(offset, &segment.word(pseudo.fold().into()).finish())
     }
 }
 
@@ -188,7 +191,7 @@ impl Packet for TcContext {
 
     #[inline(always)]
     unsafe fn load(&self, offset: u32, to: *mut c_void, len: u32) -> Option<()> {
-        // SAFETY: the caller vouches for the buffer, and the helper checks the packet's bounds.
+        // SAFETY: the caller guarantees that the buffer is valid, and the helper checks the packet's bounds.
         succeeded(unsafe { bpf_skb_load_bytes(self.as_ptr(), offset, to, len) })
     }
 
@@ -222,7 +225,7 @@ impl Packet for TcContext {
 
 /// Sends the packet back out of the interface that it came in on.
 #[inline(always)]
-pub fn bounce(context: &TcContext) -> i32 {
+pub fn redirect_to_sender(context: &TcContext) -> i32 {
     // SAFETY: the context is the program's own.
     unsafe { aya_ebpf::helpers::bpf_redirect((*skb(context)).ifindex, 0) as i32 }
 }

@@ -1,4 +1,4 @@
-//! The kernel's side of nodepulse: what its two objects share. The decisions are in `nodepulse-common`.
+//! The kernel's side of nodepulse: what the responder and the tap share. The decisions are in `nodepulse-common`.
 
 #![no_std]
 

@@ -1,21 +1,22 @@
-//! How the process's descriptors are shared out, so that no use of them starves the watches or the admin port.
+//! How the process's file descriptors are shared out, so that no use of them starves the watches or the admin port.
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-/// Takes all that the process is allowed. Standalone, each health port needs one.
+/// Raises the limit on open files to the hard limit. In standalone mode, each health port needs a descriptor.
 pub fn raise_limit() {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        // The shares below fit the lower limit too.
+        // If this fails, the shares are of the lower limit.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
     }
 }
 
-/// For the listeners of all health ports.
+/// How many descriptors the listeners of all health ports may use together.
 pub fn for_listeners() -> usize {
     limit() / 2
 }
 
-/// For the connections of one server. There are six servers at most, which leaves an eighth for all else.
+/// How many descriptors the connections of one HTTP server may use. There are six servers at most, which leaves an
+/// eighth of the limit for all else.
 pub fn for_server() -> usize {
     limit() / 16
 }

@@ -10,10 +10,12 @@ pub mod state;
 pub mod verdict;
 
 // The edges.
+mod deadlines;
 mod descriptors;
 mod netlink;
 mod rate;
 mod recent;
+mod tasks;
 mod telemetry;
 
 mod http;
@@ -28,6 +30,8 @@ mod snapshot;
 
 mod serve;
 
+mod tap;
+
 pub mod mirror;
 
 mod report;
@@ -38,3 +42,5 @@ mod engine;
 mod admin;
 
 pub mod cli;
+
+mod compat;

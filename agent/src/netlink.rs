@@ -1,4 +1,4 @@
-//! Asking the kernel over netlink without a runtime. It answers within the calls that send and receive, so nothing is
+//! Netlink requests without an async runtime. The kernel answers within the calls that send and receive, so nothing is
 //! ever waited for.
 
 use std::io;
@@ -9,13 +9,16 @@ use netlink_packet_core::{
 };
 use netlink_sys::Socket;
 
-pub struct Netlink(Socket);
+/// A non-blocking socket of one netlink protocol.
+pub struct Netlink {
+    socket: Socket,
+}
 
 impl Netlink {
     pub fn open(protocol: isize) -> io::Result<Self> {
         let socket = Socket::new(protocol)?;
         socket.set_non_blocking(true)?;
-        Ok(Self(socket))
+        Ok(Self { socket })
     }
 
     /// Sends a request, and gives the messages of the answer. Those that the library cannot read are left out.
@@ -23,23 +26,24 @@ impl Netlink {
         self.ask_as(request.message_type(), request, flags)
     }
 
-    /// Like [`Netlink::ask`], with a type of message that the library has no name for.
-    pub fn ask_as<T>(&self, kind: u16, request: T, flags: u16) -> io::Result<Vec<T>>
+    /// Sends a request under a `message_type` that the library has no name for, and gives the messages of the answer.
+    pub fn ask_as<T>(&self, message_type: u16, request: T, flags: u16) -> io::Result<Vec<T>>
     where
         T: NetlinkSerializable + NetlinkDeserializable,
     {
         let mut message = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(request));
         message.finalize();
-        (message.header.message_type, message.header.flags) = (kind, NLM_F_REQUEST | flags);
+        message.header.message_type = message_type;
+        message.header.flags = NLM_F_REQUEST | flags;
         let mut bytes = vec![0; message.buffer_len()];
         message.serialize(&mut bytes);
-        self.0.send(&bytes, 0)?;
+        self.socket.send(&bytes, 0)?;
 
         let mut answer = Vec::new();
         loop {
-            let datagram = match self.0.recv_from_full() {
+            let (datagram, _sender) = match self.socket.recv_from_full() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(answer),
-                result => result?.0,
+                result => result?,
             };
             let mut rest = datagram.as_slice();
             while let Ok(len) = NetlinkBuffer::new_checked(rest).map(|buffer| buffer.length() as usize) {

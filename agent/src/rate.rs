@@ -2,33 +2,52 @@
 
 use std::time::{Duration, Instant};
 
-/// Spaces events evenly on average, and lets time that went unused pay for a burst.
+/// Spaces events evenly on average, and allows a burst after an idle time (the generic cell rate algorithm).
 pub struct RateLimit {
     spacing: Duration,
+    /// How far ahead of their even schedule events may run.
     burst: Duration,
-    /// When all that has been spent is earned back.
-    spent_until: Instant,
+    /// When the next event would be due if all events so far had been spaced evenly.
+    next_due: Instant,
 }
 
 impl RateLimit {
     pub fn new(per_second: u32, burst: Duration) -> Self {
-        Self { spacing: Duration::from_secs(1) / per_second.max(1), burst, spent_until: Instant::now() }
+        Self { spacing: Duration::from_secs(1) / per_second.max(1), burst, next_due: Instant::now() }
     }
 
     /// When the next event may happen, which may be in the past.
     pub fn next_turn(&self) -> Instant {
-        self.spent_until.checked_sub(self.burst).unwrap_or(self.spent_until)
+        self.next_due.checked_sub(self.burst).unwrap_or(self.next_due)
     }
 
-    /// Books the next turn, and says when it is.
+    /// Reserves the next turn, and says when it is.
     pub fn book(&mut self, now: Instant) -> Instant {
         let turn = self.next_turn();
-        self.spent_until = self.spent_until.max(now) + self.spacing;
+        self.next_due = self.next_due.max(now) + self.spacing;
         turn
     }
 
     /// Takes a turn if one is free now.
     pub fn allows(&mut self, now: Instant) -> bool {
-        self.next_turn() <= now && self.book(now) <= now
+        let is_free = self.next_turn() <= now;
+        if is_free {
+            self.book(now);
+        }
+        is_free
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_bounded_however_long_the_idle_time_and_refusals_cost_no_turn() {
+        let mut limit = RateLimit::new(10, Duration::from_secs(1));
+        let start = Instant::now() + Duration::from_secs(60);
+        let mut allowed_after =
+            |millis| (0..100).filter(|_| limit.allows(start + Duration::from_millis(millis))).count();
+        assert_eq!([0, 99, 100, 400].map(&mut allowed_after), [11, 0, 1, 3]);
     }
 }

@@ -24,20 +24,27 @@ pub struct Snapshot {
     /// When the long lease ends, on the clock of [`since_boot`].
     pub lease_ends: Duration,
     pub taken_at: Instant,
-    /// Rises when the probes to run or the mirror's plan may have changed.
+    /// Rises when the pod probes to run or the mirror's plan may have changed.
     pub plan_version: u64,
-    /// The ports on which `--observe` sees a lasting difference.
+    /// The number of ports on which `--observe` sees a lasting difference.
     pub differences: usize,
     /// `None` without kernel programs.
     pub maps: Option<Arc<Maps>>,
-    /// The name, entries and capacity of each kernel map that can fill up.
-    pub map_usage: Vec<(&'static str, usize, u32)>,
-    /// The kernel's maps and the listeners have caught up with it.
+    pub map_usage: Vec<MapUsage>,
+    /// Whether the kernel's maps and the listeners have caught up with this snapshot.
     pub applied: bool,
 }
 
+/// How full a kernel map is that can fill up.
+#[derive(Clone, Copy)]
+pub struct MapUsage {
+    pub name: &'static str,
+    pub entries: usize,
+    pub capacity: u32,
+}
+
 impl Snapshot {
-    /// Whether the agent still vouches for it. Hyper's answers end with the lease, as the kernel's do.
+    /// Whether the snapshot's answers may still be given. Hyper's answers end with the lease, as the kernel's do.
     pub fn is_within_lease(&self) -> bool {
         since_boot() < self.lease_ends
     }
@@ -70,7 +77,8 @@ impl Snapshots {
 
     /// Waits for a snapshot that is `wanted`, which may be the latest.
     pub async fn wait_for(&mut self, mut wanted: impl FnMut(&Snapshot) -> bool) -> Arc<Snapshot> {
-        self.wait_for_some(|snapshot| wanted(snapshot).then_some(())).await.0
+        let (snapshot, ()) = self.wait_for_some(|snapshot| wanted(snapshot).then_some(())).await;
+        snapshot
     }
 
     /// Waits for a snapshot in which `find` finds something, and gives both.

@@ -40,18 +40,32 @@ impl Refusal {
     ];
 }
 
-/// Clones count together.
+/// How one attempt at a pod probe ended.
+#[derive(Clone, Copy)]
+pub(crate) enum ProbeAttempt {
+    Passed,
+    Failed,
+    /// The agent could not make it, or was throttled for probing faster than the pod declares.
+    Skipped,
+}
+
+impl ProbeAttempt {
+    pub const ALL: [(Self, &str); 3] = [(Self::Passed, "passed"), (Self::Failed, "failed"), (Self::Skipped, "skipped")];
+}
+
+/// The agent's counters. Clones share them.
 #[derive(Clone)]
 pub struct Telemetry {
-    /// Probes that hyper answered with 200.
+    /// Health checks that hyper answered with 200.
     pub healthy: Counter,
-    /// Probes that hyper answered with 503.
+    /// Health checks that hyper answered with 503.
     pub unhealthy: Counter,
     refusals: [Counter; Refusal::ALL.len()],
+    /// Failed watches, and failed reloads of the manifests.
     pub source_errors: Counter,
     /// Lasting differences from the service proxy that `--observe` found.
     pub differences: Counter,
-    /// Attempts at pods' probes that passed, that failed, and that the agent could not make.
+    /// Attempts at pod probes that passed, that failed, and that were skipped.
     pub pod_probes: [Counter; 3],
     /// Programs that somebody else took off an interface.
     pub hook_repairs: Counter,
@@ -80,6 +94,10 @@ impl Default for Telemetry {
 impl Telemetry {
     pub fn refuse(&self, refusal: Refusal) {
         self.refusals[refusal as usize].inc();
+    }
+
+    pub(crate) fn probe_attempts(&self, attempt: ProbeAttempt) -> &Counter {
+        &self.pod_probes[attempt as usize]
     }
 
     pub fn refused(&self, refusal: Refusal) -> u64 {

@@ -11,8 +11,9 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{ALONE, PORT, REFUSED, parity::random_edit, web, web_node};
+use crate::{PORT, REFUSED, WITHOUT_PROXY, parity::random_edit, web, web_node};
 
+/// The status and the verdict that `/health` gives for a Service.
 fn verdict(agent: &Agent, path: &str) -> (u16, String) {
     let reply = agent.admin(&format!("/health/default/{path}"));
     (reply.status, reply.header("x-nodepulse-verdict").unwrap().into())
@@ -20,9 +21,9 @@ fn verdict(agent: &Agent, path: &str) -> (u16, String) {
 
 /// Every line of a tree, as `verdict name: reason`.
 pub fn lines(tree: &Value) -> Vec<String> {
-    let own = ["verdict", "name", "reason"].map(|field| tree[field].as_str().unwrap());
+    let [verdict, name, reason] = ["verdict", "name", "reason"].map(|field| tree[field].as_str().unwrap());
     let below = tree["children"].as_array().into_iter().flatten().flat_map(lines);
-    [format!("{} {}: {}", own[0], own[1], own[2])].into_iter().chain(below).collect()
+    [format!("{verdict} {name}: {reason}")].into_iter().chain(below).collect()
 }
 
 #[test]
@@ -39,7 +40,7 @@ fn any_service_has_a_verdict_in_either_scope() {
         cluster_ip("peers").with("spec.clusterIP", "None"),
         headless,
     ]);
-    let agent = node.agent(ALONE);
+    let agent = node.agent(WITHOUT_PROXY);
     for (path, status, word) in [
         ("web", 503, "empty"),
         ("web?scope=cluster", 200, "bound"),
@@ -71,7 +72,7 @@ fn the_tree_gives_a_reason_at_every_level() {
         slice("web-b", "web", &[endpoint("198.19.9.3")]).with("ports", json!([])),
         cluster_ip("inner"),
     ]);
-    let agent = node.agent(ALONE);
+    let agent = node.agent(WITHOUT_PROXY);
     let tree = |name: &str| {
         let reply = agent.admin(&format!("/v1/services/default/{name}"));
         assert_eq!(reply.status, 200);
@@ -109,7 +110,7 @@ fn the_monitor_address_gives_status_codes_and_metrics_and_nothing_more() {
     for path in ["/v1/services", "/v1/services/default/web", "/v1/status", "//v1/status", "/health/../v1/status"] {
         assert_eq!(get(path).0, 404, "{path}");
     }
-    assert_eq!(lab.lb.probe(node.v4(10290)), REFUSED, "the admin API is for the node alone");
+    assert_eq!(lab.lb.health_check(node.v4(10290)), REFUSED, "the admin API is for the node alone");
 }
 
 #[test]
@@ -118,7 +119,7 @@ fn metrics_are_clean_complete_from_the_start_and_few() {
     node.set_manifests(&[]);
     // Linux allows quotes and backslashes in an interface's name.
     node.host.sh(r#"ip link add od"d\ up type veth peer name even"#);
-    let agent = node.agent(&format!(r#"{ALONE} --datapath xdp --interface eth0,od"d\"#));
+    let agent = node.agent(&format!(r#"{WITHOUT_PROXY} --datapath xdp --interface eth0,od"d\"#));
     for strategy in ["\"local\"", "\"cluster\"", "\"mirror\""] {
         assert_eq!(["IPv4", "IPv6"].map(|family| agent.metric("ready_backends", &[strategy, family])), [0.0; 2]);
     }
@@ -147,10 +148,10 @@ fn metrics_are_clean_complete_from_the_start_and_few() {
     assert!(agent.metric("service_last_probe_timestamp_seconds", &["web"]) > 1.7e9);
     assert!((1.0..=30.0).contains(&agent.metric("lease_remaining_seconds", &[])));
 
-    assert_promtool_is_content(&lab, &agent);
+    assert_promtool_accepts_metrics(&lab, &agent);
 }
 
-pub fn assert_promtool_is_content(lab: &Lab, agent: &Agent) {
+pub fn assert_promtool_accepts_metrics(lab: &Lab, agent: &Agent) {
     let metrics = agent.admin("/metrics").body;
     assert!(!metrics.contains("_total gauge"));
     let lint = Command::new(tool("promtool"))
@@ -162,22 +163,25 @@ pub fn assert_promtool_is_content(lab: &Lab, agent: &Agent) {
 }
 
 #[test]
-fn the_log_has_a_line_for_each_verdict_change_and_none_for_a_probe() {
+fn the_log_has_a_line_for_each_verdict_change_and_none_for_a_health_check() {
     let (lab, node) = web_node();
     let agent = node.agent("--log-format json");
     agent.await_log("attached");
-    let quiet = agent.log();
+    let startup_lines = agent.log().lines().count();
     for request in [GET, VERBOSE] {
         lab.lb.send(node.v4(PORT), &[request]).unwrap();
     }
-    assert_eq!(agent.log(), quiet);
 
     for count in [1, 0, 3] {
         node.set_manifests(&web(count));
-        eventually("the change", Ok(count), || lab.lb.probe(node.v4(PORT)).map(|(_, weight)| weight));
+        eventually("the change", Ok(count), || lab.lb.health_check(node.v4(PORT)).map(|(_, weight)| weight));
     }
     agent.await_log("3 ready endpoints");
     let log: Vec<Value> = agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    // The log is written in order, so a line about either health check would be there by now.
+    for line in &log[startup_lines..] {
+        assert!(line["message"] == "reloaded the manifests" || line["message"] == "verdict changed", "{line}");
+    }
     let changes: Vec<_> = log
         .iter()
         .filter(|line| line["message"] == "verdict changed")
@@ -200,16 +204,16 @@ fn a_bad_annotation_makes_one_event_for_the_cluster_and_stays_text() {
     let cluster = Cluster::start(&lab, &nodes[0]);
     let hostile = "x\n\u{1b}[31mERROR forged";
     cluster.apply(&[node(&nodes[1]), service("web", PORT).annotated("weight-per-endpoint", hostile), ready("web", 2)]);
-    let agents = nodes.each_ref().map(|node| node.agent_in(&cluster, ALONE));
-    assert_eq!(lab.lb.probe(nodes[0].v4(PORT)), Ok((200, 2)), "it takes no Service down");
+    let agents = nodes.each_ref().map(|node| node.agent_in(&cluster, WITHOUT_PROXY));
+    assert_eq!(lab.lb.health_check(nodes[0].v4(PORT)), Ok((200, 2)), "it takes no Service down");
 
-    let attempts = || {
+    let has_had_conflict = || {
         let metrics = cluster.request("GET", "/metrics", &Value::Null).unwrap();
         metrics
             .lines()
             .any(|line| line.starts_with("apiserver_request_total{code=\"409\"") && line.contains("\"events\""))
     };
-    eventually("the second node finds the Event there", true, attempts);
+    eventually("the second node finds the Event there", true, has_had_conflict);
     let events = cluster.must("GET", "/api/v1/namespaces/default/events", &Value::Null);
     let message = r#"nodepulse.io/weight-per-endpoint is ignored: "x\n\u{1b}[31mERROR forged" is not a whole number from 1 to 1000"#;
     let seen: Vec<_> = events["items"]
@@ -229,16 +233,17 @@ fn the_port_the_status_code_the_tree_the_cli_and_the_metrics_agree_throughout_ra
     let lab = Lab::new();
     let node = lab.node();
     let cluster = Cluster::start(&lab, &node);
-    let agent = node.agent_in(&cluster, ALONE);
-    let (mut random, mut verdicts) = (fastrand::Rng::with_seed(21), std::collections::BTreeSet::new());
+    let agent = node.agent_in(&cluster, WITHOUT_PROXY);
+    let mut random = fastrand::Rng::with_seed(21);
+    let mut verdicts = std::collections::BTreeSet::new();
     for step in 1..=80 {
         let what = random_edit(&cluster, &mut random);
-        // Both watches are in order, so once these show, so has the edit, and nothing moves any more.
+        // Each watch delivers in order, so once the sentinel's Service and slice have arrived, so has the edit.
         cluster.apply(&[
             service("sentinel", 29999).annotated("weight-per-endpoint", &step.to_string()),
             ready("sentinel", step % 5 + 1),
         ]);
-        eventually("the sentinel", Ok((200, step * (step % 5 + 1))), || lab.lb.probe(node.v4(29999)));
+        eventually("the sentinel", Ok((200, step * (step % 5 + 1))), || lab.lb.health_check(node.v4(29999)));
 
         let status: Value = serde_json::from_str(&node.cli_text("status -o json")).unwrap();
         for index in 0..3 {
@@ -248,7 +253,7 @@ fn the_port_the_status_code_the_tree_the_cli_and_the_metrics_agree_throughout_ra
             let row = status["ports"].as_array().unwrap().iter().find(|row| row["name"] == name);
             let gauges = ["service_weight", "service_ready_backends"]
                 .map(|metric| agent.find_metric(metric, &[&name]).unwrap_or(0.0));
-            match lab.lb.probe(if index == 2 { node.v6(PORT + index) } else { node.v4(PORT + index) }) {
+            match lab.lb.health_check(if index == 2 { node.v6(PORT + index) } else { node.v4(PORT + index) }) {
                 Ok((answered, weight)) => {
                     let row = row.unwrap();
                     assert_eq!((code, gauges), (answered, [f64::from(weight); 2]), "{what}");

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use nodepulse_lab::{
-    Agent, Cluster, Lab, Prober,
+    Agent, Cluster, HealthChecker, Lab,
     client::{GET, PROXY_V1},
     eventually,
     objects::*,
@@ -13,9 +13,9 @@ use serde_json::Value;
 
 use crate::{PORT, REFUSED, proxy::beside_kube_proxy};
 
-/// Short enough for an outage to outlast it, and long enough for a restart on a busy machine.
+/// A lease that is short enough for an outage to outlast it, and long enough for a restart on a busy machine.
 const LEASE: &str = "--lease 10s";
-/// Probes in more than one lease.
+/// The length of an outage, as a number of health checks. They take longer than the lease.
 const OUTAGE: u64 = 2400;
 
 fn is_stale(agent: &Agent) -> bool {
@@ -23,8 +23,10 @@ fn is_stale(agent: &Agent) -> bool {
 }
 
 /// Checks that the agent neither spins nor floods its log while `work` runs.
-fn assert_calm(agent: &Agent, work: impl FnOnce()) {
-    let (started, cpu, lines) = (Instant::now(), agent.cpu(), agent.log().lines().count());
+fn assert_no_spin_or_log_flood(agent: &Agent, work: impl FnOnce()) {
+    let started = Instant::now();
+    let cpu = agent.cpu();
+    let lines = agent.log().lines().count();
     work();
     assert!(agent.cpu() - cpu < started.elapsed() / 5, "a busy loop: {:?} of CPU", agent.cpu() - cpu);
     assert!(agent.log().lines().count() - lines < 8, "{}", agent.log());
@@ -42,7 +44,7 @@ fn standalone_keeps_its_answers_through_an_outage_and_its_own_restart() {
     ]);
     let flags = format!("{} --mode standalone {LEASE}", cluster.agent_flag());
     let mut agent = node.start_agent(&flags).ready();
-    let prober = Prober::start(&lab.lb, node.v4(PORT), &[PROXY_V1, GET]);
+    let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[PROXY_V1, GET]);
 
     cluster.kill_api();
     eventually("the state is marked stale", true, || is_stale(&agent));
@@ -52,17 +54,19 @@ fn standalone_keeps_its_answers_through_an_outage_and_its_own_restart() {
     eventually("the new agent says what it does", true, || {
         agent.readiness().contains("keeping the last agent's stale answers")
     });
-    assert_calm(&agent, || prober.await_probes(OUTAGE));
+    assert_no_spin_or_log_flood(&agent, || checker.await_checks(OUTAGE));
     assert_eq!(agent.admin("/livez").status, 200);
-    assert_eq!(node.host.probe(node.v4(PORT)), Ok((200, 20)), "hyper has the answer too");
-    assert_eq!(prober.finish(), ["200 weight 20"]);
+    assert_eq!(node.host.health_check(node.v4(PORT)), Ok((200, 20)), "hyper has the answer too");
+    assert_eq!(checker.finish(), ["200 weight 20"]);
 
     agent.freeze();
     cluster.restart_api();
     cluster.apply(&[ready("web", 3)]);
     cluster.delete(&service("gone", PORT + 1));
     agent.signal(Signal::SIGCONT);
-    eventually("it catches up", [Ok((200, 30)), REFUSED], || [PORT, PORT + 1].map(|port| lab.lb.probe(node.v4(port))));
+    eventually("it catches up", [Ok((200, 30)), REFUSED], || {
+        [PORT, PORT + 1].map(|port| lab.lb.health_check(node.v4(port)))
+    });
     assert!(!is_stale(&agent));
 }
 
@@ -77,14 +81,14 @@ fn beside_kube_proxy_a_black_hole_is_noticed_and_counts_come_from_the_proxy() {
     let config = std::fs::read_to_string(flag.trim_start_matches("--kubeconfig ")).unwrap().replace("6443", "7443");
     let flags = format!("--kubeconfig {} {LEASE}", lab.file("kubeconfig", config).display());
     let mut agent = node.start_agent(&flags).ready();
-    let prober = Prober::start(&lab.lb, node.v4(PORT), &[PROXY_V1, GET]);
+    let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[PROXY_V1, GET]);
 
     lab.lb.nft("table ip hole { chain in { type filter hook prerouting priority raw; tcp dport 7443 drop; }; }");
     eventually("the silence is noticed", true, || is_stale(&agent));
     agent.kill();
     agent = node.start_agent(&flags);
-    assert_calm(&agent, || prober.await_probes(OUTAGE));
-    assert_eq!(prober.finish(), ["200 weight 20"]);
+    assert_no_spin_or_log_flood(&agent, || checker.await_checks(OUTAGE));
+    assert_eq!(checker.finish(), ["200 weight 20"]);
 
     let ours = |port| lab.lb.send(node.v4(port), &[PROXY_V1, GET]).ok().map(|reply| reply.summary());
     cluster.apply(&[ready("web", 3), ready("idle", 1)]);
@@ -107,7 +111,7 @@ fn an_expired_watch_is_listed_again_and_withdrawn_permissions_are_named() {
     let cluster = Cluster::start_with(&lab, &node, "--watch-cache=false --etcd-compaction-interval=2s");
     cluster.apply(&[service("web", PORT), ready("web", 2)]);
     let agent = node.agent_in(&cluster, "--mode standalone --lease 2m");
-    let prober = Prober::start(&lab.lb, node.v4(PORT), &[GET]);
+    let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[GET]);
     let lists = || {
         let metrics = cluster.request("GET", "/metrics", &Value::Null).unwrap();
         let ours = |line: &&str| {
@@ -120,14 +124,14 @@ fn an_expired_watch_is_listed_again_and_withdrawn_permissions_are_named() {
     // An agent that has been stopped for 6 s opens its watches again.
     let interrupt = || {
         agent.freeze();
-        prober.await_probes(1200);
+        checker.await_checks(1200);
         agent.signal(Signal::SIGCONT);
     };
     let before = lists();
     cluster.apply(&[cluster_ip("later")]);
     eventually("the slices are listed again", true, || {
         interrupt();
-        prober.await_probes(800);
+        checker.await_checks(800);
         lists() > before
     });
     eventually("the all-clear", false, || is_stale(&agent));
@@ -135,12 +139,12 @@ fn an_expired_watch_is_listed_again_and_withdrawn_permissions_are_named() {
     cluster.delete(&Cluster::agent_binding());
     interrupt();
     agent.await_log("is forbidden");
-    assert_calm(&agent, || prober.await_probes(1000));
+    assert_no_spin_or_log_flood(&agent, || checker.await_checks(1000));
     assert!(is_stale(&agent));
-    assert_eq!(prober.finish(), ["200 weight 2"]);
+    assert_eq!(checker.finish(), ["200 weight 2"]);
 
     cluster.apply(&[Cluster::agent_binding(), ready("web", 1)]);
-    eventually("it catches up", Ok((200, 1)), || lab.lb.probe(node.v4(PORT)));
+    eventually("it catches up", Ok((200, 1)), || lab.lb.health_check(node.v4(PORT)));
 }
 
 #[test]
@@ -153,9 +157,9 @@ fn a_wrong_node_name_is_named_and_answers_nothing() {
     let agent = node.start_agent(&format!("{} --mode standalone", cluster.agent_flag()));
     agent.await_log("check --node-name");
     assert!(agent.readiness().contains("[-] node: there is no Node named \"wroker-1\""));
-    assert_eq!(lab.lb.probe(node.v4(PORT)), REFUSED);
+    assert_eq!(lab.lb.health_check(node.v4(PORT)), REFUSED);
 
     cluster.apply(&[self::node(&node)]);
     let _agent = agent.ready();
-    assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((503, 0)));
+    assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((503, 0)));
 }

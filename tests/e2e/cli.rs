@@ -1,16 +1,17 @@
-//! `status`, `explain`, `check`, and what the command line says about itself.
+//! The commands `status`, `explain` and `check`.
 
-use nodepulse_lab::{Cluster, Lab, Node, binary, objects::*, tool};
+use nodepulse_lab::{Artefact, Cluster, Lab, Node, objects::*, tool};
 use serde_json::Value;
 
-use crate::{ALONE, PORT, proxy::beside_kube_proxy, web, web_node};
+use crate::{PORT, WITHOUT_PROXY, proxy::beside_kube_proxy, web, web_node};
 
-/// The exit code, and all that was printed.
+/// Runs a command of the CLI, and gives its exit code and all that it printed.
 fn run(node: &Node, arguments: &str) -> (i32, String) {
     let output = node.cli(arguments);
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
+/// Whether a line starts with these words, however they are spaced.
 fn has_row(text: &str, words: &str) -> bool {
     text.lines().any(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").starts_with(words))
 }
@@ -19,8 +20,10 @@ fn has_row(text: &str, words: &str) -> bool {
 fn status_shows_a_table_and_reads_the_pins_when_the_agent_is_down() {
     let (lab, node) = web_node();
     assert!(matches!(run(&node, "status"), (1, text) if text.contains("no agent answers at 127.0.0.1:10290")));
-    let agent = node.agent(&format!("{ALONE} --datapath xdp --lease 10m"));
-    (0..3).for_each(|_| assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 2))));
+    let agent = node.agent(&format!("{WITHOUT_PROXY} --datapath xdp --lease 10m"));
+    for _ in 0..3 {
+        assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));
+    }
     let live = node.cli_text("status");
     drop(agent);
     let down = node.cli_text("status");
@@ -45,7 +48,7 @@ fn explain_exits_by_the_verdict_and_has_colour_only_on_a_terminal() {
     let (_lab, node) = web_node();
     let drained = self::node(&node).annotated("drain", "true");
     node.set_manifests(&[web(2).as_slice(), &[cluster_ip("idle"), drained]].concat());
-    let _agent = node.agent(ALONE);
+    let _agent = node.agent(WITHOUT_PROXY);
     for (arguments, code, first) in [
         ("default/web --scope cluster", 0, "[bound] default/web: 2 ready endpoints in the cluster"),
         ("default/idle", 3, "[empty] default/idle"),
@@ -55,12 +58,14 @@ fn explain_exits_by_the_verdict_and_has_colour_only_on_a_terminal() {
         let (exit, text) = run(&node, &format!("explain {arguments}"));
         assert!(exit == code && text.starts_with(first) && !text.contains('\u{1b}'), "{exit}: {text}");
     }
-    let command = format!("{} explain default/web", binary("nodepulse").display());
+    let command = format!("{} explain default/web", Artefact::Agent.path().display());
     let shown = node
         .host
         .command(tool("script"))
         .args(["-qc", &command, "/dev/null"])
         .env_remove("NO_COLOR")
+        .env_remove("CLICOLOR")
+        .env("TERM", "xterm")
         .output()
         .unwrap()
         .stdout;
@@ -69,11 +74,11 @@ fn explain_exits_by_the_verdict_and_has_colour_only_on_a_terminal() {
 }
 
 #[test]
-fn explain_shows_the_kernels_map_the_proxys_answer_and_the_last_probe() {
+fn explain_shows_the_kernels_map_the_proxys_answer_and_the_last_health_check() {
     let (lab, node, cluster, _proxy) = beside_kube_proxy("iptables");
     cluster.apply(&[service("web", PORT).annotated("weight-per-endpoint", "10")]);
     let _agent = node.agent_in(&cluster, "");
-    assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 20)));
+    assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 20)));
     let text = node.cli_text("explain default/web");
     for row in [
         "kernel's map 200, localEndpoints 2, weight 20",
@@ -90,7 +95,7 @@ fn check_names_each_failure_with_its_remedy_and_changes_nothing() {
     let node = lab.node();
     let mut cluster = Cluster::start(&lab, &node);
     let flag = cluster.agent_flag();
-    let report = node.cli_text(&format!("check {flag} {ALONE}"));
+    let report = node.cli_text(&format!("check {flag} {WITHOUT_PROXY}"));
     for row in
         ["kernel", "capabilities", "bpffs", "cgroup v2", "interface eth0", "API server", "permissions", "node name"]
     {
@@ -99,8 +104,10 @@ fn check_names_each_failure_with_its_remedy_and_changes_nothing() {
     assert!(!node.pin_dir.exists());
 
     let fails = |capabilities, flags: &str, subject: &str, remedy: &str| {
-        let output =
-            node.nodepulse_with(&binary("nodepulse"), capabilities, &format!("check {flag} {flags}")).output().unwrap();
+        let output = node
+            .nodepulse_with(&Artefact::Agent.path(), capabilities, &format!("check {flag} {flags}"))
+            .output()
+            .unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         let named = |line: &str| has_row(line, &format!("FAIL {subject}")) && line.contains(remedy);
         assert!(output.status.code() == Some(1) && text.lines().any(named), "{subject}:\n{text}");
@@ -111,39 +118,8 @@ fn check_names_each_failure_with_its_remedy_and_changes_nothing() {
     fails(None, "--interface eth9", "interfaces", "eth9");
     fails(None, "--node-name worker-9", "node name", "check --node-name");
     cluster.delete(&Cluster::agent_binding());
-    nodepulse_lab::eventually("the permissions are gone", 1, || run(&node, &format!("check {flag} {ALONE}")).0);
+    nodepulse_lab::eventually("the permissions are gone", 1, || run(&node, &format!("check {flag} {WITHOUT_PROXY}")).0);
     fails(None, "", "permissions", "may not watch endpointslices: add that to the agent's ClusterRole");
     cluster.kill_api();
     fails(None, "", "API server", "check the address");
-}
-
-#[test]
-fn help_has_examples_and_a_bad_value_says_what_is_accepted() {
-    let (_lab, node) = web_node();
-    assert_eq!(node.cli_text("--version"), format!("nodepulse {}\n", env!("CARGO_PKG_VERSION")));
-    for command in ["", "run", "status", "explain"] {
-        assert!(node.cli_text(&format!("{command} --help")).contains("Examples:"), "{command}");
-    }
-    for shell in ["bash", "zsh", "fish"] {
-        assert!(node.cli_text(&format!("completions {shell}")).contains("proxy-health-url"), "{shell}");
-    }
-    for (arguments, accepted) in [
-        ("run --mode alone", "beside-proxy, standalone"),
-        ("run --lease 30", "from 2s to 24h, such as 30s"),
-        ("run --admin-addr 10290", "such as 127.0.0.1:10290"),
-        ("run --probe-sources 10.0.0/8", "such as 10.0.0.0/8"),
-        ("run --node-port-addresses eth0", "`primary` or a range"),
-        ("run --proxy-health-url localhost:10256", "or `none`"),
-        ("run --drain-on-taint a:noschedule", "KEY[=VALUE][:EFFECT]"),
-        ("run --drain-on-taint a/b-", "KEY[=VALUE][:EFFECT]"),
-        ("run --node-name a,b", "lower-case letters"),
-        ("run --node-health-port 0", "1..=65535"),
-        ("explain web", "NAMESPACE/NAME, such as default/web"),
-    ] {
-        assert!(
-            matches!(run(&node, arguments), (2, text) if text.contains(accepted)),
-            "{arguments}: {:?}",
-            run(&node, arguments)
-        );
-    }
 }

@@ -5,31 +5,25 @@ use std::{collections::BTreeSet, fs, path::Path, process::Command};
 use nix::mount::{MsFlags, mount};
 use nodepulse::kernel::Maps;
 use nodepulse_common::outcome::{Hook, Outcome};
-use nodepulse_lab::{Cluster, KubeProxy, Lab, Podman, binary, checkout, eventually, gateway, objects::*, run, tool};
+use nodepulse_lab::{Artefact, Cluster, KubeProxy, Lab, Podman, checkout, eventually, gateway, objects::*, run, tool};
 use serde_json::{Value, json};
 
-use crate::{PORT, web, web_node};
+use crate::{PORT, assert_all_ok, web, web_node};
 
 const CHART: &str = "deploy/helm/nodepulse";
 
-fn helm(arguments: &str) -> Command {
+/// The objects that the chart renders with these flags.
+fn render(flags: &str) -> Vec<Value> {
     let mut helm = Command::new(tool("helm"));
-    helm.current_dir(checkout()).args(arguments.split(' '));
-    helm
-}
-
-fn template(values: &str) -> String {
-    run(&mut helm(format!("template nodepulse {CHART} --namespace kube-system {values}").trim()))
-}
-
-fn objects(yaml: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple(yaml).unwrap()
+    helm.current_dir(checkout()).args(["template", "nodepulse", CHART, "--namespace", "kube-system"]);
+    serde_saphyr::from_multiple(&run(helm.args(flags.split_whitespace()))).unwrap()
 }
 
 #[test]
 fn the_tarballs_binary_needs_no_library_and_finds_the_api_server_by_name() {
     let (lab, node) = web_node();
-    let (tarball, folder) = (fs::read_to_string(binary("tarball")).unwrap(), lab.folder("unpacked"));
+    let tarball = fs::read_to_string(Artefact::TarballPath.path()).unwrap();
+    let folder = lab.folder("unpacked");
     let in_dist = |program: &str| {
         let mut command = Command::new(tool(program));
         command.current_dir(Path::new(&tarball).parent().unwrap());
@@ -43,7 +37,7 @@ fn the_tarballs_binary_needs_no_library_and_finds_the_api_server_by_name() {
     let cluster = Cluster::start(&lab, &node);
     cluster.apply(&web(2));
     lab.serve_dns();
-    // In the lab's own mount namespace.
+    // Only the lab's own mount namespace sees this mount.
     let resolver = lab.file("resolv.conf", "nameserver 198.18.0.1\n");
     mount(Some(&resolver), "/etc/resolv.conf", None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
     let by_name =
@@ -51,32 +45,8 @@ fn the_tarballs_binary_needs_no_library_and_finds_the_api_server_by_name() {
     let flags = format!("--kubeconfig {} --mode standalone", by_name.display());
     let agent = node.start_build(&folder.join("nodepulse"), None, &flags).ready();
     agent.freeze();
-    assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 2)));
+    assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));
     assert_eq!(node.count(Hook::Tc, Outcome::Healthy), 1);
-}
-
-#[test]
-fn the_chart_is_sound_and_the_plain_manifests_are_what_it_renders() {
-    run(&mut helm(&format!("lint --strict {CHART}")));
-    for (file, values) in [("deploy/nodepulse.yaml", ""), ("deploy/cleanup.yaml", "--set cleanup=true")] {
-        let [kept, rendered] =
-            [fs::read_to_string(checkout().join(file)).unwrap(), template(values)].map(|text| objects(&text));
-        assert!(kept == rendered, "render {file} again: see docs/architecture.md");
-    }
-    assert!(template("").contains(&format!("image: \"nodepulse:{}\"", env!("CARGO_PKG_VERSION"))));
-    for (value, complaint) in
-        [("mode=alone", "mode"), ("priviliged=false", "priviliged"), ("nodeHealthPort=10256", "need mode=standalone")]
-    {
-        let output = helm(&format!("template {CHART} --set {value}")).output().unwrap();
-        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(complaint), "{value}");
-    }
-
-    let mentions = |values: &str| {
-        ["[pods]", "httproutes", "kind: Deployment", "/host/cgroup"].map(|word| template(values).contains(word))
-    };
-    assert_eq!(mentions(""), [false; 4]);
-    assert_eq!(mentions("--set probes.enabled=true"), [true, false, false, false]);
-    assert_eq!(mentions("--set mirroring.enabled=true"), [true; 4]);
 }
 
 /// `--reuse-values` takes the old chart's defaults too, so every newer value is absent.
@@ -97,7 +67,8 @@ fn a_release_of_the_released_chart_goes_from_observing_to_a_canary_to_all_nodes(
         let sets = cluster.must("GET", "/apis/apps/v1/daemonsets", &Value::Null);
         sets["items"].as_array().unwrap().iter().map(describe).collect::<Vec<_>>()
     };
-    let (released, linux) = (binary("chart-released"), json!({ "kubernetes.io/os": "linux" }));
+    let released = Artefact::ReleasedChart.path();
+    let linux = json!({ "kubernetes.io/os": "linux" });
     let everywhere = |observes| [json!(["nodepulse", observes, linux, null])];
 
     cluster.shell(&format!("helm install nodepulse {} -n kube-system --set observe=true", released.display()));
@@ -124,31 +95,12 @@ fn every_value_becomes_flags_that_the_agent_takes() {
     let values = "--set mode=standalone,datapath=tc,logFormat=json,lease=1m,nodeHealthPort=10256,agentCheckPort=10292,proxyHealthUrl=none \
                   --set interfaces={eth0},nodePortAddresses={198.18.0.0/15},probeSources={198.18.0.0/16,fd18::/16} \
                   --set drainOnTaints={example.com/spot},extraArgs={--probe-rate=5},probes.enabled=true";
-    let daemon_set = objects(&template(values)).into_iter().find(|object| object["kind"] == "DaemonSet").unwrap();
+    let daemon_set = render(values).into_iter().find(|object| object["kind"] == "DaemonSet").unwrap();
     let arguments: Vec<String> =
         serde_json::from_value(daemon_set["spec"]["template"]["spec"]["containers"][0]["args"].clone()).unwrap();
     assert_eq!(arguments.len(), 15, "{arguments:?}");
     let _agent = node.agent(&arguments[1..].join(" ").replace("$(NODE_IP)", &node.v6(0).ip().to_string()));
     assert_eq!(node.lb.get(node.v6(10291), "/health/default/web").unwrap().status, 200);
-}
-
-#[test]
-fn the_alerts_pass_their_tests_and_the_dashboards_queries_parse() {
-    let lab = Lab::new();
-    let promtool =
-        |arguments: &str| run(Command::new(tool("promtool")).current_dir(checkout()).args(arguments.split(' ')));
-    promtool(&format!("check rules {CHART}/files/alerts.yaml"));
-    promtool("test rules deploy/alerts.test.yaml");
-
-    let dashboard: Value =
-        serde_json::from_slice(&fs::read(checkout().join(CHART).join("files/dashboard.json")).unwrap()).unwrap();
-    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    let rule = |(n, target): (_, &Value)| json!({ "record": format!("q{n}"), "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "5m") });
-    let rules =
-        json!({ "groups": [{ "name": "dashboard", "rules": targets.enumerate().map(rule).collect::<Vec<_>>() }] });
-    assert!(
-        promtool(&format!("check rules {}", lab.file("rules.json", rules.to_string()).display())).contains("SUCCESS")
-    );
 }
 
 /// The metrics that a text names.
@@ -160,15 +112,18 @@ pub fn metric_names(text: &str) -> BTreeSet<&str> {
 fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_trace() {
     let lab = Lab::new();
     let node = lab.node();
-    let (cluster, podman) = (Cluster::start(&lab, &node), Podman::new(&lab, &node));
+    let cluster = Cluster::start(&lab, &node);
+    let podman = Podman::new(&lab, &node);
     assert!(podman.image_size() < 20_000_000, "{} bytes", podman.image_size());
     lab.serve_dns();
     cluster.install(&gateway::crds());
     cluster
         .install(&["PodMonitor", "PrometheusRule"].map(|kind| gateway::any_crd("monitoring.coreos.com", "v1", kind)));
 
-    let (web_pod, shadow_pod) = (node.pod(), node.pod());
-    let (_production, shadow) = (web_pod.workload(""), shadow_pod.workload("record"));
+    let web_pod = node.pod();
+    let shadow_pod = node.pod();
+    let _production = web_pod.workload("");
+    let shadow = shadow_pod.workload("record");
     let probed = container("app").with("readinessProbe", json!({ "httpGet": { "port": 8080 } }));
     cluster.apply(&[
         service("web", PORT).annotated("weight-per-endpoint", "10").annotated("probe-period", "1s"),
@@ -181,7 +136,8 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
     let stored = |kind: &str, name: &str| {
         cluster.must("GET", &format!("/apis/apps/v1/namespaces/kube-system/{kind}/{name}"), &Value::Null)
     };
-    let (pins, answer) = (Path::new("/sys/fs/bpf/nodepulse"), || lab.lb.probe(node.v4(PORT)));
+    let pins = Path::new("/sys/fs/bpf/nodepulse");
+    let answer = || lab.lb.health_check(node.v4(PORT));
 
     for privileged in [true, false] {
         let install = |values: &str| {
@@ -211,8 +167,7 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
         assert!(Maps::open(pins).unwrap().count(Hook::Tc, Outcome::Healthy) > 0);
         assert_eq!(lab.lb.get(node.v4(PORT), "/?verbose").unwrap().json()["weight"], 10);
         assert!(agent.exec("nodepulse status").contains("default/web"));
-        let report = agent.exec("nodepulse check --enable-probes --enable-mirroring");
-        assert!(report.lines().all(|line| line.starts_with("ok")), "{report}");
+        assert_all_ok(&agent.exec("nodepulse check --enable-probes --enable-mirroring"));
 
         let route = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
         cluster.apply(std::slice::from_ref(&route));
@@ -226,6 +181,7 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
         });
         let files = ["alerts.yaml", "dashboard.json"]
             .map(|name| fs::read_to_string(checkout().join(CHART).join("files").join(name)).unwrap());
+        assert!(files.iter().all(|file| !metric_names(file).is_empty()), "the alerts and the dashboard name metrics");
         eventually("the metrics that are named and absent", Vec::new(), || {
             metric_names(&files.concat())
                 .difference(&metric_names(&monitor("/metrics").unwrap().body))
@@ -236,7 +192,8 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
 
         cluster.delete(&route);
         cluster.shell("helm uninstall nodepulse -n kube-system");
-        [agent, writer].into_iter().for_each(|container| container.stop());
+        agent.stop();
+        writer.stop();
         assert!(Maps::open(pins).unwrap().lease_left().as_secs() < 5);
         eventually("kube-proxy answers again", Ok((200, 1)), answer);
 

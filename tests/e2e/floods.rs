@@ -4,9 +4,9 @@ use std::{
     collections::BTreeMap,
     io::{ErrorKind, Write},
     net::Shutdown,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicU32, Ordering},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nodepulse_common::{
@@ -14,24 +14,25 @@ use nodepulse_common::{
     outcome::{Hook, Outcome},
 };
 use nodepulse_lab::{
-    Prober,
+    HealthChecker, Reply,
     client::{self, GET, PROXY_V1, VERBOSE},
     eventually,
     objects::*,
-    rig::{Rig, Segment},
+    rig::{Effect, Rig, Segment},
 };
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::{ALONE, PORT, REFUSED, web, web_node};
+use crate::{PORT, REFUSED, WITHOUT_PROXY, web, web_node};
 
 #[test]
 fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
     let (lab, node) = web_node();
-    let (remote, to, done) = (lab.remote(), node.v4(PORT), AtomicBool::new(false));
-    let _agent = node.agent(ALONE);
+    let remote = lab.remote();
+    let to = node.v4(PORT);
+    let _agent = node.agent(WITHOUT_PROXY);
     let valid = [0, 2, 100].map(|count| {
         node.set_manifests(&web(count));
-        eventually("the answer", Ok(count), || lab.lb.probe(to).map(|(_, weight)| weight));
+        eventually("the answer", Ok(count), || lab.lb.health_check(to).map(|(_, weight)| weight));
         lab.lb.send(to, &[GET]).unwrap().comparable()
     });
     lab.lb
@@ -45,7 +46,7 @@ fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
         (&[&GET[..9], &GET[9..]], false),
         (&[&GET[..9], &GET[9..]], true),
     ];
-    let probe = |(pieces, half_close): (&[&[u8]], bool)| {
+    let check = |(pieces, half_close): (&[&[u8]], bool)| {
         let mut stream = client::connect(to)?;
         pieces.iter().try_for_each(|piece| stream.write_all(piece))?;
         if half_close {
@@ -57,11 +58,11 @@ fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
     thread::scope(|scope| {
         let client = |kind| {
             remote.enter();
-            (0..10).map(|_| probe(kind)).collect::<Vec<_>>()
+            (0..10).map(|_| check(kind)).collect::<Vec<_>>()
         };
         let clients: Vec<_> = kinds.iter().cycle().take(90).map(|kind| scope.spawn(move || client(*kind))).collect();
         for count in [0, 2, 100].into_iter().cycle().take(1000) {
-            if done.fetch_or(clients.iter().all(|client| client.is_finished()), Ordering::Relaxed) {
+            if clients.iter().all(|client| client.is_finished()) {
                 break;
             }
             node.set_manifests(&web(count));
@@ -87,37 +88,66 @@ fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
 
 #[test]
 fn an_answer_that_is_replaced_all_the_time_is_never_torn() {
+    /// No two have the same name, count or length, so that a mixture of two is none of them.
+    const ANSWERS: [(&str, u32); 3] = [("a/b", 0), ("long-namespace/long-name", 1), ("default/other", 20)];
+    const MIN_WRITES: usize = 20_000;
+    /// How often a response must differ from the one before it, to show that reads and writes have overlapped.
+    const MIN_CHANGES: u32 = 100;
+    const TIME_LIMIT: Duration = Duration::from_secs(90);
+
     Rig::each(|rig| {
         let request = rig.connect().then("PA", GET);
-        let mut writer = rig.writer();
+        // The rig checks the checksum, and the parser the length.
+        let parse = |reply: Segment| Reply::parse(&reply.payload, false).unwrap().comparable();
+        let valid = ANSWERS.map(|(service, count)| {
+            rig.answer_with(service, count);
+            let reply = parse(rig.reply(&request));
+            assert_eq!(reply.summary(), (if count == 0 { 503 } else { 200 }, count));
+            assert_eq!(reply.json()["localEndpoints"], count);
+            reply
+        });
+
+        let mut write = rig.writer();
+        let changes = AtomicU32::new(0);
+        let has_seen_enough = || changes.load(Ordering::Relaxed) >= MIN_CHANGES;
         thread::scope(|scope| {
-            let writing = scope.spawn(move || {
-                (0..20_000).for_each(|n| drop(writer(["a/b", "long-namespace/long-name"][n % 2], n as u32 % 3)));
-            });
-            while !writing.is_finished() {
-                // The rig checks the checksum, and the parser the length.
-                if let nodepulse_lab::rig::Effect::Replied(reply) = rig.send(&request) {
-                    let reply = nodepulse_lab::Reply::parse(&reply.payload, false).unwrap();
-                    let count = reply.json()["localEndpoints"].as_u64().unwrap() as u32;
-                    assert_eq!(reply.summary(), (if count == 0 { 503 } else { 200 }, count));
+            let writer = scope.spawn(|| {
+                let started = Instant::now();
+                for (writes, (service, count)) in ANSWERS.into_iter().cycle().enumerate() {
+                    if writes >= MIN_WRITES && (has_seen_enough() || started.elapsed() > TIME_LIMIT) {
+                        break;
+                    }
+                    write(service, count);
                 }
+            });
+            let mut previous = None;
+            while !writer.is_finished() {
+                // A request is dropped if its answer changes while the response is written.
+                let Effect::Replied(reply) = rig.send(&request) else { continue };
+                let reply = parse(reply);
+                assert!(valid.contains(&reply), "{reply:?}");
+                if previous.is_some_and(|previous| previous != reply) {
+                    changes.fetch_add(1, Ordering::Relaxed);
+                }
+                previous = Some(reply);
             }
         });
+        assert!(has_seen_enough(), "the responses changed only {changes:?} times");
     });
 }
 
 #[test]
-fn a_syn_flood_costs_no_probe_and_no_memory() {
+fn a_syn_flood_fails_no_health_check_and_no_memory() {
     const SYNS: u32 = 300_000;
     let (lab, node) = web_node();
-    let agent = node.agent(ALONE);
-    let probers =
-        [&[GET][..], &[PROXY_V1, GET], &[VERBOSE]].map(|pieces| Prober::start(&lab.lb, node.v4(PORT), pieces));
-    probers[2].await_probes(100);
+    let agent = node.agent(WITHOUT_PROXY);
+    let checkers =
+        [&[GET][..], &[PROXY_V1, GET], &[VERBOSE]].map(|pieces| HealthChecker::start(&lab.lb, node.v4(PORT), pieces));
+    checkers[2].await_checks(100);
     let resident = agent.resident();
 
     let raw = lab.lb.run(|| Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP))).unwrap();
-    // From ports that the probers do not use, so that each flow in the map is known by its port.
+    // The flood comes from ports that the health checks do not use, so that each flow in the map is known by its port.
     let syn = Segment {
         from: node.lb_v4(0),
         to: node.v4(PORT),
@@ -127,13 +157,14 @@ fn a_syn_flood_costs_no_probe_and_no_memory() {
         options: Vec::new(),
         payload: Vec::new(),
     };
+    // The raw socket adds the Ethernet and IP headers.
     let mut tcp = syn.frame().split_off(34);
     for n in 0..SYNS {
         tcp[..2].copy_from_slice(&(1024 + (n % 30_000) as u16).to_be_bytes());
         tcp[4..8].copy_from_slice(&n.to_be_bytes());
         raw.send_to(&tcp, &node.v4(0).into()).unwrap();
     }
-    assert_eq!(probers.map(Prober::finish), [["200 weight 2"]; 3]);
+    assert_eq!(checkers.map(HealthChecker::finish), [["200 weight 2"]; 3]);
     assert!(node.count(Hook::Tc, Outcome::SynAck) > u64::from(SYNS) * 9 / 10);
     assert!(agent.resident() < resident + (4 << 20));
 
@@ -141,20 +172,22 @@ fn a_syn_flood_costs_no_probe_and_no_memory() {
         .and_then(aya::maps::Map::from_map_data)
         .unwrap();
     let flows = aya::maps::HashMap::<_, [u32; 10], [u32; 7]>::try_from(flows).unwrap();
-    assert!(flows.keys().all(|tuple| tuple.unwrap()[9] >= 33000), "a SYN made a flow");
+    let peer_ports: Vec<_> = flows.keys().map(|tuple| tuple.unwrap()[9]).collect();
+    assert!(!peer_ports.is_empty(), "health checks with a PROXY header make flows");
+    assert!(peer_ports.iter().all(|port| *port >= 33000), "a SYN made a flow");
 }
 
 #[test]
-fn ten_thousand_stalled_connections_cost_no_probe_and_little_memory() {
+fn ten_thousand_stalled_connections_fail_no_health_check_and_little_memory() {
     let cases = [
-        (ALONE, b"GET / HT".as_slice(), "handoff_limit"),
-        (ALONE, &[b'x'; 2048], "connection_limit"),
+        (WITHOUT_PROXY, b"GET / HT".as_slice(), "handoff_limit"),
+        (WITHOUT_PROXY, &[b'x'; 2048], "connection_limit"),
         ("--datapath userspace", b"GET", "connection_limit"),
     ];
     for (flags, start, reason) in cases {
         let (lab, node) = web_node();
         let agent = node.agent(flags);
-        let probers = [&[GET][..], &[VERBOSE]].map(|pieces| Prober::start(&lab.lb, node.v4(PORT), pieces));
+        let checkers = [&[GET][..], &[VERBOSE]].map(|pieces| HealthChecker::start(&lab.lb, node.v4(PORT), pieces));
         let mut resident = Vec::new();
         let mut stalled = Vec::new();
         for _ in 0..100 {
@@ -167,7 +200,7 @@ fn ten_thousand_stalled_connections_cost_no_probe_and_little_memory() {
             assert_eq!(lab.lb.send(node.v6(PORT), &[VERBOSE]).unwrap().status, 200);
             resident.push(agent.resident());
         }
-        assert_eq!(probers.map(Prober::finish), [["200 weight 2"]; 2]);
+        assert_eq!(checkers.map(HealthChecker::finish), [["200 weight 2"]; 2]);
         let refused = |reason| agent.metric("refusals_total", &[reason]);
         assert!(refused(reason) > 0.0 && refused(reason) + refused("stalled") >= 10_000.0 - 1024.0, "{reason}");
         assert!(resident[99] < resident[29] + (8 << 20), "{resident:?}");
@@ -181,13 +214,13 @@ fn ports_beyond_the_limit_are_refused_counted_and_taken_once_there_is_room() {
         |count: u32| (0..count as u16).map(|n| dual_stack(service(&format!("s{n}"), 20000 + n))).collect::<Vec<_>>();
     let last = 20000 + MAX_PORTS as u16;
     node.set_manifests(&ports(MAX_PORTS));
-    let agent = node.agent(&format!("{ALONE} --lease 5m"));
-    assert_eq!([node.v4(20000), node.v6(last - 1)].map(|to| lab.lb.probe(to)), [Ok((503, 0)); 2]);
+    let agent = node.agent(&format!("{WITHOUT_PROXY} --lease 5m"));
+    assert_eq!([node.v4(20000), node.v6(last - 1)].map(|to| lab.lb.health_check(to)), [Ok((503, 0)); 2]);
 
     node.set_manifests(&[ports(MAX_PORTS + 1), vec![ready("s1", 1)]].concat());
-    eventually("a full map still takes changes", Ok((200, 1)), || lab.lb.probe(node.v4(20001)));
-    assert_eq!((agent.metric("refusals_total", &["map_full"]), lab.lb.probe(node.v4(last))), (2.0, REFUSED));
+    eventually("a full map still takes changes", Ok((200, 1)), || lab.lb.health_check(node.v4(20001)));
+    assert_eq!((agent.metric("refusals_total", &["map_full"]), lab.lb.health_check(node.v4(last))), (2.0, REFUSED));
 
     node.set_manifests(&ports(MAX_PORTS + 1)[1..]);
-    eventually("it gets the room", Ok((503, 0)), || lab.lb.probe(node.v4(last)));
+    eventually("it gets the room", Ok((503, 0)), || lab.lb.health_check(node.v4(last)));
 }

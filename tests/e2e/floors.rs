@@ -3,12 +3,12 @@
 use std::{fs, thread::sleep, time::Duration};
 
 use nix::sys::signal::Signal;
-use nodepulse_lab::{Cluster, Lab, Prober, client::GET, eventually, nginx, objects::*, throughout};
+use nodepulse_lab::{Cluster, HealthChecker, Lab, client::GET, eventually, nginx, objects::*, throughout};
 use serde_json::{Value, json};
 
 use crate::{
-    ALONE, PORT, await_event,
-    probes::{PROBING, await_result, get, ready_by},
+    PORT, WITHOUT_PROXY, await_event,
+    probes::{PROBING, await_result, get, with_readiness_probe},
 };
 
 fn probed_web() -> Value {
@@ -19,12 +19,15 @@ fn probed_web() -> Value {
 fn pods_that_all_fail_with_a_status_keep_their_node_in_for_the_tolerance() {
     let lab = Lab::new();
     let node = lab.node();
-    let (pods, sick) = ([node.pod(), node.pod()], lab.folder("flags").join("sick"));
+    let pods = [node.pod(), node.pod()];
+    let sick = lab.folder("flags").join("sick");
     let config = format!("server {{ listen 8080; if (-f {}) {{ return 503; }} return 200; }}", sick.display());
     let mut servers = pods.each_ref().map(|pod| nginx(&pod.host, &config));
     let with = |web: Value| {
-        let objects =
-            ["a", "b"].iter().zip(&pods).map(|(name, pod)| pod_object(name, pod, &[ready_by("app", get("/"))]));
+        let objects = ["a", "b"]
+            .iter()
+            .zip(&pods)
+            .map(|(name, pod)| pod_object(name, pod, &[with_readiness_probe("app", get("/"))]));
         let slice = slice("web", "web", &pods.each_ref().map(|pod| endpoint(pod.v4)));
         node.set_manifests(&objects.chain([web, slice]).collect::<Vec<_>>());
     };
@@ -32,7 +35,7 @@ fn pods_that_all_fail_with_a_status_keep_their_node_in_for_the_tolerance() {
     let agent = node.agent(PROBING);
     let await_both =
         |status, reason| ["a", "b"].map(|pod| await_result(&agent, &format!("{pod}/app/readyz"), status, reason));
-    let answer = || lab.lb.probe(node.v4(PORT));
+    let answer = || lab.lb.health_check(node.v4(PORT));
     await_both(200, "passing: HTTP 200");
 
     fs::write(&sick, "").unwrap();
@@ -43,7 +46,9 @@ fn pods_that_all_fail_with_a_status_keep_their_node_in_for_the_tolerance() {
     eventually("no tolerance", Ok((503, 0)), answer);
     with(probed_web());
     eventually("the declared tolerance", Ok((200, 1)), answer);
-    servers.iter_mut().for_each(|server| server.kill());
+    for server in &mut servers {
+        server.kill();
+    }
     eventually("pods that refuse cannot serve", Ok((503, 0)), answer);
 }
 
@@ -51,7 +56,9 @@ fn pods_that_all_fail_with_a_status_keep_their_node_in_for_the_tolerance() {
 fn a_429_slows_the_probes_to_their_declared_period_and_removes_nothing() {
     let lab = Lab::new();
     let node = lab.node();
-    let (cluster, pod, asked) = (Cluster::start(&lab, &node), node.pod(), lab.file("asked", ""));
+    let cluster = Cluster::start(&lab, &node);
+    let pod = node.pod();
+    let asked = lab.file("asked", "");
     let _server = nginx(
         &pod.host,
         &format!(
@@ -60,17 +67,17 @@ fn a_429_slows_the_probes_to_their_declared_period_and_removes_nothing() {
             asked.display()
         ),
     );
-    let app = ready_by("app", get("/").with("failureThreshold", 1));
+    let app = with_readiness_probe("app", get("/").with("failureThreshold", 1));
     let web = probed_web().annotated("probe-tolerance", "0s");
     cluster.apply(&[web, pod_object("a", &pod, &[app]), slice("web", "web", &[endpoint(pod.v4)])]);
     let _agent = node.agent_in(&cluster, PROBING);
-    let prober = Prober::start(&lab.lb, node.v4(PORT), &[GET]);
+    let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[GET]);
 
     await_event(&cluster, "ProbesThrottled", "web");
     let refusals = || fs::read_to_string(&asked).unwrap().matches("429").count();
     throughout(Duration::from_secs(3), "no further probe is refused", 1, refusals);
     assert_eq!(node.host.get((pod.v4, 8080).into(), "/").unwrap().status, 200, "kubelet shares our address");
-    assert_eq!(prober.finish(), ["200 weight 1"]);
+    assert_eq!(checker.finish(), ["200 weight 1"]);
 }
 
 #[test]
@@ -79,7 +86,7 @@ fn the_agents_own_lateness_is_not_the_pods_failure() {
     let node = lab.node();
     let pod = node.pod();
     let server = pod.workload("");
-    let app = ready_by("app", get("/").with("failureThreshold", 1).with("timeoutSeconds", 6));
+    let app = with_readiness_probe("app", get("/").with("failureThreshold", 1).with("timeoutSeconds", 6));
     node.set_manifests(&[probed_web(), pod_object("a", &pod, &[app]), slice("web", "web", &[endpoint(pod.v4)])]);
     let agent = node.agent(PROBING);
     await_result(&agent, "a/app/readyz", 200, "passing: HTTP 200");
@@ -105,19 +112,23 @@ fn a_taint_on_every_node_drains_none_of_them() {
     let endpoints = [endpoint("198.19.1.1"), endpoint("198.19.2.1").with("nodeName", "worker-2")];
     cluster.apply(&[node(&nodes[1]), service("web", PORT), slice("web", "web", &endpoints)]);
     cluster.apply(&[service("lone", PORT + 1), ready("lone", 1)]);
-    let flags = format!("{ALONE} --drain-on-taint karpenter.sh/disrupted:NoSchedule");
+    let flags = format!("{WITHOUT_PROXY} --drain-on-taint karpenter.sh/disrupted:NoSchedule");
     let _agents = nodes.each_ref().map(|node| node.agent_in(&cluster, &flags));
-    let statuses = || nodes.each_ref().map(|node| lab.lb.probe(node.v4(PORT)).unwrap().0);
+    let statuses = || nodes.each_ref().map(|node| lab.lb.health_check(node.v4(PORT)).unwrap().0);
     let tainted = |at: usize| {
         node(&nodes[at]).with("spec.taints", json!([{ "key": "karpenter.sh/disrupted", "effect": "NoSchedule" }]))
     };
 
     cluster.apply(&[tainted(0)]);
     eventually("one node is drained", [503, 200], statuses);
-    assert_eq!(lab.lb.probe(nodes[0].v4(PORT + 1)), Ok((200, 1)), "no other node has an endpoint of this Service");
+    assert_eq!(
+        lab.lb.health_check(nodes[0].v4(PORT + 1)),
+        Ok((200, 1)),
+        "no other node has an endpoint of this Service"
+    );
     assert!(nodes[0].cli_text("explain default/lone").contains("drain: waits"));
 
-    let second = Prober::start(&lab.lb, nodes[1].v4(PORT), &[GET]);
+    let second = HealthChecker::start(&lab.lb, nodes[1].v4(PORT), &[GET]);
     cluster.apply(&[tainted(1)]);
     eventually("the first comes back", [200, 200], statuses);
     throughout(Duration::from_secs(3), "both wait", [200, 200], statuses);

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use nodepulse::kernel::Maps;
 use nodepulse_common::outcome::{Hook, Outcome};
 use nodepulse_lab::{
-    Agent, Cluster, Lab, Node, Prober,
+    Agent, Cluster, HealthChecker, Lab, Node,
     client::{self, GET, PROXY_V1, VERBOSE},
     eventually, nginx,
     objects::*,
@@ -17,7 +17,7 @@ use crate::{PORT, REFUSED, await_event, proxy::beside_kube_proxy, web_node};
 
 const SHORT_LEASE: Duration = Duration::from_secs(5);
 
-/// Whether a plain probe is answered by the kernel, rather than by kube-proxy, which keeps its connections open.
+/// Whether a plain health check is answered by the kernel, rather than by kube-proxy, which keeps its connections open.
 fn is_ours(node: &Node, port: u16) -> bool {
     let mut connection = node.lb.run(|| client::Connection::open(node.v4(port)));
     connection.ask(&[b"GET / HTTP/1.1\r\nHost: node\r\n\r\n"]).header("connection") == Some("close")
@@ -31,7 +31,9 @@ fn await_ours(node: &Node, ports: &[u16]) {
 #[test]
 fn only_ports_that_need_the_agent_outlast_it_by_more_than_five_seconds() {
     let (lab, node, cluster, _proxy) = beside_kube_proxy("iptables");
-    let (plain, weighted, proxied) = (PORT, PORT + 1, PORT + 2);
+    let plain = PORT;
+    let weighted = PORT + 1;
+    let proxied = PORT + 2;
     cluster.apply(&[service("weighted", weighted).annotated("weight-per-endpoint", "10"), ready("weighted", 1)]);
     cluster.apply(&[service("proxied", proxied), ready("proxied", 1)]);
     let with_header = || lab.lb.send(node.v4(proxied), &[PROXY_V1, GET]).unwrap().summary();
@@ -48,18 +50,18 @@ fn only_ports_that_need_the_agent_outlast_it_by_more_than_five_seconds() {
         agent.freeze();
         sleep(SHORT_LEASE);
     };
-    let prober = Prober::start(&lab.lb, node.v4(plain), &[GET]);
+    let checker = HealthChecker::start(&lab.lb, node.v4(plain), &[GET]);
     for end in [stop, kill, freeze] {
         let mut agent = node.agent_in(&cluster, "");
         await_ours(&node, &[plain, weighted, proxied]);
         assert_eq!(with_header(), (200, 1));
         end(&mut agent);
         assert!(!is_ours(&node, plain));
-        assert_eq!((lab.lb.probe(node.v4(weighted)), with_header()), (Ok((200, 10)), (200, 1)));
+        assert_eq!((lab.lb.health_check(node.v4(weighted)), with_header()), (Ok((200, 10)), (200, 1)));
         agent.kill();
         assert!(node.cli_text("status").contains(&format!("{plain} (passed)")));
     }
-    assert_eq!(prober.finish(), ["200 weight 2"]);
+    assert_eq!(checker.finish(), ["200 weight 2"]);
 
     let mut agent = node.agent_in(&cluster, "--lease 5m");
     await_ours(&node, &[plain]);
@@ -71,7 +73,7 @@ fn only_ports_that_need_the_agent_outlast_it_by_more_than_five_seconds() {
 fn ignore_on_the_node_hands_every_port_back_and_resets_no_connection() {
     let (lab, node, cluster, _proxy) = beside_kube_proxy("iptables");
     let agent = node.agent_in(&cluster, "");
-    let probers = [GET, VERBOSE].map(|request| Prober::start(&lab.lb, node.v4(PORT), &[request]));
+    let checkers = [GET, VERBOSE].map(|request| HealthChecker::start(&lab.lb, node.v4(PORT), &[request]));
     let ignoring = [
         (self::node(&node).annotated("ignore", "true").annotated("drain", "true"), self::node(&node)),
         (service("web", PORT).annotated("ignore", "true"), service("web", PORT)),
@@ -84,7 +86,7 @@ fn ignore_on_the_node_hands_every_port_back_and_resets_no_connection() {
         cluster.apply(&[plain]);
         await_ours(&node, &[PORT]);
     }
-    assert_eq!(probers.map(Prober::finish), [["200 weight 2"], ["200 weight 2"]]);
+    assert_eq!(checkers.map(HealthChecker::finish), [["200 weight 2"], ["200 weight 2"]]);
     assert!(node.count(Hook::Tc, Outcome::HandedBack) > 0);
 }
 
@@ -95,7 +97,7 @@ fn standalone_neither_ignore_nor_a_tenants_port_leaves_a_health_port_unanswered(
     let cluster = Cluster::start(&lab, &node);
     cluster.apply(&[service("web", PORT), ready("web", 2)]);
     let agent = node.agent_in(&cluster, "--mode standalone");
-    let prober = Prober::start(&lab.lb, node.v4(PORT), &[GET]);
+    let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[GET]);
 
     cluster.apply(&[self::node(&node).annotated("ignore", "true"), service("web", PORT).annotated("ignore", "true")]);
     await_event(&cluster, "IneffectiveIgnore", &node.name);
@@ -105,13 +107,13 @@ fn standalone_neither_ignore_nor_a_tenants_port_leaves_a_health_port_unanswered(
     cluster.apply(&[cluster_ip("tenant").with("spec.externalIPs", external).with("spec.ports.0.port", PORT)]);
     await_event(&cluster, "PortConflict", "web");
     eventually("the kernel lets go", 0.0, || agent.metric("map_entries", &["answers"]));
-    assert_eq!(prober.finish(), ["200 weight 2"]);
+    assert_eq!(checker.finish(), ["200 weight 2"]);
 }
 
 #[test]
 fn while_kube_proxy_is_down_a_new_pod_does_not_count_and_a_restart_renews_no_grace() {
     let (lab, node, cluster, mut proxy) = beside_kube_proxy("iptables");
-    let answer = || lab.lb.probe(node.v4(PORT));
+    let answer = || lab.lb.health_check(node.v4(PORT));
     let mut agent = node.agent_in(&cluster, "--proxy-grace 10m");
     proxy.kill();
     eventually("the agent notices", true, || agent.admin("/readyz?verbose").body.contains("now unreachable"));
@@ -127,13 +129,13 @@ fn while_kube_proxy_is_down_a_new_pod_does_not_count_and_a_restart_renews_no_gra
     // An agent with a grace that began now would say that the proxy was "last seen healthy".
     agent.kill();
     agent = node.start_agent(&format!("{} --proxy-grace 3s", cluster.agent_flag()));
-    let mut first_word = String::new();
+    let mut readiness = String::new();
     eventually("the next agent has tried the proxy", true, || {
-        first_word = agent.readiness();
-        first_word.contains("[+] proxy: last seen")
-            || first_word.contains("[-] proxy: the service proxy is unreachable (http")
+        readiness = agent.readiness();
+        readiness.contains("[+] proxy: last seen")
+            || readiness.contains("[-] proxy: the service proxy is unreachable (http")
     });
-    assert!(first_word.contains("[-] proxy"), "{first_word}");
+    assert!(readiness.contains("[-] proxy"), "{readiness}");
     eventually("the lease ends", true, || Maps::open(&node.pin_dir).unwrap().lease_left().is_zero());
 }
 
@@ -144,7 +146,7 @@ fn a_drain_holds_for_a_service_that_kube_proxy_has_not_heard_of() {
     let _agent = node.agent_in(&cluster, "");
     proxy.freeze();
     cluster.apply(&[ready("new", 1), service("new", PORT + 1)]);
-    eventually("the new port is drained", Ok((503, 0)), || lab.lb.probe(node.v4(PORT + 1)));
+    eventually("the new port is drained", Ok((503, 0)), || lab.lb.health_check(node.v4(PORT + 1)));
     await_event(&cluster, "LastNodeDrained", "new");
 }
 
@@ -163,5 +165,5 @@ fn a_proxy_with_only_healthz_is_followed_and_one_that_has_not_started_fails_the_
         &format!("server {{ listen 9879; location = /healthz {{ {strict} }} location / {{ return 404; }} }}"),
     );
     let _agent = agent.ready();
-    assert_eq!((healthz(), lab.lb.probe(node.v4(PORT))), (Some(200), Ok((200, 2))));
+    assert_eq!((healthz(), lab.lb.health_check(node.v4(PORT))), (Some(200), Ok((200, 2))));
 }

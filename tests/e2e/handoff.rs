@@ -15,7 +15,7 @@ use nodepulse_lab::{
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
-use crate::{ALONE, PORT, web_node};
+use crate::{PORT, WITHOUT_PROXY, web_node};
 
 fn connect_from(from: SocketAddr, to: SocketAddr) -> TcpStream {
     let mut connected = None;
@@ -48,7 +48,8 @@ fn three_thousand_of_each(node: &Node, hook: Hook) {
     node.lb.run(|| {
         let mut random = fastrand::Rng::with_seed(3);
         for n in 0..3000 {
-            let (one, two) = (random.usize(1..20), random.usize(20..GET.len()));
+            let one = random.usize(1..20);
+            let two = random.usize(20..GET.len());
             let reply = client::send(node.v4(PORT), &[&GET[..one], &GET[one..two], &GET[two..]]);
             assert_eq!(reply.unwrap_or_else(|error| panic!("request {n}: {error}")).summary(), (200, 2));
         }
@@ -60,7 +61,7 @@ fn three_thousand_of_each(node: &Node, hook: Hook) {
 
 #[test]
 fn split_and_verbose_requests_are_all_answered() {
-    for (hook, flags) in [(Hook::Xdp, "--mode standalone --datapath xdp"), (Hook::Tc, ALONE)] {
+    for (hook, flags) in [(Hook::Xdp, "--mode standalone --datapath xdp"), (Hook::Tc, WITHOUT_PROXY)] {
         let (_lab, node) = web_node();
         let agent = node.agent(flags);
         three_thousand_of_each(&node, hook);
@@ -77,19 +78,19 @@ fn split_and_verbose_requests_are_all_answered_beside_kube_proxy() {
 
     let _agent = node.agent_in(&cluster, "");
     three_thousand_of_each(&node, Hook::Tc);
-    assert_eq!(node.host.probe(node.v4(PORT)), Ok((200, 2)), "kube-proxy still has its listener");
+    assert_eq!(node.host.health_check(node.v4(PORT)), Ok((200, 2)), "kube-proxy still has its listener");
 }
 
 #[test]
 fn a_request_whose_first_piece_died_with_the_agent_is_reset_at_once() {
     let (lab, node) = web_node();
-    let agent = node.agent(ALONE);
+    let agent = node.agent(WITHOUT_PROXY);
     let mut stream = lab.lb.run(|| client::connect(node.v4(PORT))).unwrap();
     stream.write_all(&GET[..9]).unwrap();
     // This comes behind the piece in the ring.
     lab.lb.send(node.v4(PORT), &[VERBOSE]).unwrap();
     drop(agent);
-    let agent = node.agent(ALONE);
+    let agent = node.agent(WITHOUT_PROXY);
     assert_eq!(client::exchange(&mut stream, &[&GET[9..]]).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
     assert_eq!(agent.metric("refusals_total", &["handoff_orphaned"]), 1.0);
 }
@@ -103,14 +104,14 @@ fn a_live_socket_whose_peer_has_vanished_gives_way_to_a_handoff() {
     lab.lb.nft("table ip mute { chain out { type filter hook output priority 0; tcp flags rst drop; }; }");
     socket2::SockRef::from(&old).set_linger(Some(Duration::ZERO)).unwrap();
     drop(old);
-    let _agent = node.agent(ALONE);
+    let _agent = node.agent(WITHOUT_PROXY);
     from_reused_ports(&node, 1, VERBOSE);
 }
 
 #[test]
 fn verbose_adds_checks_and_counts_and_no_address() {
     let (lab, node) = web_node();
-    let _agent = node.agent(ALONE);
+    let _agent = node.agent(WITHOUT_PROXY);
     let expected = json!({
         "service": { "namespace": "default", "name": "web" }, "localEndpoints": 2, "serviceProxyHealthy": true,
         "verdict": "bound", "weight": 2, "ipFamily": "IPv6", "remoteEndpoints": 0,
@@ -123,7 +124,7 @@ fn verbose_adds_checks_and_counts_and_no_address() {
 #[test]
 fn bodies_and_long_heads_are_taken_whole_without_a_reset() {
     let (lab, node) = web_node();
-    let _agent = node.agent(ALONE);
+    let _agent = node.agent(WITHOUT_PROXY);
     let body = vec![b'x'; 1 << 20];
     let upload = format!("PUT / HTTP/1.1\r\nHost: node\r\nContent-Length: {}\r\n\r\n", body.len());
     let long = format!("GET /?verbose HTTP/1.1\r\nHost: node\r\nCookie: {}\r\n\r\n", "x".repeat(6000));
@@ -137,7 +138,7 @@ fn bodies_and_long_heads_are_taken_whole_without_a_reset() {
 
 #[test]
 fn bad_requests_are_refused_and_counted() {
-    for flags in [ALONE, "--datapath userspace"] {
+    for flags in [WITHOUT_PROXY, "--datapath userspace"] {
         let (lab, node) = web_node();
         let agent = node.agent(flags);
         let mut stalled = lab.lb.run(|| client::connect(node.v4(PORT))).unwrap();
@@ -167,10 +168,10 @@ fn handoffs_pass_a_host_that_masquerades_or_has_a_stateful_firewall() {
     let chain = |hook| format!("chain {hook} {{ type filter hook {hook} priority 0; {rules}; }};");
     let firewall = format!("table inet wall {{ {} {} }}", chain("input"), chain("output"));
     for (script, loose, flags) in [
-        (MASQUERADE, "1", ALONE),
+        (MASQUERADE, "1", WITHOUT_PROXY),
         (MASQUERADE, "1", "--mode standalone --datapath xdp"),
-        (&firewall, "1", ALONE),
-        (&firewall, "0", ALONE),
+        (&firewall, "1", WITHOUT_PROXY),
+        (&firewall, "0", WITHOUT_PROXY),
     ] {
         let (lab, node) = web_node();
         node.host.nft(script);

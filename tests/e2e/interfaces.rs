@@ -8,15 +8,16 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{ALONE, PORT, web, web_node};
+use crate::{PORT, WITHOUT_PROXY, web, web_node};
 
+/// The interfaces, as `status` lists them.
 fn attached(node: &Node) -> Value {
     serde_json::from_str::<Value>(&node.cli_text("status -o json")).unwrap()["interfaces"].take()
 }
 
 fn assert_answers(node: &Node) {
     for to in [node.v4(PORT), node.v6(PORT)] {
-        eventually("a probe is answered", Ok((200, 2)), || node.lb.probe(to));
+        eventually("a health check is answered", Ok((200, 2)), || node.lb.health_check(to));
         for request in [CLOUD, OPTIONS, VERBOSE] {
             assert_eq!(node.lb.send(to, &[request]).unwrap().summary(), (200, 2));
         }
@@ -26,7 +27,7 @@ fn assert_answers(node: &Node) {
 #[test]
 fn answers_return_after_a_flap_a_new_interface_and_a_new_address() {
     let (lab, node) = web_node();
-    let agent = node.agent(&format!("{ALONE} --datapath xdp"));
+    let agent = node.agent(&format!("{WITHOUT_PROXY} --datapath xdp"));
 
     node.host.sh("ip link set eth0 down");
     eventually("the IPv6 address is gone", 1.0, || agent.metric("map_entries", &["destinations"]));
@@ -40,7 +41,7 @@ fn answers_return_after_a_flap_a_new_interface_and_a_new_address() {
     assert_eq!(std::fs::read_dir(node.pin_dir.join("links")).unwrap().count(), 2, "the old links are unpinned");
 
     node.host.sh("ip address add 198.18.1.9/32 dev eth0");
-    eventually("the new address is answered", Ok((200, 2)), || lab.lb.probe(([198, 18, 1, 9], PORT).into()));
+    eventually("the new address is answered", Ok((200, 2)), || lab.lb.health_check(([198, 18, 1, 9], PORT).into()));
     node.host.sh("ip address del 198.18.1.9/32 dev eth0");
     eventually("it is let go", 2.0, || agent.metric("map_entries", &["destinations"]));
     assert!(agent.log().lines().count() < 15, "{}", agent.log());
@@ -53,12 +54,12 @@ fn only_uplinks_get_programs_and_a_veth_gets_no_xdp() {
     for command in ["link add cni0 up type bridge", "address add 198.19.200.1/24 dev cni0"] {
         node.host.sh(&format!("ip {command}"));
     }
-    let agent = node.agent(ALONE);
+    let agent = node.agent(WITHOUT_PROXY);
     let why = "on a virtual link its replies can vanish without an error";
     assert_eq!(attached(&node), json!([{ "interface": "eth0", "tc": "tcx", "xdp": false, "whyNoXdp": why }]));
 
     drop(agent);
-    let agent = node.start_agent(&format!("{} {ALONE} --interface cni0,lo", node.manifests_flag()));
+    let agent = node.start_agent(&format!("{} {WITHOUT_PROXY} --interface cni0,lo", node.manifests_flag()));
     eventually("lo is refused", true, || agent.readiness().contains("no Ethernet interface named \"lo\""));
     assert_eq!(attached(&node).as_array().unwrap().iter().map(|link| &link["interface"]).collect::<Vec<_>>(), ["cni0"]);
 }
@@ -68,7 +69,8 @@ fn with_virtio(test: impl FnOnce(&Node)) {
     let lab = Lab::new();
     let node = lab.unplugged_node();
     node.set_manifests(&web(2));
-    let (guest, home) = (nodepulse_lab::Host::current(), |card: &str| format!("ip link set {card} netns 1"));
+    let guest = nodepulse_lab::Host::current();
+    let home = |card: &str| format!("ip link set {card} netns 1");
     guest.sh(&format!("ip link set eth0 netns {}", node.host.path()));
     guest.sh(&format!("ip link set eth1 netns {}", lab.lb.path()));
     test(&node);
@@ -81,7 +83,7 @@ fn with_virtio(test: impl FnOnce(&Node)) {
 fn auto_takes_native_xdp_on_virtio_until_a_cni_may_want_it() {
     with_virtio(|node| {
         node.configure("eth1", "eth0");
-        let _agent = node.agent(ALONE);
+        let _agent = node.agent(WITHOUT_PROXY);
         assert_answers(node);
         assert!(node.count(Hook::Xdp, Outcome::Healthy) >= 6);
         assert_eq!(node.count(Hook::Tc, Outcome::Healthy), 0);
@@ -104,9 +106,9 @@ fn auto_leaves_a_virtio_card_its_receive_offloads() {
     let has_xdp = || node.host.sh("ip link show eth2").contains("xdp");
 
     // This leaves the link that `auto` once made.
-    drop(node.agent(&format!("{ALONE} --datapath xdp")));
+    drop(node.agent(&format!("{WITHOUT_PROXY} --datapath xdp")));
     assert!(has_xdp());
-    let _agent = node.agent(ALONE);
+    let _agent = node.agent(WITHOUT_PROXY);
     eventually("the hook is free", false, has_xdp);
     assert_eq!(attached(&node)[0]["whyNoXdp"], "it would turn off the card's receive offloads");
     node.host.sh("ip link set eth2 netns 1");
@@ -121,7 +123,7 @@ fn a_vlan_is_answered() {
             host.sh(&format!("ip link add vlan5 link {card} type vlan id 5"));
         }
         node.configure("vlan5", "vlan5");
-        let _agent = node.agent(ALONE);
+        let _agent = node.agent(WITHOUT_PROXY);
         assert_answers(node);
     });
 }
@@ -133,7 +135,7 @@ fn a_bond_is_answered() {
         node.host.sh("ip link add bond1 type bond mode active-backup");
         node.host.sh("ip link set eth0 master bond1");
         node.configure("eth1", "bond1");
-        let _agent = node.agent(ALONE);
+        let _agent = node.agent(WITHOUT_PROXY);
         assert_answers(node);
         assert_eq!(
             attached(node).as_array().unwrap().iter().map(|link| &link["interface"]).collect::<Vec<_>>(),

@@ -9,19 +9,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodepulse_lab::{Lab, binary, client, eventually, objects::*};
+use nodepulse_lab::{Artefact, Lab, client, eventually, objects::*};
 use serde_json::Value;
 
 use crate::{
-    ALONE, PORT, REFUSED,
-    probes::{PROBING, await_result, get, ready_by},
+    PORT, REFUSED, WITHOUT_PROXY,
+    probes::{PROBING, await_result, get, with_readiness_probe},
     web_node,
 };
 
-/// The agent, started by a line of bash that ends with `"$@"` and any redirections.
+/// A script that runs the shell command `before`, and then the agent with the redirections `after`.
 fn wrapped(lab: &Lab, before: &str, after: &str) -> PathBuf {
-    let script =
-        lab.file("agent.sh", format!("#!/bin/bash\n{before}\nexec {} \"$@\" {after}\n", binary("nodepulse").display()));
+    let script = lab
+        .file("agent.sh", format!("#!/bin/bash\n{before}\nexec {} \"$@\" {after}\n", Artefact::Agent.path().display()));
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
     script
 }
@@ -46,12 +46,12 @@ fn a_log_that_is_full_or_closed_drops_lines_and_changes_no_answer() {
         };
         with(false);
         let mut agent = node
-            .start_build(&wrapped(&lab, &before, &log), None, &format!("{} {ALONE}", node.manifests_flag()))
+            .start_build(&wrapped(&lab, &before, &log), None, &format!("{} {WITHOUT_PROXY}", node.manifests_flag()))
             .ready();
         // Each change is a line for every Service.
         for drained in [true, false, true, false, true] {
             with(drained);
-            eventually(&log, Ok(if drained { (503, 0) } else { (200, 1) }), || lab.lb.probe(node.v4(PORT)));
+            eventually(&log, Ok(if drained { (503, 0) } else { (200, 1) }), || lab.lb.health_check(node.v4(PORT)));
         }
         assert!(agent.metric("dropped_log_lines_total", &[]) > 0.0, "{log}");
         agent.signal(nix::sys::signal::Signal::SIGTERM);
@@ -68,14 +68,16 @@ fn clients_that_loop_on_the_admin_api_cause_no_veto() {
     let _server = pod.workload("");
     let probed = [
         service("web", PORT - 1).annotated("probe-period", "100ms"),
-        pod_object("a", &pod, &[ready_by("app", get("/").with("failureThreshold", 1))]),
+        pod_object("a", &pod, &[with_readiness_probe("app", get("/").with("failureThreshold", 1))]),
         slice("web", "web", &[endpoint(pod.v4)]),
     ];
     node.set_manifests(&[many_services(SERVICES), probed.into()].concat());
     let agent = node.agent(PROBING);
     await_result(&agent, "a/app/readyz", 200, "passing: HTTP 200");
 
-    let (done, started, host) = (AtomicBool::new(false), Instant::now(), &node.host);
+    let done = AtomicBool::new(false);
+    let started = Instant::now();
+    let host = &node.host;
     let fetch = |path| host.get(([127, 0, 0, 1], 10290).into(), path).unwrap();
     thread::scope(|scope| {
         for _ in 0..100 {
@@ -93,6 +95,10 @@ fn clients_that_loop_on_the_admin_api_cause_no_veto() {
             assert_eq!(listing.json().as_array().unwrap().len(), usize::from(SERVICES) + 1);
         }
     });
+    // One attempt runs at a time, so any that the load has held up is counted before the next one passes.
+    let passed = || agent.metric("pod_probes_total", &["passed"]);
+    let before = passed();
+    eventually("pod probes go on", true, || passed() > before);
     assert_eq!(agent.metric("pod_probes_total", &["failed"]), 0.0);
 }
 
@@ -104,10 +110,10 @@ fn a_tap_that_cannot_start_stops_no_answer_and_is_tried_again() {
         ready("web", 2),
     ]);
     let root = lab.folder("cgroups");
-    let _agent = node.agent(&format!("{ALONE} --enable-mirroring --cgroup-root {}", root.display()));
+    let _agent = node.agent(&format!("{WITHOUT_PROXY} --enable-mirroring --cgroup-root {}", root.display()));
     let tree = || node.cli_text("explain default/web");
     eventually("the fault is shown", true, || tree().contains("[fail] mirroring: cannot load the tap"));
-    assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 2)));
+    assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));
 
     // As on a host that has cgroup v1 too.
     std::os::unix::fs::symlink(node.cgroup(), root.join("unified")).unwrap();
@@ -122,14 +128,14 @@ fn more_health_ports_than_descriptors_leave_the_agent_what_it_needs() {
     let flags = format!("{} --mode standalone", node.manifests_flag());
     let agent = node.start_build(&wrapped(&lab, "ulimit -n 300", ""), None, &flags).ready();
     assert_eq!(agent.metric("refusals_total", &["descriptor_limit"]), 250.0);
-    assert!((0..400).all(|n| lab.lb.probe(node.v4(PORT + n)) == Ok((503, 0))), "the kernel needs no descriptor");
+    assert!((0..400).all(|n| lab.lb.health_check(node.v4(PORT + n)) == Ok((503, 0))), "the kernel needs no descriptor");
 
-    // Nor can clients that say nothing take the rest.
-    let listening = (PORT..PORT + 400).find(|port| node.host.probe(node.v4(*port)).is_ok()).unwrap();
+    // Clients that send nothing cannot take the remaining descriptors.
+    let listening = (PORT..PORT + 400).find(|port| node.host.health_check(node.v4(*port)).is_ok()).unwrap();
     let _idle: Vec<_> = node.host.run(|| (0..400).map(|_| client::connect(node.v4(listening)).unwrap()).collect());
     node.set_manifests(&many_services(100));
-    eventually("a change is read", REFUSED, || lab.lb.probe(node.v4(PORT + 399)));
+    eventually("a change is read", REFUSED, || lab.lb.health_check(node.v4(PORT + 399)));
     eventually("ports that had no listener get one", true, || {
-        (0..100).all(|n| node.host.probe(node.v4(PORT + n)).is_ok())
+        (0..100).all(|n| node.host.health_check(node.v4(PORT + n)).is_ok())
     });
 }

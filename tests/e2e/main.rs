@@ -31,16 +31,19 @@ mod upgrade;
 mod watches;
 mod weights;
 
-use std::io::ErrorKind;
+use std::{io::ErrorKind, time::Duration};
 
 use nodepulse_lab::{Cluster, Lab, Node, eventually, objects::*};
 use serde_json::Value;
 
 /// The health port of the Service `web`.
 const PORT: u16 = 30000;
-/// Beside a proxy that is not there. Nothing listens, so whatever answers is the responder.
-const ALONE: &str = "--mode beside-proxy --proxy-health-url none";
+/// The agent's flags for a node with no service proxy. Nothing listens, so whatever answers is the responder.
+const WITHOUT_PROXY: &str = "--mode beside-proxy --proxy-health-url none";
+/// What a health check gets where nothing answers.
 const REFUSED: Result<(u16, u32), ErrorKind> = Err(ErrorKind::ConnectionRefused);
+/// How long to wait for a `--proxy-grace` of a second or two to end. The default grace would outlast the wait.
+const HALF_THE_DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// The dual-stack Service `web`, with this many endpoints in each family.
 fn web(count: u32) -> [Value; 3] {
@@ -53,6 +56,12 @@ fn web_node() -> (Lab, Node) {
     let node = lab.node();
     node.set_manifests(&web(2));
     (lab, node)
+}
+
+/// Checks that a report of `nodepulse check` covers the API server, and has no warning or failure.
+#[track_caller]
+fn assert_all_ok(report: &str) {
+    assert!(report.contains("API server") && report.lines().all(|line| line.starts_with("ok")), "{report}");
 }
 
 /// Waits for an Event with this reason about an object of this name.

@@ -14,29 +14,33 @@ fn a_broken_file_ends_a_starting_agent_and_leaves_a_running_one_its_last_good_st
     let node = lab.node();
     let broken = EXAMPLE.replace("30080", "300800");
     let path = lab.file("web.yaml", &broken);
-    let (flags, probe) = (format!("--manifests {}", path.display()), || lab.lb.probe(node.v4(30080)));
+    let flags = format!("--manifests {}", path.display());
+    let check = || lab.lb.health_check(node.v4(30080));
     let message = format!("{}:9: spec.healthCheckNodePort: 300800 is not a port from 1 to 65535", path.display());
-    assert!(node.start_agent(&flags).refusal().contains(&message));
-    assert!(node.start_agent("--manifests /run/absent").refusal().contains("cannot read /run/absent: No such file"));
+    assert!(node.start_agent(&flags).await_failure().contains(&message));
+    assert!(
+        node.start_agent("--manifests /run/absent").await_failure().contains("cannot read /run/absent: No such file")
+    );
 
     fs::write(&path, EXAMPLE).unwrap();
     let agent = node.start_agent(&flags).ready();
     for (text, complaint) in [(broken.as_str(), message.as_str()), ("", "the file is now empty")] {
         fs::write(&path, text).unwrap();
         agent.await_log(complaint);
-        throughout(Duration::from_millis(500), "the last good state", Ok((200, 2)), probe);
+        throughout(Duration::from_millis(500), "the last good state", Ok((200, 2)), check);
     }
     assert!(agent.admin("/readyz?verbose").body.contains("sync: stale"));
 
     fs::write(&path, EXAMPLE.replacen("ready: true", "ready: false", 1)).unwrap();
-    eventually("the repair is read", Ok((200, 1)), probe);
+    eventually("the repair is read", Ok((200, 1)), check);
     assert_eq!(agent.metric("watch_errors_total", &[]), 2.0);
 }
 
 #[test]
 fn a_folder_is_followed_as_a_config_map_volume_changes_it() {
     let lab = Lab::new();
-    let (node, folder) = (lab.node(), lab.folder("volume"));
+    let node = lab.node();
+    let folder = lab.folder("volume");
     let publish = |version: &str, count| {
         fs::create_dir(folder.join(version)).unwrap();
         fs::write(folder.join(version).join("slice.json"), ready("web", count).to_string()).unwrap();
@@ -49,13 +53,13 @@ fn a_folder_is_followed_as_a_config_map_volume_changes_it() {
     fs::write(folder.join("README.md"), "not: [yaml").unwrap();
     fs::write(folder.join("values.yaml"), "replicas: 2").unwrap();
     let _agent = node.start_agent(&format!("--manifests {}", folder.display())).ready();
-    let probe = || lab.lb.probe(node.v4(PORT));
+    let check = || lab.lb.health_check(node.v4(PORT));
 
     fs::create_dir(folder.join("more")).unwrap();
     fs::write(folder.join("more/web.YML"), service("web", PORT).to_string()).unwrap();
-    eventually("a new file is read", Ok((200, 1)), probe);
+    eventually("a new file is read", Ok((200, 1)), check);
     publish("..v2", 4);
-    eventually("the swap is noticed", Ok((200, 4)), probe);
+    eventually("the swap is noticed", Ok((200, 4)), check);
     fs::remove_file(folder.join("more/web.YML")).unwrap();
-    eventually("a deleted file's objects go", REFUSED, probe);
+    eventually("a deleted file's objects go", REFUSED, check);
 }

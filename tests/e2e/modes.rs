@@ -3,50 +3,52 @@
 use std::net::TcpListener;
 
 use nodepulse_lab::{
-    binary,
+    Artefact,
     client::{GET, PROXY_V1},
-    eventually, nginx,
+    eventually, eventually_within, nginx,
     objects::*,
 };
 use serde_json::json;
 
-use crate::{ALONE, PORT, REFUSED, web, web_node};
+use crate::{HALF_THE_DEFAULT_GRACE, PORT, REFUSED, WITHOUT_PROXY, web, web_node};
 
 #[test]
 fn without_bpf_only_auto_in_standalone_mode_carries_on() {
     let (lab, node) = web_node();
     let start = |capabilities, flags: &str| {
-        node.start_build(&binary("nodepulse"), capabilities, &format!("{} {flags}", node.manifests_flag()))
+        node.start_build(&Artefact::Agent.path(), capabilities, &format!("{} {flags}", node.manifests_flag()))
     };
     for (capabilities, flags, cause, remedy) in [
         (Some("-all"), "", "lacks CAP_BPF", "run it as root"),
         (None, "--pin-dir /run/pins", "not in a BPF file system", "mount -t bpf"),
     ] {
-        for combination in [ALONE, "--datapath tc", "--datapath xdp"] {
-            let refusal = start(capabilities, &format!("{flags} {combination}")).refusal();
+        for combination in [WITHOUT_PROXY, "--datapath tc", "--datapath xdp"] {
+            let refusal = start(capabilities, &format!("{flags} {combination}")).await_failure();
             assert!(refusal.contains(cause) && refusal.contains(remedy), "{refusal}");
         }
         let agent = start(capabilities, flags).ready();
-        assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 2)));
+        assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));
         assert!(agent.log().contains("so hyper answers everything") && agent.log().contains(cause));
     }
-    assert!(start(None, &format!("{ALONE} --datapath userspace")).refusal().contains("add --mode standalone"));
+    assert!(
+        start(None, &format!("{WITHOUT_PROXY} --datapath userspace")).await_failure().contains("add --mode standalone")
+    );
 }
 
 #[test]
 fn only_standalone_mode_listens_and_it_waits_quietly_for_a_port() {
     let (_lab, node) = web_node();
-    let agent = node.agent(ALONE);
-    assert_eq!(node.host.probe(node.v4(PORT)), REFUSED);
+    let agent = node.agent(WITHOUT_PROXY);
+    assert_eq!(node.host.health_check(node.v4(PORT)), REFUSED);
     drop(agent);
 
     let squatter = node.host.run(|| TcpListener::bind(("0.0.0.0", PORT))).unwrap();
     let agent = node.agent("");
     nodepulse_lab::throughout(std::time::Duration::from_secs(3), "the kernel answers meanwhile", Ok((200, 2)), || {
-        node.lb.probe(node.v4(PORT))
+        node.lb.health_check(node.v4(PORT))
     });
     drop(squatter);
-    eventually("it gets the port", Ok((200, 2)), || node.host.probe(node.v4(PORT)));
+    eventually("it gets the port", Ok((200, 2)), || node.host.health_check(node.v4(PORT)));
     assert_eq!(agent.log().matches("cannot listen").count(), 1);
 }
 
@@ -56,7 +58,7 @@ fn the_userspace_datapath_retires_an_earlier_agents_programs() {
     drop(node.agent(""));
     node.set_manifests(&web(5));
     let _agent = node.agent("--datapath userspace");
-    eventually("hyper answers", (Ok((200, 5)), false), || (lab.lb.probe(node.v4(PORT)), node.pin_dir.exists()));
+    eventually("hyper answers", (Ok((200, 5)), false), || (lab.lb.health_check(node.v4(PORT)), node.pin_dir.exists()));
 }
 
 #[test]
@@ -78,14 +80,16 @@ fn the_node_health_port_fails_healthz_alone_for_a_node_that_is_leaving() {
     ] {
         node.set_manifests(&[web(2).as_slice(), &[leaving]].concat());
         eventually("it is leaving", [503, 200], statuses);
-        assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 2)), "health ports do not care");
+        assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)), "health ports do not care");
         node.set_manifests(&web(2));
         eventually("it stays after all", [200, 200], statuses);
     }
 
-    // Standalone there is nobody to pass a probe to, so a proxy that is gone fails it.
+    // Standalone there is nobody to pass a health check to, so a proxy that is gone fails it.
     drop(proxy);
-    eventually("the proxy is gone", ([503, 503], Ok((503, 2))), || (statuses(), lab.lb.probe(node.v4(PORT))));
+    eventually_within(HALF_THE_DEFAULT_GRACE, "the proxy is gone", ([503, 503], Ok((503, 2))), || {
+        (statuses(), lab.lb.health_check(node.v4(PORT)))
+    });
 }
 
 #[test]
@@ -109,7 +113,9 @@ fn node_port_addresses_mean_what_they_mean_to_kube_proxy() {
             ("primary,all", [true; 4]),
         ] {
             let _agent = node.agent(&format!("--datapath {datapath} --node-port-addresses {rule}"));
-            eventually(&format!("{datapath}, {rule}"), expected, || places.map(|(from, to)| from.probe(to).is_ok()));
+            eventually(&format!("{datapath}, {rule}"), expected, || {
+                places.map(|(from, to)| from.health_check(to).is_ok())
+            });
         }
     }
 }

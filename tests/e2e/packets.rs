@@ -11,6 +11,7 @@ use nodepulse_lab::{
     rig::{Effect, Rig, Segment},
 };
 
+/// The sequence number that follows a segment.
 fn end(segment: &Segment) -> u32 {
     segment.seq.wrapping_add(segment.payload.len() as u32 + u32::from(segment.flags.contains('F')))
 }
@@ -25,7 +26,7 @@ fn answered(rig: &mut Rig, request: &Segment) -> Reply {
 }
 
 #[test]
-fn a_probe_is_four_segments_in_and_three_out() {
+fn a_health_check_is_four_segments_in_and_three_out() {
     Rig::each(|rig| {
         let syn = rig.syn();
         let syn_ack = rig.reply(&syn);
@@ -119,7 +120,7 @@ fn a_keep_alive_is_acknowledged() {
 }
 
 #[test]
-fn what_is_not_a_probe_passes_byte_for_byte() {
+fn what_is_not_a_health_check_passes_byte_for_byte() {
     Rig::each(|rig| {
         let syn = rig.syn();
         let elsewhere = |change: fn(&mut Segment)| {
@@ -279,7 +280,8 @@ fn a_port_that_is_reused_at_once_starts_a_new_connection() {
 #[test]
 fn the_lease_ends_for_new_connections_first_and_then_for_all() {
     Rig::each(|rig| {
-        let (syn, request) = (rig.syn(), rig.connect().then("PA", GET));
+        let syn = rig.syn();
+        let request = rig.connect().then("PA", GET);
         // Until a run fits in the wind-down, which a slow machine may miss.
         nodepulse_lab::eventually("a connection under way is finished", true, || {
             rig.tables.set_lease(Duration::from_millis(499)).unwrap();

@@ -11,22 +11,25 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{ALONE, PORT};
+use crate::{PORT, WITHOUT_PROXY};
 
+/// Gives a node's address in one IP family.
 type Family = fn(&Node, u16) -> SocketAddr;
+/// The health port of a Service whose count shows how far a node has followed the slices.
 const SENTINEL: u16 = 29999;
 
-/// Four nodes that take themselves for the same Node: the first runs kube-proxy, and the others the agent.
-struct Rivals {
+/// Four nodes with the same name: the first runs kube-proxy, and the others the agent.
+struct ParityLab {
     _agents: Vec<Agent>,
     _proxy: KubeProxy,
     cluster: Cluster,
     nodes: [Node; 4],
     lab: Lab,
+    /// The sentinel's present count.
     round: Cell<u32>,
 }
 
-impl Rivals {
+impl ParityLab {
     fn start() -> Self {
         let lab = Lab::new();
         let nodes = [(); 4].map(|()| lab.node());
@@ -34,8 +37,8 @@ impl Rivals {
         cluster.apply(&[service("sentinel", SENTINEL)]);
         let proxy = KubeProxy::start(&nodes[0], &cluster, "iptables", KubeProxy::EAGER);
         let flags = [
-            format!("{ALONE} --datapath xdp"),
-            format!("{ALONE} --datapath tc"),
+            format!("{WITHOUT_PROXY} --datapath xdp"),
+            format!("{WITHOUT_PROXY} --datapath tc"),
             "--mode standalone --datapath userspace".into(),
         ];
         let agents = nodes[1..].iter().zip(flags).map(|(node, flags)| node.agent_in(&cluster, &flags)).collect();
@@ -43,11 +46,11 @@ impl Rivals {
     }
 
     /// Waits until all four have seen every slice so far, so that an answer that stays the same means something.
-    fn settle(&self) {
+    fn await_slices_seen(&self) {
         self.round.set(self.round.get() % 5 + 1);
         self.cluster.apply(&[ready("sentinel", self.round.get())]);
         for node in &self.nodes {
-            eventually("the sentinel", Ok((200, self.round.get())), || self.lab.lb.probe(node.v4(SENTINEL)));
+            eventually("the sentinel", Ok((200, self.round.get())), || self.lab.lb.health_check(node.v4(SENTINEL)));
         }
     }
 
@@ -76,19 +79,21 @@ impl Rivals {
     }
 }
 
+/// A local endpoint with these conditions.
 fn conditions(address: &str, conditions: Value) -> Value {
     endpoint(address).with("conditions", conditions)
 }
 
 #[test]
 fn every_case_gives_kube_proxys_answer() {
-    let rivals = Rivals::start();
-    let (a, b) = ("198.19.9.1", "198.19.9.2");
+    let parity = ParityLab::start();
+    let a = "198.19.9.1";
+    let b = "198.19.9.2";
     type Change = fn(Value) -> Value;
     let same: Change = |object| object;
     let two_ports: Change =
         |slice| slice.with("ports", json!([{ "name": "a", "port": 1 }, { "name": "b", "port": 2 }]));
-    #[rustfmt::skip]
+    /// A name, the change to the Service, the endpoints, the change to their slice, and the count if a port opens.
     type Case = (&'static str, Change, Vec<Value>, Change, Option<u64>);
     let cases: Vec<Case> = vec![
         ("two ready endpoints", same, vec![endpoint(a), endpoint(b)], same, Some(2)),
@@ -169,32 +174,34 @@ fn every_case_gives_kube_proxys_answer() {
     ];
     for (port, (_, change_service, endpoints, change_slice, _)) in (PORT..).zip(&cases) {
         let name = format!("case-{port}");
-        rivals.cluster.apply(&[change_service(service(&name, port)), change_slice(slice(&name, &name, endpoints))]);
+        parity.cluster.apply(&[change_service(service(&name, port)), change_slice(slice(&name, &name, endpoints))]);
     }
-    rivals.settle();
-    for (port, (what, .., count)) in (PORT..).zip(&cases) {
-        rivals.expect(what, Node::v4, port, *count);
+    parity.await_slices_seen();
+    // Last first: a closed port means something only once a later Service is known to have arrived.
+    for (port, (what, .., count)) in (PORT..PORT + cases.len() as u16).zip(&cases).rev() {
+        parity.expect(what, Node::v4, port, *count);
     }
 
     let cloud = [&CLOUD[..CLOUD.len() - 14], b"close\r\n\r\n"].concat();
-    let (put, bare) = (b"PUT /x/y?z=1 HTTP/1.0\r\n\r\n".as_slice(), b"GET / HTTP/1.0\n\n".as_slice());
+    let put = b"PUT /x/y?z=1 HTTP/1.0\r\n\r\n".as_slice();
+    let bare = b"GET / HTTP/1.0\n\n".as_slice();
     for (port, status) in [(PORT, 200), (PORT + 1, 503)] {
         for request in [GET, HEAD, OPTIONS, POST, &cloud, put, bare] {
-            assert_eq!(rivals.agree("any method, any path", Node::v4, port, request).unwrap().status, status);
+            assert_eq!(parity.agree("any method, any path", Node::v4, port, request).unwrap().status, status);
         }
     }
     assert!(
-        rivals.nodes[1].count(Hook::Xdp, Outcome::Healthy) > 0 && rivals.nodes[2].count(Hook::Tc, Outcome::Healthy) > 0
+        parity.nodes[1].count(Hook::Xdp, Outcome::Healthy) > 0 && parity.nodes[2].count(Hook::Tc, Outcome::Healthy) > 0
     );
 }
 
 #[test]
 fn changes_over_time_give_kube_proxys_answer() {
-    let rivals = Rivals::start();
-    let cluster = &rivals.cluster;
+    let parity = ParityLab::start();
+    let cluster = &parity.cluster;
     let step = |what: &str, family: Family, port, count| {
-        rivals.settle();
-        rivals.expect(what, family, port, count);
+        parity.await_slices_seen();
+        parity.expect(what, family, port, count);
     };
     let [first, second] = ["first", "second"].map(|name| slice(name, "web", &[endpoint("198.19.9.1")]));
 
@@ -242,14 +249,14 @@ fn changes_over_time_give_kube_proxys_answer() {
         ready("dual", 1),
         ready_v6("dual", 4),
     ]);
-    for node in &rivals.nodes[1..] {
-        let probe = |to| rivals.lab.lb.probe(to);
+    for node in &parity.nodes[1..] {
+        let check = |to| parity.lab.lb.health_check(to);
         eventually("each family has its own count", [Ok((200, 1)), Ok((200, 4))], || {
-            [node.v4(PORT + 2), node.v6(PORT + 2)].map(probe)
+            [node.v4(PORT + 2), node.v6(PORT + 2)].map(check)
         });
-        eventually("the weight is capped", Ok((200, 1000)), || probe(node.v4(PORT + 3)));
-        assert_eq!(rivals.lab.lb.send(node.v4(PORT + 3), &[GET]).unwrap().json()["localEndpoints"], 1002);
-        assert_eq!(probe(node.v6(PORT)), crate::REFUSED, "no cluster IP in that family");
+        eventually("the weight is capped", Ok((200, 1000)), || check(node.v4(PORT + 3)));
+        assert_eq!(parity.lab.lb.send(node.v4(PORT + 3), &[GET]).unwrap().json()["localEndpoints"], 1002);
+        assert_eq!(check(node.v6(PORT)), crate::REFUSED, "no cluster IP in that family");
     }
 }
 
@@ -299,13 +306,14 @@ pub fn random_edit(cluster: &Cluster, random: &mut fastrand::Rng) -> String {
 
 #[test]
 fn a_seeded_random_sequence_of_edits_gives_kube_proxys_answers() {
-    let rivals = Rivals::start();
-    let (mut random, mut seen) = (fastrand::Rng::with_seed(7), std::collections::BTreeSet::new());
+    let parity = ParityLab::start();
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut seen = std::collections::BTreeSet::new();
     for step in 0..80 {
-        let what = format!("step {step}, {}", random_edit(&rivals.cluster, &mut random));
-        rivals.settle();
+        let what = format!("step {step}, {}", random_edit(&parity.cluster, &mut random));
+        parity.await_slices_seen();
         for (port, family) in (PORT..).zip::<[Family; 3]>([Node::v4, Node::v4, Node::v6]) {
-            seen.insert(rivals.agree(&what, family, port, GET).map(|reply| reply.summary()));
+            seen.insert(parity.agree(&what, family, port, GET).map(|reply| reply.summary()));
         }
     }
     assert!(

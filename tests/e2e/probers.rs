@@ -1,4 +1,4 @@
-//! The ways in which load balancers and scripts probe. None of them may see a reset.
+//! The ways in which load balancers and scripts send health checks. None of them may see a reset.
 
 use std::{
     io::{Read, Write},
@@ -14,7 +14,7 @@ use nodepulse_lab::{
     eventually, haproxy, keepalived,
 };
 
-use crate::{ALONE, PORT, web, web_node};
+use crate::{PORT, WITHOUT_PROXY, web, web_node};
 
 /// Counts the resets that a node's stack sends from now on. The kernel programs never send one.
 fn count_resets(node: &Host) -> impl Fn() -> u64 {
@@ -23,13 +23,16 @@ fn count_resets(node: &Host) -> impl Fn() -> u64 {
 }
 
 #[test]
-fn every_kind_of_prober_is_answered_without_a_reset() {
-    for flags in [&format!("{ALONE} --datapath xdp"), ALONE, "--datapath userspace"] {
+fn every_kind_of_health_check_is_answered_without_a_reset() {
+    for flags in [&format!("{WITHOUT_PROXY} --datapath xdp"), WITHOUT_PROXY, "--datapath userspace"] {
         let (lab, node) = web_node();
-        let (agent, resets, v2) = (node.agent(flags), count_resets(&node.host), proxy_v2());
+        let agent = node.agent(flags);
+        let resets = count_resets(&node.host);
+        let v2 = proxy_v2();
         lab.lb.enter();
         for to in [node.v4(PORT), node.v6(PORT)] {
-            let (v1_joined, v2_joined) = ([PROXY_V1, GET].concat(), [&v2, GET].concat());
+            let v1_joined = [PROXY_V1, GET].concat();
+            let v2_joined = [&v2, GET].concat();
             let in_kernel: [&[&[u8]]; 7] = [
                 &[CLOUD],
                 &[OPTIONS],
@@ -67,11 +70,12 @@ fn every_kind_of_prober_is_answered_without_a_reset() {
 
             // TCP-only checks, which end with a FIN or a RST, at once or later.
             for wait in [0, 1500] {
-                let (mut polite, rude) = (client::connect(to).unwrap(), client::connect(to).unwrap());
+                let mut ends_with_fin = client::connect(to).unwrap();
+                let ends_with_reset = client::connect(to).unwrap();
                 sleep(Duration::from_millis(wait));
-                polite.shutdown(Shutdown::Write).unwrap();
-                assert_eq!(polite.read(&mut [0]).unwrap(), 0);
-                socket2::SockRef::from(&rude).set_linger(Some(Duration::ZERO)).unwrap();
+                ends_with_fin.shutdown(Shutdown::Write).unwrap();
+                assert_eq!(ends_with_fin.read(&mut [0]).unwrap(), 0);
+                socket2::SockRef::from(&ends_with_reset).set_linger(Some(Duration::ZERO)).unwrap();
             }
         }
         eventually("every connection has ended", String::new(), || lab.lb.sh("ss -Htn exclude time-wait"));
@@ -82,7 +86,9 @@ fn every_kind_of_prober_is_answered_without_a_reset() {
 #[test]
 fn haproxy_follows_the_answer_plain_and_with_proxy_headers() {
     let (lab, node) = web_node();
-    let (_agent, resets, to) = (node.agent(ALONE), count_resets(&node.host), node.v4(PORT));
+    let _agent = node.agent(WITHOUT_PROXY);
+    let resets = count_resets(&node.host);
+    let to = node.v4(PORT);
     let checks = "check inter 50ms rise 1 fall 1";
     let _haproxy = haproxy(
         &lab.lb,
@@ -107,7 +113,8 @@ fn haproxy_follows_the_answer_plain_and_with_proxy_headers() {
 #[ignore = "needs IPVS: `old_kernels` runs it in a guest"]
 fn keepalived_follows_the_answer() {
     let (lab, node) = web_node();
-    let (_agent, resets) = (node.agent(ALONE), count_resets(&node.host));
+    let _agent = node.agent(WITHOUT_PROXY);
+    let resets = count_resets(&node.host);
     let check = "HTTP_GET {\n url {\n path /healthz\n status_code 200\n }\n retry 0\n connect_timeout 5\n warmup 0\n }";
     let keepalived = keepalived(
         &lab.lb,

@@ -1,4 +1,4 @@
-//! Active probes, against real servers in pods.
+//! Pod probes, against real servers in pods.
 
 use std::{fs, time::Duration};
 
@@ -7,8 +7,9 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{ALONE, PORT};
+use crate::{PORT, WITHOUT_PROXY};
 
+/// The agent's flags for running pod probes, on a node with no service proxy.
 pub const PROBING: &str = "--enable-probes --mode beside-proxy --proxy-health-url none";
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -16,18 +17,21 @@ fn web() -> Value {
     service("web", PORT).annotated("probe-period", "100ms")
 }
 
+/// A pod probe that asks port 8080 for a path.
 pub fn get(path: &str) -> Value {
     json!({ "httpGet": { "port": 8080, "path": path } })
 }
 
-/// kubelet would take hours to act on it, so whatever happens is the agent's doing.
-pub fn ready_by(name: &str, probe: Value) -> Value {
+/// A container with this readiness probe, at a period so long that whatever happens is not kubelet's doing.
+pub fn with_readiness_probe(name: &str, probe: Value) -> Value {
     container(name).with("readinessProbe", probe.with("periodSeconds", 3600))
 }
 
+/// The status and the reason that `/probes` gives for `POD/CONTAINER/PROBE`.
 fn result(agent: &Agent, path: &str) -> (u16, String) {
     let reply = agent.admin(&format!("/probes/default/{path}"));
-    (reply.status, reply.body.trim().split_once(": ").unwrap().1.into())
+    let (_verdict, reason) = reply.body.trim().split_once(": ").unwrap();
+    (reply.status, reason.into())
 }
 
 #[track_caller]
@@ -50,13 +54,13 @@ fn a_killed_pod_leaves_the_kernels_answer_and_comes_back_also_with_the_api_serve
     ];
     let mut pods = kinds.map(|(name, probe)| {
         let pod = node.pod();
-        cluster.apply(&[pod_object(name, &pod, &[ready_by("app", probe)])]);
+        cluster.apply(&[pod_object(name, &pod, &[with_readiness_probe("app", probe)])]);
         (name, start(name, &pod), pod)
     });
     cluster.apply(&[web(), slice("web", "web", &pods.each_ref().map(|(_, _, pod)| endpoint(pod.v4)))]);
     let _proxy = KubeProxy::start(&node, &cluster, "iptables", KubeProxy::EAGER);
     let agent = node.agent_in(&cluster, "--enable-probes");
-    let answer = || lab.lb.probe(node.v4(PORT));
+    let answer = || lab.lb.health_check(node.v4(PORT));
 
     for api_is_up in [true, false] {
         for (name, ..) in &pods {
@@ -72,7 +76,7 @@ fn a_killed_pod_leaves_the_kernels_answer_and_comes_back_also_with_the_api_serve
             eventually(&format!("{name} leaves"), Ok((if left > 0 { 200 } else { 503 }, left)), answer);
             await_result(&agent, &format!("{name}/app/readyz"), 503, "failing: connection refused");
         }
-        assert_eq!(node.host.probe(node.v4(PORT)), Ok((200, 4)), "kube-proxy still counts them");
+        assert_eq!(node.host.health_check(node.v4(PORT)), Ok((200, 4)), "kube-proxy still counts them");
         let tree = String::from_utf8(node.cli("explain default/web").stdout).unwrap();
         assert_eq!(tree.matches("ready by its slice, but its readiness probe fails").count(), 4, "{tree}");
 
@@ -87,8 +91,10 @@ fn a_killed_pod_leaves_the_kernels_answer_and_comes_back_also_with_the_api_serve
 fn each_probe_gets_the_result_that_kubelet_would() {
     let lab = Lab::new();
     let node = lab.node();
-    let (pod, neighbour) = (node.pod(), node.pod());
-    let (bystander, large) = (neighbour.workload("record"), lab.file("large", vec![b'x'; 1 << 20]));
+    let pod = node.pod();
+    let neighbour = node.pod();
+    let bystander = neighbour.workload("record");
+    let large = lab.file("large", vec![b'x'; 1 << 20]);
     let hops: String = (1..=10).map(|n| format!("location = /hop{n} {{ return 302 /hop{}; }}\n", n - 1)).collect();
     let config = format!(
         r#"server {{ listen 8443 ssl; {tls} return 204; }}
@@ -140,10 +146,10 @@ fn each_probe_gets_the_result_that_kubelet_would() {
     let port = |name: &str| json!([{ "name": name, "containerPort": 8080 }]);
     let mut containers: Vec<_> = (0..)
         .zip(&rows)
-        .map(|(n, (probe, ..))| ready_by(&format!("c{n}"), probe.clone()).with("ports", port("own")))
+        .map(|(n, (probe, ..))| with_readiness_probe(&format!("c{n}"), probe.clone()).with("ports", port("own")))
         .collect();
     containers.push(container("plain").with("ports", port("other")));
-    let grpc = |service: &str| ready_by(service, json!({ "grpc": { "port": 9090, "service": service } }));
+    let grpc = |service: &str| with_readiness_probe(service, json!({ "grpc": { "port": 9090, "service": service } }));
     node.set_manifests(&[
         web().annotated("probe-period", "500ms"),
         slice("web", "web", &[endpoint(pod.v4), endpoint(neighbour.v4)]),
@@ -175,6 +181,7 @@ fn one_pod() -> (Lab, nodepulse_lab::Node, Pod, Process) {
     (lab, node, pod, server)
 }
 
+/// The probed Service `web` with one endpoint, and that endpoint's Pod object.
 fn objects(pod: &Pod, object: Value) -> [Value; 3] {
     [web(), slice("web", "web", &[endpoint(pod.v4)]), object]
 }
@@ -182,7 +189,8 @@ fn objects(pod: &Pod, object: Value) -> [Value; 3] {
 #[test]
 fn readiness_and_liveness_wait_for_the_startup_probe_and_the_initial_delay() {
     let (lab, node, pod, _) = one_pod();
-    let (started, asked) = (lab.folder("flags").join("started"), lab.file("asked", ""));
+    let started = lab.folder("flags").join("started");
+    let asked = lab.file("asked", "");
     let config = format!(
         "log_format path $uri; server {{ listen 8080; access_log {} path; \
          location = /started {{ if (-f {}) {{ return 200; }} return 500; }} location / {{ return 200; }} }}",
@@ -191,13 +199,13 @@ fn readiness_and_liveness_wait_for_the_startup_probe_and_the_initial_delay() {
     );
     let _server = nginx(&pod.host, &config);
     let each_second = |path: &str| get(path).with("periodSeconds", 1);
-    let app = ready_by("app", get("/ready"))
+    let app = with_readiness_probe("app", get("/ready"))
         .with("livenessProbe", each_second("/live"))
         .with("startupProbe", each_second("/started"));
-    let late = ready_by("late", get("/late").with("initialDelaySeconds", 3600));
-    let sidecar = ready_by("sidecar", get("/sidecar")).with("restartPolicy", "Always");
+    let late = with_readiness_probe("late", get("/late").with("initialDelaySeconds", 3600));
+    let sidecar = with_readiness_probe("sidecar", get("/sidecar")).with("restartPolicy", "Always");
     let object = pod_object("a", &pod, &[app, late])
-        .with("spec.initContainers", json!([sidecar, ready_by("init", get("/init"))]));
+        .with("spec.initContainers", json!([sidecar, with_readiness_probe("init", get("/init"))]));
     node.set_manifests(&objects(&pod, object));
     let agent = node.agent(PROBING);
     let count = |path: &str| fs::read_to_string(&asked).unwrap().lines().filter(|line| *line == path).count();
@@ -228,7 +236,7 @@ fn a_probe_that_never_passed_removes_nothing_and_a_veto_lapses_if_kubelet_disagr
     node.set_manifests(&objects(&pod, pod_object("a", &pod, &[app])));
     block("tcp dport 8080 reject with tcp reset;");
     let agent = node.agent(PROBING);
-    let answer = || lab.lb.probe(node.v4(PORT));
+    let answer = || lab.lb.health_check(node.v4(PORT));
     await_result(&agent, "a/app/readyz", 503, "failing: connection refused");
     throughout(SECOND, "a blocked probe", Ok((200, 1)), answer);
 
@@ -243,12 +251,15 @@ fn a_probe_that_never_passed_removes_nothing_and_a_veto_lapses_if_kubelet_disagr
 #[test]
 fn the_agents_own_lack_of_descriptors_is_not_the_pods_failure() {
     let (lab, node, pod, _server) = one_pod();
-    node.set_manifests(&objects(&pod, pod_object("a", &pod, &[ready_by("app", get("/").with("failureThreshold", 1))])));
+    node.set_manifests(&objects(
+        &pod,
+        pod_object("a", &pod, &[with_readiness_probe("app", get("/").with("failureThreshold", 1))]),
+    ));
     let agent = node.agent(PROBING);
     await_result(&agent, "a/app/readyz", 200, "passing: HTTP 200");
     let limit = |descriptors: u32| node.host.sh(&format!("prlimit --pid {} --nofile={descriptors}:", agent.pid()));
     limit(3);
-    throughout(3 * SECOND, "no attempt can be made", Ok((200, 1)), || lab.lb.probe(node.v4(PORT)));
+    throughout(3 * SECOND, "no attempt can be made", Ok((200, 1)), || lab.lb.health_check(node.v4(PORT)));
     limit(1024);
     assert!(agent.metric("pod_probes_total", &["skipped"]) > 0.0);
     assert_eq!(agent.metric("pod_probes_total", &["failed"]), 0.0);
@@ -257,34 +268,55 @@ fn the_agents_own_lack_of_descriptors_is_not_the_pods_failure() {
 #[test]
 fn only_a_local_pods_own_address_is_dialled_and_only_on_request() {
     let (_lab, node, pod, server) = one_pod();
-    let object = || pod_object("a", &pod, &[ready_by("app", get("/"))]);
-    let refused = |flags: &str, objects: &[Value], why: &str| {
+    let object = || pod_object("a", &pod, &[with_readiness_probe("app", get("/"))]);
+    // Checks that an agent on these objects dials nothing, and gives what it says of the Service and of the pod probe.
+    let never_dials = |flags: &str, objects: &[Value]| {
         node.set_manifests(objects);
         let agent = node.agent(flags);
-        assert!(agent.admin("/v1/services/default/web").body.contains(why), "{why}");
-        throughout(SECOND / 2, "asking starts no probe", 404, || result(&agent, "a/app/readyz").0);
-        assert_eq!(server.records(), [], "{why}");
+        throughout(SECOND / 2, "asking starts no pod probe", 404, || result(&agent, "a/app/readyz").0);
+        let tree = agent.admin("/v1/services/default/web").body;
+        assert_eq!(server.records(), [], "{tree}");
+        let (_, reason) = result(&agent, "a/app/readyz");
+        (tree, reason)
     };
     const UNOWNED: &str = "not run: no Pod of the Service's namespace owns the address on this node";
-    refused(ALONE, &objects(&pod, object()), "not run: the agent runs without --enable-probes");
-    refused(PROBING, &[service("web", PORT), slice("web", "web", &[endpoint(pod.v4)]), object()], "bound");
-    refused(PROBING, &objects(&pod, object().with("metadata.namespace", "other")), UNOWNED);
-    refused(PROBING, &objects(&pod, object().with("spec.nodeName", "worker-2")), UNOWNED);
-    refused(PROBING, &objects(&pod, object().with("spec.hostNetwork", true)), UNOWNED);
+    for (flags, object, why) in [
+        (WITHOUT_PROXY, object(), "not run: the agent runs without --enable-probes"),
+        (PROBING, object().with("metadata.namespace", "other"), UNOWNED),
+        (PROBING, object().with("spec.nodeName", "worker-2"), UNOWNED),
+        (PROBING, object().with("spec.hostNetwork", true), UNOWNED),
+    ] {
+        let (tree, _) = never_dials(flags, &objects(&pod, object));
+        assert!(tree.contains(why), "{why}: {tree}");
+    }
+
+    let without_period = [service("web", PORT), slice("web", "web", &[endpoint(pod.v4)]), object()];
+    let (tree, reason) = never_dials(PROBING, &without_period);
+    assert_eq!(reason, "not run: the Pod is an endpoint of no Service with nodepulse.io/probe-period");
+    assert!(tree.contains("1 ready endpoint on this node") && !tree.contains("readiness probe"), "{tree}");
+
+    node.set_manifests(&objects(&pod, object()));
+    let agent = node.agent(PROBING);
+    eventually("with nothing in the way, the pod is dialled", false, || server.records().is_empty());
+    assert!(agent.admin("/v1/services/default/web").body.contains("readiness probe"));
 }
 
 #[test]
 fn probes_keep_to_the_nodes_rate_and_to_one_attempt_in_flight() {
     let (_lab, node, pod, server) = one_pod();
-    let containers: Vec<_> = (0..20).map(|n| ready_by(&format!("c{n}"), get("/"))).collect();
+    let containers: Vec<_> = (0..20).map(|n| with_readiness_probe(&format!("c{n}"), get("/"))).collect();
     node.set_manifests(&objects(&pod, pod_object("a", &pod, &containers)));
-    let (started, agent) = (std::time::Instant::now(), node.agent(&format!("{PROBING} --probe-rate 20")));
+    let started = std::time::Instant::now();
+    let agent = node.agent(&format!("{PROBING} --probe-rate 20"));
     eventually("probes arrive", true, || server.records().len() >= 60);
     assert!(server.records().len() as f64 <= 20.0 * started.elapsed().as_secs_f64() + 4.0);
 
     drop((agent, server));
     let _server = pod.workload("hang");
-    node.set_manifests(&objects(&pod, pod_object("a", &pod, &[ready_by("app", get("/").with("timeoutSeconds", 600))])));
+    node.set_manifests(&objects(
+        &pod,
+        pod_object("a", &pod, &[with_readiness_probe("app", get("/").with("timeoutSeconds", 600))]),
+    ));
     let _agent = node.agent(PROBING);
     let open = || pod.host.sh("ss -Htn state established").lines().count();
     eventually("an attempt hangs", 1, open);
@@ -299,7 +331,7 @@ fn a_passing_probe_is_503_while_the_proxy_is_unhealthy_and_monitors_get_no_reaso
         &node.host,
         &format!("server {{ listen 10256; if (-f {}) {{ return 503; }} return 200; }}", sick.display()),
     );
-    node.set_manifests(&objects(&pod, pod_object("a", &pod, &[ready_by("app", get("/"))])));
+    node.set_manifests(&objects(&pod, pod_object("a", &pod, &[with_readiness_probe("app", get("/"))])));
     let agent = node.agent("--enable-probes --proxy-health-url http://127.0.0.1:10256/livez --monitor-addr :10291");
     await_result(&agent, "a/app/readyz", 200, "passing: HTTP 200");
     fs::write(sick, "").unwrap();

@@ -11,7 +11,7 @@ use nodepulse_lab::{
     rig::{Rig, Segment},
 };
 
-use crate::{ALONE, PORT, web_node};
+use crate::{PORT, WITHOUT_PROXY, web_node};
 
 /// Runs `test` at each hook, on a node that forwards and on one that does not. It is given the agent's flags.
 fn on_each_kind_of_node(test: impl Fn(&Lab, &Node, &str)) {
@@ -19,8 +19,9 @@ fn on_each_kind_of_node(test: impl Fn(&Lab, &Node, &str)) {
         println!("forwarding {forwarding}, datapath {datapath}");
         let (lab, node) = web_node();
         set_forwarding(&node.host, forwarding);
-        [&lab.lb, &node.host].into_iter().for_each(accept_any_source);
-        test(&lab, &node, &format!("{ALONE} --lease 5m --datapath {datapath}"));
+        accept_any_source(&lab.lb);
+        accept_any_source(&node.host);
+        test(&lab, &node, &format!("{WITHOUT_PROXY} --lease 5m --datapath {datapath}"));
     }
 }
 
@@ -37,7 +38,9 @@ fn accept_any_source(host: &Host) {
 }
 
 fn ip(host: &Host, commands: &[&str]) {
-    commands.iter().for_each(|command| drop(host.sh(&format!("ip {command}"))));
+    for command in commands {
+        host.sh(&format!("ip {command}"));
+    }
 }
 
 /// Joins two hosts by a veth named `name` at both ends, with the addresses 1 and 2 of a subnet in each family.
@@ -50,7 +53,7 @@ fn join(one: &Host, other: &Host, name: &str, subnet: u8) {
     }
 }
 
-/// A router on the node's link, by which the load balancer's probes then come, from 198.18.9.1 and fd18:9::1.
+/// A router on the node's link, by which the health checks then come, from 198.18.9.1 and fd18:9::1.
 fn detour(lab: &Lab) -> Host {
     let router = lab.unplugged_node().host;
     accept_any_source(&router);
@@ -67,7 +70,7 @@ fn drop_tcp_from(host: &Host, link: &str) {
     host.nft(&format!("table inet one_way {{ chain in {{ type filter hook prerouting priority 0; {rule}; }}; }}"));
 }
 
-/// Nothing listens on the port, so every answer is the kernel's or a handoff's.
+/// Checks that each kind of request is answered. Nothing listens, so every answer is the kernel's or a handoff's.
 #[track_caller]
 fn assert_answers(node: &Node) {
     for to in [node.v4(PORT), node.v6(PORT)] {
@@ -78,14 +81,14 @@ fn assert_answers(node: &Node) {
 }
 
 #[test]
-fn a_probe_that_came_by_a_one_way_router_is_answered_by_way_of_the_gateway() {
+fn a_health_check_that_came_by_a_one_way_router_is_answered_by_way_of_the_gateway() {
     on_each_kind_of_node(|lab, node, flags| {
         let router = detour(lab);
         drop_tcp_from(&router, "eth0");
         let _agent = node.agent(flags);
         assert_answers(node);
 
-        // A prober on the node's own subnet needs no gateway, whichever way it came.
+        // A load balancer on the node's own subnet needs no gateway, whichever way it came.
         lab.lb.sh("ip route replace 198.18.1.2 via 198.18.9.2 src 198.18.1.1");
         lab.lb.sh("ip route replace fd18:1::2 via fd18:9::2 src fd18:1::1");
         node.host.sh("ip neighbour flush all");
@@ -121,27 +124,28 @@ fn replies_leave_by_the_interface_that_a_policy_rule_picks() {
 }
 
 #[test]
-fn a_prober_without_a_route_is_left_to_the_stack_and_counted() {
+fn a_load_balancer_without_a_route_is_left_to_the_stack_and_counted() {
     on_each_kind_of_node(|lab, node, flags| {
         let remote = lab.remote();
         node.host.sh("ip route del default");
         let _agent = node.agent(flags);
         let counted = |outcome| Hook::ALL.map(|hook| node.count(hook, outcome)).iter().sum::<u64>();
         std::thread::scope(|scope| {
-            let (remote, to) = (&remote, node.v4(PORT));
-            let probe = scope.spawn(move || remote.probe(to));
+            let remote = &remote;
+            let to = node.v4(PORT);
+            let check = scope.spawn(move || remote.health_check(to));
             eventually("the SYN is passed", true, || counted(Outcome::NoRoute) > 0);
             assert_eq!(counted(Outcome::SynAck), 0);
             node.host.sh("ip route add default via 198.18.1.1");
             // The stack may be the first to know of the route, and refuse.
-            let _ = probe.join().unwrap();
+            let _ = check.join().unwrap();
         });
-        eventually("the route is used", Ok((200, 2)), || remote.probe(node.v4(PORT)));
+        eventually("the route is used", Ok((200, 2)), || remote.health_check(node.v4(PORT)));
     });
 }
 
 #[test]
-fn the_kernel_alone_answers_new_probers_with_a_cold_neighbour_cache() {
+fn the_kernel_alone_answers_new_load_balancers_with_a_cold_neighbour_cache() {
     on_each_kind_of_node(|lab, node, flags| {
         let remote = lab.remote();
         ip(&node.host, &["route add local 198.18.50.1 dev eth0"]);
@@ -172,9 +176,9 @@ fn a_vrfs_replies_follow_its_own_table() {
     node.host.sh("ip route add default via 198.18.1.1 table 10");
     for forwarding in ["1", "0"] {
         set_forwarding(&node.host, forwarding);
-        let _agent = node.agent(ALONE);
+        let _agent = node.agent(WITHOUT_PROXY);
         for from in [&lab.lb, &remote] {
-            assert_eq!(from.probe(node.v4(PORT)), Ok((200, 2)), "forwarding {forwarding}");
+            assert_eq!(from.health_check(node.v4(PORT)), Ok((200, 2)), "forwarding {forwarding}");
         }
     }
 }
@@ -192,21 +196,21 @@ fn a_reply_leaves_by_a_tunnel_that_has_no_ethernet_header() {
     lab.lb.sysctl("ipv4/conf/node1/forwarding", "0");
     for forwarding in ["1", "0"] {
         set_forwarding(&node.host, forwarding);
-        let _agent = node.agent(ALONE);
-        assert_eq!(remote.probe(node.v4(PORT)), Ok((200, 2)), "forwarding {forwarding}");
+        let _agent = node.agent(WITHOUT_PROXY);
+        assert_eq!(remote.health_check(node.v4(PORT)), Ok((200, 2)), "forwarding {forwarding}");
     }
 }
 
 #[test]
 fn a_link_with_an_mtu_of_296_at_either_end_is_answered() {
-    for (at_prober, at_node) in [(true, true), (true, false), (false, true)] {
+    for (at_balancer, at_node) in [(true, true), (true, false), (false, true)] {
         on_each_kind_of_node(|lab, node, flags| {
-            let _agent = if at_prober && at_node {
+            let _agent = if at_balancer && at_node {
                 lab.lb.sh("ip link set node1 mtu 296");
                 node.host.sh("ip link set eth0 mtu 296");
                 node.agent(flags)
             } else {
-                // By route, so that only this end knows. The other end drops what is larger.
+                // The MTU is set on a route, so that only this end knows it. The other end drops what is larger.
                 let (narrow, link, to) = if at_node { (&node.host, "eth0", 1) } else { (&lab.lb, "node1", 2) };
                 narrow.sh(&format!("ip route add 198.18.1.{to} dev {link} mtu lock 296"));
                 lab.lb
@@ -214,7 +218,7 @@ fn a_link_with_an_mtu_of_296_at_either_end_is_answered() {
                 // Segments must arrive as they would on a wire, and not as one large packet.
                 lab.lb.sh("ethtool -K node1 gro off");
                 node.host.sh("ethtool -K eth0 tso off gso off");
-                node.agent(ALONE)
+                node.agent(WITHOUT_PROXY)
             };
             for request in [GET, VERBOSE] {
                 assert_eq!(lab.lb.send(node.v4(PORT), &[request]).unwrap().summary(), (200, 2));
@@ -229,7 +233,7 @@ fn a_narrow_hop_that_neither_end_knows_of_is_crossed() {
     let (lab, node) = web_node();
     let remote = lab.remote();
     lab.lb.sh("ip route add 198.18.100.2 dev remote mtu lock 296");
-    let _agent = node.agent(ALONE);
+    let _agent = node.agent(WITHOUT_PROXY);
     for request in [GET, VERBOSE] {
         assert_eq!(remote.send(node.v4(PORT), &[request]).unwrap().summary(), (200, 2));
     }

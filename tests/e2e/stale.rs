@@ -3,23 +3,23 @@
 use std::{thread::sleep, time::Duration};
 
 use nix::sys::signal::Signal;
-use nodepulse_lab::{Agent, Cluster, Lab, Node, Prober, client::GET, eventually, objects::*};
+use nodepulse_lab::{Agent, Cluster, HealthChecker, Lab, Node, client::GET, eventually, objects::*};
 use serde_json::{Value, json};
 
-use crate::{ALONE, PORT, REFUSED, web, web_node};
+use crate::{PORT, REFUSED, WITHOUT_PROXY, web, web_node};
 
-/// Checks that no probe gets a 200 from when `resume` is called until the agent says 503.
+/// Checks that no health check gets a 200 from when `resume` is called until the agent says 503.
 fn assert_no_old_200(node: &Node, resume: impl FnOnce()) {
-    let prober = Prober::start(&node.lb, node.v4(PORT), &[GET]);
+    let checker = HealthChecker::start(&node.lb, node.v4(PORT), &[GET]);
     resume();
-    eventually("the agent has caught up", Ok((503, 0)), || node.lb.probe(node.v4(PORT)));
-    let outcomes = prober.finish();
+    eventually("the agent has caught up", Ok((503, 0)), || node.lb.health_check(node.v4(PORT)));
+    let outcomes = checker.finish();
     assert!(!outcomes.iter().any(|outcome| outcome.starts_with("200")), "{outcomes:?}");
 }
 
 #[test]
 fn an_agent_that_was_stopped_past_its_lease_gives_no_old_200() {
-    for flags in [ALONE, "--mode standalone", "--datapath userspace"] {
+    for flags in [WITHOUT_PROXY, "--mode standalone", "--datapath userspace"] {
         let (_lab, node) = web_node();
         let agent = node.agent(&format!("{flags} --lease 4s"));
         agent.freeze();
@@ -32,12 +32,12 @@ fn an_agent_that_was_stopped_past_its_lease_gives_no_old_200() {
 #[test]
 fn an_agent_that_has_waited_for_the_lock_gives_no_old_200() {
     let (lab, node) = web_node();
-    let first = node.agent(ALONE);
-    let second = node.start_agent(&format!("{} {ALONE} --admin-addr 127.0.0.1:10291", node.manifests_flag()));
+    let first = node.agent(WITHOUT_PROXY);
+    let second = node.start_agent(&format!("{} {WITHOUT_PROXY} --admin-addr 127.0.0.1:10291", node.manifests_flag()));
     second.await_log("another agent holds the pin directory");
     second.freeze();
     node.set_manifests(&web(0));
-    eventually("the first agent says 503", Ok((503, 0)), || lab.lb.probe(node.v4(PORT)));
+    eventually("the first agent says 503", Ok((503, 0)), || lab.lb.health_check(node.v4(PORT)));
     drop(first);
     assert_no_old_200(&node, || second.signal(Signal::SIGCONT));
 }
@@ -52,9 +52,9 @@ fn standalone_follows_the_endpoints_after_a_restart_without_its_node() {
     cluster.delete(&self::node(&node));
     let agent = node.start_agent(&format!("{} --mode standalone", cluster.agent_flag()));
     agent.await_log("there is no Node named");
-    assert_eq!(lab.lb.probe(node.v4(PORT)), Ok((200, 2)));
+    assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));
     cluster.apply(&[ready("web", 0)]);
-    eventually("the endpoints have gone", Ok((503, 0)), || lab.lb.probe(node.v4(PORT)));
+    eventually("the endpoints have gone", Ok((503, 0)), || lab.lb.health_check(node.v4(PORT)));
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn the_node_health_port_keeps_its_last_true_answer_and_time_without_the_api_serv
     cluster.apply(&[self::node(&node).with("spec.taints", taint), cluster_ip("inner")]);
     let flags = format!("{} --mode standalone --node-health-port 10256", cluster.agent_flag());
     let mut agent: Agent = node.start_agent(&flags).ready();
-    assert_eq!(lab.lb.probe(node.v4(PORT)), REFUSED, "there is no health port to restore");
+    assert_eq!(lab.lb.health_check(node.v4(PORT)), REFUSED, "there is no health port to restore");
 
     cluster.kill_api();
     eventually("the agent notices", true, || agent.metric("watch_stale_seconds", &[]) > 1.0);

@@ -7,7 +7,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 use nodepulse_lab::{
-    Agent, ApiRequest, Cluster, Lab, Node, Prober, StandIn, client::GET, eventually, eventually_within, haproxy,
+    Agent, ApiRequest, Cluster, FakeApi, HealthChecker, Lab, Node, client::GET, eventually, eventually_within, haproxy,
     objects::*, throughout,
 };
 use serde_json::{Value, json};
@@ -15,8 +15,9 @@ use serde_json::{Value, json};
 use crate::PORT;
 
 const STANDALONE: &str = "--mode standalone";
-/// Far more than it takes to notice silence, and far less than a watch lasts.
+/// A wait that is far more than it takes to notice silence, and far less than a watch lasts.
 const SOON: Duration = Duration::from_secs(25);
+/// The latest time that the API server stores.
 const LAST_SECOND: &str = "9999-12-31T23:59:59Z";
 
 fn is_stale(agent: &Agent) -> bool {
@@ -26,7 +27,7 @@ fn is_stale(agent: &Agent) -> bool {
 #[track_caller]
 fn await_count(node: &Node, count: u32) {
     let status = if count > 0 { 200 } else { 503 };
-    eventually_within(SOON, "the answer", Ok((status, count)), || node.lb.probe(node.v4(PORT)));
+    eventually_within(SOON, "the answer", Ok((status, count)), || node.lb.health_check(node.v4(PORT)));
 }
 
 /// The requests that a real API server has finished, of those whose series have all of these labels.
@@ -49,17 +50,18 @@ fn silence_connections(node: &Node, port: u16) {
     ));
 }
 
-/// A stand-in that has the Service `web` with two endpoints.
-fn web_stand_in() -> (Lab, Node, StandIn) {
+/// A fake API server that has the Service `web` with two endpoints.
+fn web_on_fake_api() -> (Lab, Node, FakeApi) {
     let lab = Lab::new();
     let node = lab.node();
-    let stand_in = StandIn::start(&lab, &node);
-    stand_in.apply(&[service("web", PORT), ready("web", 2)]);
-    (lab, node, stand_in)
+    let fake_api = FakeApi::start(&lab, &node);
+    fake_api.apply(&[service("web", PORT), ready("web", 2)]);
+    (lab, node, fake_api)
 }
 
-fn pages(stand_in: &StandIn, plural: &str) -> Vec<ApiRequest> {
-    stand_in.requests().into_iter().filter(|request| request.lists_all(plural)).collect()
+/// The requests so far for a page of a list of all objects of a kind.
+fn pages(fake_api: &FakeApi, plural: &str) -> Vec<ApiRequest> {
+    fake_api.requests().into_iter().filter(|request| request.lists_all(plural)).collect()
 }
 
 #[test]
@@ -74,10 +76,9 @@ fn silent_frozen_and_reset_connections_are_resumed_with_no_list_and_no_polling()
     let config = fs::read_to_string(cluster.agent_flag().trim_start_matches("--kubeconfig ")).unwrap();
     let config = lab.file("kubeconfig", config.replace(":6443", ":7443"));
     let agent = node.start_agent(&format!("--kubeconfig {} {STANDALONE}", config.display())).ready();
-    let costly = || {
-        let lists = served(&cluster, &["\"endpointslices\"", "verb=\"LIST\"", "scope=\"cluster\""]);
-        (lists, served(&cluster, &["/version"]))
-    };
+    let lists = || served(&cluster, &["\"endpointslices\"", "verb=\"LIST\"", "scope=\"cluster\""]);
+    eventually("the agent's first list is counted", true, || lists() > 0);
+    let costly = || (lists(), served(&cluster, &["/version"]));
     let before = costly();
 
     silence_connections(&node, 7443);
@@ -103,101 +104,101 @@ fn silent_frozen_and_reset_connections_are_resumed_with_no_list_and_no_polling()
 
 #[test]
 fn without_http2_silence_is_noticed_too_and_an_idle_agent_asks_nothing() {
-    let (_lab, node, stand_in) = web_stand_in();
-    let agent = node.agent_on(&stand_in, STANDALONE);
-    let requests = || stand_in.requests().len();
+    let (_lab, node, fake_api) = web_on_fake_api();
+    let agent = node.agent_on_fake(&fake_api, STANDALONE);
+    let requests = || fake_api.requests().len();
     throughout(Duration::from_secs(6), "the number of requests", requests(), requests);
 
-    silence_connections(&node, stand_in.address.port());
-    stand_in.apply(&[ready("web", 0)]);
+    silence_connections(&node, fake_api.address.port());
+    fake_api.apply(&[ready("web", 0)]);
     await_count(&node, 0);
     eventually("the all-clear", false, || is_stale(&agent));
-    let lists = pages(&stand_in, "endpointslices");
+    let lists = pages(&fake_api, "endpointslices");
     assert_eq!(lists.iter().map(|list| list.parameter("resourceVersion")).collect::<Vec<_>>(), [Some("0")]);
 }
 
 #[test]
 fn a_backlog_is_never_answered_from_and_a_stopped_agent_doubts_what_it_reads() {
-    let (lab, node, stand_in) = web_stand_in();
-    let agent = node.agent_on(&stand_in, &format!("{STANDALONE} --lease 2m"));
-    let prober = Prober::start(&lab.lb, node.v4(PORT), &[GET]);
+    let (lab, node, fake_api) = web_on_fake_api();
+    let agent = node.agent_on_fake(&fake_api, &format!("{STANDALONE} --lease 2m"));
+    let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[GET]);
 
     agent.freeze();
-    stand_in.apply(&(3..=20).map(|count| ready("web", count)).collect::<Vec<_>>());
-    throughout(Duration::from_secs(6), "the kernel's answer", Ok((200, 2)), || lab.lb.probe(node.v4(PORT)));
+    fake_api.apply(&(3..=20).map(|count| ready("web", count)).collect::<Vec<_>>());
+    throughout(Duration::from_secs(6), "the kernel's answer", Ok((200, 2)), || lab.lb.health_check(node.v4(PORT)));
     // The backlog then outlasts a short watch.
-    stand_in.delay_events(Duration::from_millis(150));
+    fake_api.delay_events(Duration::from_millis(150));
     agent.signal(Signal::SIGCONT);
     await_count(&node, 20);
-    prober.await_probes(2);
-    assert_eq!(prober.finish(), ["200 weight 2", "200 weight 20"]);
-    assert_eq!(pages(&stand_in, "endpointslices").len(), 1);
+    checker.await_checks(2);
+    assert_eq!(checker.finish(), ["200 weight 2", "200 weight 20"]);
+    assert_eq!(pages(&fake_api, "endpointslices").len(), 1);
 }
 
 #[test]
 fn only_an_expired_kind_is_listed_again_and_never_from_an_older_cache() {
-    let (lab, node, stand_in) = web_stand_in();
-    stand_in.freeze_cache();
-    let agent = node.agent_on(&stand_in, STANDALONE);
-    stand_in.apply(&[ready("web", 3)]);
+    let (lab, node, fake_api) = web_on_fake_api();
+    fake_api.freeze_cache();
+    let agent = node.agent_on_fake(&fake_api, STANDALONE);
+    fake_api.apply(&[ready("web", 3)]);
     await_count(&node, 3);
-    let prober = Prober::start(&lab.lb, node.v4(PORT), &[GET]);
-    prober.await_probes(1);
+    let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[GET]);
+    checker.await_checks(1);
 
     // The Services move on, so that their version does not expire with the slices'.
-    stand_in.apply(&[service("other", PORT + 1)]);
-    eventually("the other Service", Ok((503, 0)), || lab.lb.probe(node.v4(PORT + 1)));
+    fake_api.apply(&[service("other", PORT + 1)]);
+    eventually("the other Service", Ok((503, 0)), || lab.lb.health_check(node.v4(PORT + 1)));
     throughout(Duration::from_secs(1), "the watches are current", false, || is_stale(&agent));
-    stand_in.compact_after(&[]);
-    eventually("the slices are listed again", true, || pages(&stand_in, "endpointslices").len() > 1);
-    stand_in.apply(&[ready("web", 4)]);
+    fake_api.compact_after(&[]);
+    eventually("the slices are listed again", true, || pages(&fake_api, "endpointslices").len() > 1);
+    fake_api.apply(&[ready("web", 4)]);
     await_count(&node, 4);
-    prober.await_probes(2);
-    assert_eq!(prober.finish(), ["200 weight 3", "200 weight 4"]);
-    let lists = pages(&stand_in, "endpointslices");
+    checker.await_checks(2);
+    assert_eq!(checker.finish(), ["200 weight 3", "200 weight 4"]);
+    let lists = pages(&fake_api, "endpointslices");
     let versions: Vec<_> = lists.iter().map(|list| list.parameter("resourceVersion")).collect();
     assert_eq!(versions, [Some("0"), Some("0"), None], "the cache is tried, and found to be behind");
-    assert_eq!((pages(&stand_in, "services").len(), agent.metric("watch_errors_total", &[])), (1, 0.0));
+    assert_eq!((pages(&fake_api, "services").len(), agent.metric("watch_errors_total", &[])), (1, 0.0));
 }
 
 #[test]
 fn a_renewal_is_no_loss_and_a_restored_cluster_is_listed_again() {
-    let (_lab, node, stand_in) = web_stand_in();
-    stand_in.apply(&vec![ready("web", 2); 20]);
-    let agent = node.agent_on(&stand_in, STANDALONE);
+    let (_lab, node, fake_api) = web_on_fake_api();
+    fake_api.apply(&vec![ready("web", 2); 20]);
+    let agent = node.agent_on_fake(&fake_api, STANDALONE);
     let all_clears = || agent.log().matches("in step with the API server").count();
-    let watches = || stand_in.requests().iter().filter(|request| request.is_watch()).count();
+    let watches = || fake_api.requests().iter().filter(|request| request.is_watch()).count();
     throughout(Duration::from_secs(1), "the watches are current", false, || is_stale(&agent));
     let before = watches();
-    stand_in.end_watches();
+    fake_api.end_watches();
     eventually("the watches are renewed", before + 3, watches);
-    stand_in.apply(&[ready("web", 3)]);
+    fake_api.apply(&[ready("web", 3)]);
     await_count(&node, 3);
     assert_eq!(all_clears(), 1, "{}", agent.log());
 
     // A restore takes the API server away for a while.
-    stand_in.throttle(|_| Some(1));
-    stand_in.restore(&[self::node(&node), service("web", PORT), ready("web", 1)]);
+    fake_api.throttle(|_| Some(1));
+    fake_api.restore(&[self::node(&node), service("web", PORT), ready("web", 1)]);
     eventually("the loss is noticed", true, || is_stale(&agent));
-    stand_in.throttle(|_| None);
+    fake_api.throttle(|_| None);
     await_count(&node, 1);
 }
 
 #[test]
 fn a_throttled_list_waits_and_goes_on_from_its_page() {
     const RETRY_AFTER: u32 = 2;
-    let (_lab, node, stand_in) = web_stand_in();
-    stand_in.apply(&(0..3000).map(|n| cluster_ip(&format!("s{n}"))).collect::<Vec<_>>());
-    stand_in.disable_cache();
+    let (_lab, node, fake_api) = web_on_fake_api();
+    fake_api.apply(&(0..3000).map(|n| cluster_ip(&format!("s{n}"))).collect::<Vec<_>>());
+    fake_api.disable_cache();
     let mut count = 0;
-    stand_in.throttle(move |request| {
+    fake_api.throttle(move |request| {
         count += u32::from(request.lists_all("services"));
         (request.lists_all("services") && count % 3 == 0).then_some(RETRY_AFTER)
     });
-    let _agent = node.agent_on(&stand_in, STANDALONE);
+    let _agent = node.agent_on_fake(&fake_api, STANDALONE);
     await_count(&node, 2);
 
-    let pages = pages(&stand_in, "services");
+    let pages = pages(&fake_api, "services");
     let retries: Vec<_> = pages.iter().zip(&pages[1..]).filter(|(page, _)| page.status == 429).collect();
     assert!(retries.len() > 1, "{pages:?}");
     for (refused, retry) in retries {
@@ -208,12 +209,12 @@ fn a_throttled_list_waits_and_goes_on_from_its_page() {
 
 #[test]
 fn a_throttled_event_is_offered_again_when_the_api_server_says() {
-    let (_lab, node, stand_in) = web_stand_in();
-    stand_in.apply(&[service("web", PORT).annotated("weight-per-endpoint", "heavy")]);
-    stand_in.throttle(|request| (request.plural == "events").then_some(2));
-    let _agent = node.agent_on(&stand_in, STANDALONE);
+    let (_lab, node, fake_api) = web_on_fake_api();
+    fake_api.apply(&[service("web", PORT).annotated("weight-per-endpoint", "heavy")]);
+    fake_api.throttle(|request| (request.plural == "events").then_some(2));
+    let _agent = node.agent_on_fake(&fake_api, STANDALONE);
     let offers = || -> Vec<Instant> {
-        stand_in.requests().iter().filter(|request| request.plural == "events").map(|request| request.at).collect()
+        fake_api.requests().iter().filter(|request| request.plural == "events").map(|request| request.at).collect()
     };
     eventually_within(SOON, "the Event is offered again", true, || offers().len() > 1);
     assert!(offers()[1] - offers()[0] >= Duration::from_secs(2));
@@ -223,7 +224,8 @@ fn a_throttled_event_is_offered_again_when_the_api_server_says() {
 fn times_that_any_user_can_store_fail_nothing() {
     let lab = Lab::new();
     let node = lab.node();
-    let (cluster, pod) = (Cluster::start(&lab, &node), node.pod());
+    let cluster = Cluster::start(&lab, &node);
+    let pod = node.pod();
     let _workload = pod.workload("");
     let app = container("app").with("readinessProbe", json!({ "tcpSocket": { "port": 8080 } }));
     let condition = json!([{ "type": "Odd", "status": "True", "lastTransitionTime": LAST_SECOND }]);
@@ -259,29 +261,31 @@ fn times_that_any_user_can_store_fail_nothing() {
 
 #[test]
 fn an_unreadable_object_is_named_and_affects_only_itself() {
-    let (lab, node, stand_in) = web_stand_in();
+    let (lab, node, fake_api) = web_on_fake_api();
     let skipped = [endpoint("198.19.100.1"), endpoint("fd19::1"), json!({ "addresses": [] }), endpoint("198.19.100.2")];
-    stand_in.apply(&[
+    fake_api.apply(&[
         slice("web", "web", &skipped).with("ports.0.appProtocol", 7),
         service("listed", PORT + 1).with("spec.ports", "many"),
         ready("odd", 1).with("endpoints.0.conditions.ready", "perhaps"),
     ]);
-    let agent = node.agent_on(&stand_in, STANDALONE);
+    let agent = node.agent_on_fake(&fake_api, &format!("{STANDALONE} --node-health-port 10256"));
     await_count(&node, 2);
-    stand_in.apply(&[service("watched", PORT + 2).with("spec.type", 7), ready("web", 3)]);
+    fake_api.apply(&[service("watched", PORT + 2).with("spec.type", 7), ready("web", 3)]);
     await_count(&node, 3);
     for name in ["listed", "odd", "watched"] {
         agent.await_log(&format!("name=\"{name}\""));
     }
     assert!(!is_stale(&agent));
 
-    // Had the Node been deleted, it would be drained.
-    let drained = || node.cli_text("status").contains("delet");
-    stand_in.apply(&[self::node(&node).with("status.addresses", 7)]);
+    // A Node that cannot be read is not taken for one that has been deleted.
+    let healthz = || lab.lb.get(node.v4(10256), "/healthz").unwrap().status;
+    fake_api.apply(&[self::node(&node).with("status.addresses", 7)]);
     eventually("the Node is not known", true, || is_stale(&agent));
-    assert_eq!((lab.lb.probe(node.v4(PORT)), drained()), (Ok((200, 3)), false));
-    stand_in.apply(&[self::node(&node)]);
+    assert_eq!((lab.lb.health_check(node.v4(PORT)), healthz()), (Ok((200, 3)), 200));
+    fake_api.apply(&[self::node(&node)]);
     eventually("the all-clear", false, || is_stale(&agent));
+    fake_api.delete(&self::node(&node));
+    eventually("a deleted Node fails /healthz", 503, healthz);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::{
 };
 
 use nodepulse_lab::{
-    Agent, Host, Lab, Node, Prober, Process, binary,
+    Agent, Artefact, HealthChecker, Host, Lab, Node, Process,
     client::{self, GET},
     eventually, haproxy, nginx,
     objects::*,
@@ -16,7 +16,7 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{ALONE, PORT, web, web_node};
+use crate::{PORT, WITHOUT_PROXY, web, web_node};
 
 /// One column of HAProxy's statistics, for each server of the backend `nodes`.
 pub fn haproxy_column(host: &Host, name: &str) -> Vec<String> {
@@ -29,7 +29,8 @@ pub fn haproxy_column(host: &Host, name: &str) -> Vec<String> {
 #[test]
 fn annotations_change_the_weight_and_leave_the_count() {
     let (lab, node) = web_node();
-    let _agent = node.agent(&format!("{ALONE} --drain-on-taint example.com/spot,a=yes,b:NoSchedule,c=yes:NoExecute"));
+    let _agent =
+        node.agent(&format!("{WITHOUT_PROXY} --drain-on-taint example.com/spot,a=yes,b:NoSchedule,c=yes:NoExecute"));
     let elsewhere = slice("elsewhere", "web", &[endpoint("198.19.9.1").with("nodeName", "worker-2")]);
     let weighted = service("web", PORT).annotated("weight-per-endpoint", "10");
     let own = || self::node(&node);
@@ -54,7 +55,7 @@ fn annotations_change_the_weight_and_leave_the_count() {
         (with_value("c", "yes", "NoExecute"), (503, 0)),
     ] {
         node.set_manifests(&[weighted.clone(), ready("web", 3), elsewhere.clone(), node_object.clone()]);
-        eventually(&node_object.to_string(), Ok(expected), || lab.lb.probe(node.v4(PORT)));
+        eventually(&node_object.to_string(), Ok(expected), || lab.lb.health_check(node.v4(PORT)));
         assert_eq!(lab.lb.send(node.v4(PORT), &[GET]).unwrap().json()["localEndpoints"], 3);
     }
 }
@@ -68,25 +69,31 @@ fn a_new_endpoint_ramps_up_and_a_restart_leaves_warm_ones_warm() {
             ready("web", count),
         ]);
     };
-    let weight = || lab.lb.probe(node.v4(PORT)).unwrap().1;
+    let weight = || lab.lb.health_check(node.v4(PORT)).unwrap().1;
     with("8s", 1);
-    let agent = node.agent(ALONE);
+    let agent = node.agent(WITHOUT_PROXY);
     assert_eq!(weight(), 100);
 
     with("8s", 2);
     let mut seen = Vec::new();
-    eventually("the ramp ends", 200, || *seen.push_mut(weight()));
+    eventually("the ramp ends", 200, || {
+        let current = weight();
+        seen.push(current);
+        current
+    });
     seen.dedup();
     assert!(seen.is_sorted() && seen.len() > 5, "{seen:?}");
 
     drop(agent);
     with("1h", 2);
-    let _agent = node.agent(ALONE);
+    let _agent = node.agent(WITHOUT_PROXY);
     assert_eq!(weight(), 200);
 }
 
+/// Sends a line of HAProxy's agent-check protocol, and gives the reply.
 fn agent_check(from: &Host, to: SocketAddr, line: &str) -> String {
-    let (mut stream, mut reply) = (from.run(|| client::connect(to)).unwrap(), String::new());
+    let mut stream = from.run(|| client::connect(to)).unwrap();
+    let mut reply = String::new();
     stream.write_all(line.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).unwrap();
     reply
 }
@@ -102,7 +109,7 @@ fn the_agent_check_gives_a_weight_and_never_takes_a_node_out() {
         service("ignored", PORT + 2).annotated("ignore", "true").annotated("weight-per-endpoint", "10"),
         ready("ignored", 3),
     ]);
-    let _agent = node.agent(&format!("{ALONE} --agent-check-addr [::]:10292"));
+    let _agent = node.agent(&format!("{WITHOUT_PROXY} --agent-check-addr [::]:10292"));
     for (to, line, reply) in [
         (node.v4(10292), "default/web\n", "up 2%\n"),
         (node.v6(10292), "default/web\r\n", "up 5%\n"),
@@ -172,21 +179,21 @@ fn haproxy_gives_each_pod_an_equal_share_and_a_drain_loses_no_request() {
 
     let shares = |port: u16, requests: u32| {
         let mut shares = BTreeMap::<String, u32>::new();
-        (0..requests).for_each(|_| {
+        for _ in 0..requests {
             *shares.entry(lab.lb.get(([127, 0, 0, 1], port).into(), "/").unwrap().body).or_default() += 1;
-        });
+        }
         shares.into_values().collect::<Vec<_>>()
     };
     assert_eq!(shares(8001, 2400), [800, 400, 400, 160, 160, 160, 160, 160]);
     let weighted = shares(8002, 2400);
     assert!(weighted.len() == 8 && weighted.iter().all(|share| share.abs_diff(300) <= 30), "{weighted:?}");
 
-    let load = Prober::start(&lab.lb, ([127, 0, 0, 1], 8002).into(), &[GET]);
-    load.await_probes(100);
+    let load = HealthChecker::start(&lab.lb, ([127, 0, 0, 1], 8002).into(), &[GET]);
+    load.await_checks(100);
     let Backend { node: largest, objects, .. } = &backends[2];
     largest.set_manifests(&[objects.as_slice(), &[node(largest).annotated("drain", "true")]].concat());
     eventually("HAProxy takes the node out", "UP UP DOWN".into(), || haproxy_column(&lab.lb, "status").join(" "));
-    load.await_probes(100);
+    load.await_checks(100);
     assert!(matches!(&load.finish()[..], [outcome] if outcome.starts_with("200")));
     assert_eq!(shares(8002, 300).len(), 3);
 
@@ -214,10 +221,10 @@ fn what_haproxy_keeps_of_an_agent_check_is_harmless_on_a_mixed_fleet() {
     let proxy = |node: &Node| nginx(&node.host, &format!("server {{ listen {PORT}; return 200; }}"));
     let flags = |node: &Node, count| {
         node.set_manifests(&web(count));
-        format!("{} {ALONE} --agent-check-addr :10292", node.manifests_flag())
+        format!("{} {WITHOUT_PROXY} --agent-check-addr :10292", node.manifests_flag())
     };
     let _running = (current.start_agent(&flags(&current, 2)).ready(), proxy(&without));
-    let _released = released.start_build(&binary("nodepulse-released"), None, &flags(&released, 2)).ready();
+    let _released = released.start_build(&Artefact::ReleasedAgent.path(), None, &flags(&released, 2)).ready();
     let leaving = empty.start_agent(&flags(&empty, 0)).ready();
     let servers =
         [&current, &without, &released, &empty].map(|node| format!(" server n{} {}\n", node.index, node.v4(80)));

@@ -2,7 +2,8 @@
 
 use nodepulse_lab::differential::{Event, Scenario};
 
-/// It takes a node's last pod away while the agent is killed, uninstalled, and cut off, which a frozen answer fails.
+/// A seed that takes a node's last pod away while the agent is killed, uninstalled and cut off.
+/// An agent whose answers froze would fail it.
 const SEED: u64 = 94;
 
 #[test]

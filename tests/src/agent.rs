@@ -1,27 +1,21 @@
 //! The built agent, on a lab node.
 
 use std::{
-    env,
     net::SocketAddr,
     ops::{Deref, DerefMut},
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Output},
 };
 
 use nodepulse::kernel::Maps;
 use nodepulse_common::outcome::{Hook, Outcome};
 
-use crate::{Cluster, Host, Node, Process, Reply, eventually, run, tool};
+use crate::{Artefact, Cluster, Host, Node, Process, Reply, eventually, run, tool};
 
-/// All that the agent gets in the lab, so that it never comes to need more unnoticed.
+/// The only capabilities that the agent gets in the lab, so that it never comes to need more unnoticed.
 const CAPABILITIES: &str = "-all,+bpf,+perfmon,+net_admin";
 
-/// One of the builds that xtask has made.
-pub fn binary(name: &str) -> PathBuf {
-    let directory = env::var_os("LAB_BINARIES").expect("LAB_BINARIES is not set: use `cargo xtask test`");
-    Path::new(&directory).join(name)
-}
-
+/// A running agent, which is killed when this is dropped.
 pub struct Agent {
     process: Process,
     host: Host,
@@ -30,6 +24,7 @@ pub struct Agent {
 
 impl Node {
     /// `program ARGUMENTS` on this node, with the node's name and pin directory in its environment.
+    /// `capabilities`, as `setpriv` takes them, replace the agent's usual three.
     pub fn nodepulse_with(&self, program: &Path, capabilities: Option<&str>, arguments: &str) -> Command {
         let mut command = self.host.command(tool("setpriv"));
         command
@@ -42,13 +37,13 @@ impl Node {
 
     /// Runs a command of the CLI to its end.
     pub fn cli(&self, arguments: &str) -> Output {
-        self.nodepulse_with(&binary("nodepulse"), None, arguments).output().expect("running nodepulse")
+        self.nodepulse_with(&Artefact::Agent.path(), None, arguments).output().expect("running nodepulse")
     }
 
     /// The output of a command of the CLI that must succeed.
     #[track_caller]
     pub fn cli_text(&self, arguments: &str) -> String {
-        run(&mut self.nodepulse_with(&binary("nodepulse"), None, arguments))
+        run(&mut self.nodepulse_with(&Artefact::Agent.path(), None, arguments))
     }
 
     /// The flag that makes an agent read [`Node::manifests`].
@@ -66,14 +61,16 @@ impl Node {
         self.start_agent(&format!("{} {flags}", cluster.agent_flag())).ready()
     }
 
+    /// Starts an agent, and does not wait for it.
     pub fn start_agent(&self, flags: &str) -> Agent {
-        self.start_build(&binary("nodepulse"), None, flags)
+        self.start_build(&Artefact::Agent.path(), None, flags)
     }
 
+    /// Starts any build of the agent, and does not wait for it.
     pub fn start_build(&self, program: &Path, capabilities: Option<&str>, flags: &str) -> Agent {
         let mut command = self.nodepulse_with(program, capabilities, &format!("run {flags}"));
         if flags.contains("--enable-mirroring") {
-            // Never the machine's own.
+            // The tap must never be attached to the machine's own cgroup.
             command.env("NODEPULSE_CGROUP_ROOT", self.cgroup());
         }
         let admin =
@@ -92,6 +89,7 @@ impl Node {
 }
 
 impl Agent {
+    /// Waits until `/readyz` passes.
     #[track_caller]
     #[must_use]
     pub fn ready(mut self) -> Self {
@@ -107,6 +105,7 @@ impl Agent {
         self.host.get(self.admin, "/readyz").map_or_else(|error| error.to_string(), |reply| reply.body)
     }
 
+    /// Fetches a path of the admin API.
     #[track_caller]
     pub fn admin(&self, path: &str) -> Reply {
         self.host.get(self.admin, path).unwrap_or_else(|error| panic!("{path}: {error}"))
@@ -118,6 +117,7 @@ impl Agent {
         self.find_metric(name, labels).unwrap_or_else(|| panic!("no series of {name} has {labels:?}"))
     }
 
+    /// The sum of the series of `nodepulse_NAME` that have all of these labels, or `None` if there is no such series.
     pub fn find_metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
         let metrics = self.admin("/metrics").body;
         let series = metrics.lines().filter_map(|line| line.strip_prefix("nodepulse_")?.strip_prefix(name));
@@ -126,9 +126,9 @@ impl Agent {
         matching.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|sum, value| sum + value)
     }
 
-    /// Waits for an agent that must refuse to run, and gives its last words.
+    /// Waits for an agent that must refuse to run, and gives its log.
     #[track_caller]
-    pub fn refusal(mut self) -> String {
+    pub fn await_failure(mut self) -> String {
         assert!(!self.process.wait().success(), "the agent should have failed");
         self.log()
     }

@@ -10,17 +10,18 @@ use std::{
 
 const NAME: &str = "nodepulse-lab-";
 
+/// A cgroup that is removed when this is dropped.
 pub(crate) struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// Makes one below our own, in cgroup v2.
+    /// Makes a cgroup below this process's own, in cgroup v2.
     pub fn new() -> Self {
         let listed = fs::read_to_string("/proc/self/cgroup").expect("our cgroups");
         let own = listed.lines().find_map(|line| line.strip_prefix("0::/")).expect("the lab needs cgroup v2");
         Self::below(&nodepulse::kernel::cgroup_root(None).expect("the lab needs cgroup v2").join(own))
     }
 
-    /// Makes one below a cgroup of either version.
+    /// Makes a cgroup below `parent`, which may be of either version.
     pub fn below(parent: &Path) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         sweep(parent);
@@ -33,13 +34,13 @@ impl Cgroup {
         &self.0
     }
 
-    /// The ids of the processes in it and below it.
+    /// The ids of the processes in this cgroup and below it.
     pub fn processes(&self) -> Vec<i32> {
         let read = |cgroup: &PathBuf| fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
         deepest_first(&self.0).iter().map(read).collect::<String>().lines().flat_map(str::parse).collect()
     }
 
-    /// Waits for processes that have been killed to end, and removes it.
+    /// Waits for processes that have been killed to end, and removes the cgroup.
     pub fn remove_once_empty(&self) {
         let started = Instant::now();
         while !remove(&self.0) && started.elapsed() < Duration::from_secs(60) {
@@ -65,7 +66,7 @@ fn remove(root: &Path) -> bool {
     !root.exists()
 }
 
-/// Cgroups are the one thing that a killed lab leaves behind, empty.
+/// Removes the empty cgroups that killed labs have left behind.
 fn sweep(parent: &Path) {
     for entry in fs::read_dir(parent).expect("our cgroup").flatten() {
         let name = entry.file_name();

@@ -1,4 +1,4 @@
-//! Probing as load balancers do, with ordinary sockets, and checking every response.
+//! Sending health checks as load balancers do, with ordinary sockets, and validating every response.
 
 use std::{
     collections::BTreeMap,
@@ -21,7 +21,7 @@ pub const HEAD: &[u8] = b"HEAD /healthz HTTP/1.1\r\nHost: node\r\nConnection: cl
 pub const OPTIONS: &[u8] = b"OPTIONS / HTTP/1.0\r\n\r\n";
 pub const POST: &[u8] = b"POST /any HTTP/1.1\r\nHost: node\r\nConnection: close\r\nContent-Length: 2\r\n\r\nhi";
 pub const VERBOSE: &[u8] = b"GET /healthz?verbose HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n";
-/// As Google Cloud words it.
+/// A health check as Google Cloud sends it.
 pub const CLOUD: &[u8] =
     b"GET /healthz HTTP/1.1\r\nHost: 198.18.1.2\r\nUser-Agent: GoogleHC/1.0\r\nConnection: Keep-alive\r\n\r\n";
 pub const PROXY_V1: &[u8] = b"PROXY TCP4 198.18.1.1 198.18.1.2 40000 30000\r\n";
@@ -32,18 +32,19 @@ pub fn proxy_v2() -> Vec<u8> {
 }
 
 /// Longer than any exchange takes that works, also with packets lost.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A whole, well-formed response.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
     pub status: u16,
-    /// By lower-case name.
+    /// Each value, by its header's name in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: String,
 }
 
 impl Reply {
+    /// Parses a response, and checks its length and date. With `head_only` it must have no body.
     pub fn parse(bytes: &[u8], head_only: bool) -> io::Result<Self> {
         let malformed = |why: &str| io::Error::other(format!("{why}: {:?}", String::from_utf8_lossy(bytes)));
         let mut headers = [httparse::EMPTY_HEADER; 32];
@@ -87,7 +88,7 @@ impl Reply {
         (self.status, self.weight().unwrap_or(u32::MAX))
     }
 
-    /// Without what parity with kube-proxy leaves out.
+    /// The reply without `Connection` and the value of `Date`, in which it may differ from kube-proxy's.
     #[must_use]
     pub fn comparable(mut self) -> Self {
         self.headers.remove("connection");
@@ -98,9 +99,9 @@ impl Reply {
 
 /// Connects from the calling thread's host.
 pub fn connect(to: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect_timeout(&to, PATIENCE)?;
+    let stream = TcpStream::connect_timeout(&to, TIMEOUT)?;
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     Ok(stream)
 }
 
@@ -133,7 +134,7 @@ impl Connection {
         Reply::parse(&self.exchange(pieces).1, false).expect("a response")
     }
 
-    /// Like [`Connection::ask`], for a client that must be quick.
+    /// Sends a request, and gives only the response's status, which is quicker than [`Connection::ask`].
     pub fn status(&mut self, request: &[u8]) -> u16 {
         self.exchange(&[request]).0
     }
@@ -160,6 +161,7 @@ impl Connection {
 }
 
 impl Host {
+    /// One request from this host, with each piece in a segment of its own.
     pub fn send(&self, to: SocketAddr, pieces: &[&[u8]]) -> io::Result<Reply> {
         self.run(|| send(to, pieces))
     }
@@ -168,57 +170,61 @@ impl Host {
         self.send(to, &[format!("GET {path} HTTP/1.0\r\nHost: {to}\r\n\r\n").as_bytes()])
     }
 
-    /// The status and weight that a probe gets, or the kind of its error.
-    pub fn probe(&self, to: SocketAddr) -> Result<(u16, u32), io::ErrorKind> {
+    /// The status and weight that a health check gets, or the kind of its error.
+    pub fn health_check(&self, to: SocketAddr) -> Result<(u16, u32), io::ErrorKind> {
         self.send(to, &[GET]).map(|reply| reply.summary()).map_err(|error| error.kind())
     }
 }
 
-/// Probes 200 times a second in the background, for ten minutes at most, and tallies what comes back.
-pub struct Prober {
-    shared: Arc<Tally>,
+/// Sends 200 health checks a second in the background, for ten minutes at most, and counts their outcomes.
+pub struct HealthChecker {
+    shared: Arc<Progress>,
     thread: Option<JoinHandle<()>>,
 }
 
+/// What a [`HealthChecker`] shares with its thread.
 #[derive(Default)]
-struct Tally {
+struct Progress {
     stop: AtomicBool,
     sent: AtomicU64,
     outcomes: Mutex<BTreeMap<String, u64>>,
 }
 
-impl Prober {
+impl HealthChecker {
     pub fn start(from: &Host, to: SocketAddr, pieces: &[&[u8]]) -> Self {
-        let (shared, from) = (Arc::<Tally>::default(), from.clone());
-        let (tally, pieces) = (shared.clone(), pieces.iter().map(|piece| piece.to_vec()).collect::<Vec<_>>());
+        let shared = Arc::<Progress>::default();
+        let progress = shared.clone();
+        let from = from.clone();
+        let pieces: Vec<_> = pieces.iter().map(|piece| piece.to_vec()).collect();
         let thread = thread::spawn(move || {
             from.enter();
             let pieces: Vec<_> = pieces.iter().map(Vec::as_slice).collect();
             let started = Instant::now();
-            while !tally.stop.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(600) {
+            while !progress.stop.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(600) {
                 let outcome = match send(to, &pieces).map(|reply| reply.summary()) {
                     Ok((status, weight)) => format!("{status} weight {weight}"),
                     Err(error) => error.to_string(),
                 };
-                *tally.outcomes.lock().expect("the tally").entry(outcome).or_default() += 1;
-                let due = Duration::from_millis(5 * (tally.sent.fetch_add(1, Ordering::Relaxed) + 1));
+                *progress.outcomes.lock().expect("the outcomes").entry(outcome).or_default() += 1;
+                let sent = progress.sent.fetch_add(1, Ordering::Relaxed) + 1;
+                let due = Duration::from_millis(5 * sent);
                 thread::sleep(due.saturating_sub(started.elapsed()));
             }
         });
         Self { shared, thread: Some(thread) }
     }
 
-    /// Waits for this many more probes.
-    pub fn await_probes(&self, count: u64) {
+    /// Waits until this many more health checks have been sent.
+    pub fn await_checks(&self, count: u64) {
         let goal = self.shared.sent.load(Ordering::Relaxed) + count;
-        eventually("the prober goes on", true, || self.shared.sent.load(Ordering::Relaxed) >= goal);
+        eventually("the health checks go on", true, || self.shared.sent.load(Ordering::Relaxed) >= goal);
     }
 
-    /// Each distinct outcome, such as `200 weight 2`.
+    /// Sends a few more health checks, stops, and gives each distinct outcome, such as `200 weight 2`.
     pub fn finish(mut self) -> Vec<String> {
-        self.await_probes(10);
+        self.await_checks(10);
         self.stop();
-        self.shared.outcomes.lock().expect("the tally").keys().cloned().collect()
+        self.shared.outcomes.lock().expect("the outcomes").keys().cloned().collect()
     }
 
     fn stop(&mut self) {
@@ -227,7 +233,7 @@ impl Prober {
     }
 }
 
-impl Drop for Prober {
+impl Drop for HealthChecker {
     fn drop(&mut self) {
         self.stop();
     }

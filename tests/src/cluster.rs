@@ -24,9 +24,9 @@ pub struct Cluster {
     _etcd: Process,
     client: kube::Client,
     runtime: Runtime,
-    /// An administrator's.
+    /// The kubeconfig of an administrator.
     pub kubeconfig: PathBuf,
-    /// With the permissions of [`Cluster::agent_role`] alone.
+    /// A kubeconfig with the permissions of [`Cluster::agent_role`] alone.
     agent_kubeconfig: PathBuf,
     /// The API server's certificate, which is its own authority.
     pub certificate: PathBuf,
@@ -38,7 +38,7 @@ impl Cluster {
         Self::start_with(lab, node, "")
     }
 
-    /// With more flags for the API server.
+    /// A cluster that knows this node, with more flags for its API server.
     pub fn start_with(lab: &Lab, node: &Node, flags: &str) -> Self {
         // No controller manager makes the ServiceAccounts that this plugin asks for.
         let cluster = Self::start_empty(lab, &format!("--disable-admission-plugins ServiceAccount {flags}"));
@@ -48,8 +48,10 @@ impl Cluster {
 
     /// A cluster with no node and no role of ours.
     pub(crate) fn start_empty(lab: &Lab, flags: &str) -> Self {
-        let (host, folder) = (lab.lb.clone(), lab.folder("cluster"));
-        let (at, tokens) = (folder.display(), write_file("tokens.csv", TOKENS));
+        let host = lab.lb.clone();
+        let folder = lab.folder("cluster");
+        let at = folder.display();
+        let tokens = write_file("tokens.csv", TOKENS);
         // An API server cannot ask Debian's etcd how far it has got. Unless it is told often, its caches lag after a
         // restart, and its clients' watches stall for minutes.
         let etcd = host.start(&format!(
@@ -72,15 +74,16 @@ impl Cluster {
             tokens.display()
         );
         let certificate = folder.join("certificate.pem");
-        let (kubeconfig, agent_kubeconfig) =
-            (write_kubeconfig("admin", &certificate), write_kubeconfig("agent", &certificate));
+        let kubeconfig = write_kubeconfig("admin", &certificate);
+        let agent_kubeconfig = write_kubeconfig("agent", &certificate);
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
         let client = runtime.block_on(async {
             let file = Kubeconfig::read_from(&kubeconfig).expect("the kubeconfig");
             let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
             let mut config = config.expect("the kubeconfig");
-            (config.default_retry, config.proxy_url) = (false, None);
+            config.default_retry = false;
+            config.proxy_url = None;
             kube::Client::try_from(config).expect("a client")
         });
         let api_server = host.start(&api_command);
@@ -99,6 +102,7 @@ impl Cluster {
         cluster
     }
 
+    /// The ClusterRole that the lab's agents have.
     pub fn agent_role() -> Value {
         let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({ "apiGroups": [group], "resources": resources, "verbs": verbs });
         let rules = [
@@ -120,6 +124,7 @@ impl Cluster {
         })
     }
 
+    /// The flag that makes an agent watch this cluster.
     pub fn agent_flag(&self) -> String {
         format!("--kubeconfig {}", self.agent_kubeconfig.display())
     }
@@ -148,7 +153,7 @@ impl Cluster {
         }
     }
 
-    /// Makes each object so, in order. A `status` is applied too.
+    /// Creates or updates each object, in order. A `status` is applied too.
     #[track_caller]
     pub fn apply(&self, objects: &[Value]) {
         for object in objects {
@@ -185,12 +190,14 @@ impl Cluster {
         self.must("GET", &path(object), &Value::Null)
     }
 
+    /// An administrator's request that must succeed, and the JSON of its response.
     #[track_caller]
     pub fn must(&self, method: &str, path: &str, body: &Value) -> Value {
         let text = self.request(method, path, body).unwrap_or_else(|error| panic!("{method} {path}: {error}"));
         serde_json::from_str(&text).expect("JSON from the API server")
     }
 
+    /// An administrator's request, and the body of its response or the error.
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Result<String, String> {
         self.host.run(|| self.runtime.block_on(self.send(method, path, body)))
     }
@@ -208,9 +215,11 @@ impl Cluster {
     }
 }
 
+/// An object's path in the API.
 fn path(object: &Value) -> String {
     let text = |value: &Value| value.as_str().map(String::from);
-    let (version, kind) = (text(&object["apiVersion"]).expect("apiVersion"), text(&object["kind"]).expect("kind"));
+    let version = text(&object["apiVersion"]).expect("apiVersion");
+    let kind = text(&object["kind"]).expect("kind");
     let root = if version == "v1" { "api" } else { "apis" };
     let namespace =
         text(&object["metadata"]["namespace"]).map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();

@@ -5,9 +5,9 @@ use std::{fs, path::PathBuf, process::Command};
 use nix::sys::resource::{Resource, getrlimit};
 use serde_json::{Value, json};
 
-use crate::{Cluster, Host, Lab, Node, Process, binary, host::fresh_path, tool};
+use crate::{Artefact, Cluster, Host, Lab, Node, Process, host::fresh_path, tool};
 
-/// A store of the lab's own that holds the image, on one node.
+/// podman on one node, with an image store of the lab's own.
 #[derive(Clone)]
 pub struct Podman {
     store: PathBuf,
@@ -31,7 +31,7 @@ fn text(value: &Value) -> &str {
 impl Podman {
     pub fn new(lab: &Lab, node: &Node) -> Self {
         let podman = Self { store: lab.folder("podman"), host: node.host.clone() };
-        crate::run(podman.command().args(["load", "--quiet", "--input"]).arg(binary("image.tar")));
+        crate::run(podman.command().args(["load", "--quiet", "--input"]).arg(Artefact::Image.path()));
         podman
     }
 
@@ -55,7 +55,8 @@ impl Podman {
     /// Starts the first of a stored workload's `containers` or `initContainers`.
     pub fn start(&self, node: &Node, cluster: &Cluster, workload: &Value, list: &str) -> Container {
         let pod = &workload["spec"]["template"]["spec"];
-        let (spec, name) = (&pod[list][0], fresh_path("container").file_name().expect("a name").display().to_string());
+        let spec = &pod[list][0];
+        let name = fresh_path("container").file_name().expect("a name").display().to_string();
         let security = &spec["securityContext"];
         let mut podman = self.command();
         // Its cgroup goes below our own, and it ends by itself if the lab is killed.
@@ -65,13 +66,15 @@ impl Podman {
         podman.args([format!("--ulimit=nofile={descriptors}:{descriptors}"), "--ulimit=nproc=1024:1024".into()]);
 
         podman.arg(format!("--user={}", security["runAsUser"]));
-        for (field, flags) in [
+        for (is_asked_for, flags) in [
             (security["privileged"] == true, "--privileged"),
             (security["readOnlyRootFilesystem"] == true, "--read-only --read-only-tmpfs=false"),
             (security["allowPrivilegeEscalation"] == false, "--security-opt=no-new-privileges"),
             (security["seccompProfile"].is_null(), "--security-opt=seccomp=unconfined"),
         ] {
-            podman.args(flags.split(' ').filter(|_| field));
+            if is_asked_for {
+                podman.args(flags.split(' '));
+            }
         }
         for change in ["drop", "add"] {
             podman.args(items(&security["capabilities"][change]).map(|name| format!("--cap-{change}={}", text(name))));
@@ -110,13 +113,13 @@ impl Podman {
     }
 }
 
-/// The files that kubelet gives a pod for its ServiceAccount.
+/// A folder with the files that kubelet gives a pod for its ServiceAccount.
 fn account(cluster: &Cluster, namespace: &str, name: &str) -> PathBuf {
     let request = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {} });
     let granted =
         cluster.must("POST", &format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"), &request);
-    let (folder, certificate) =
-        (fresh_path("account"), fs::read_to_string(&cluster.certificate).expect("the certificate"));
+    let folder = fresh_path("account");
+    let certificate = fs::read_to_string(&cluster.certificate).expect("the certificate");
     fs::create_dir(&folder).expect("a folder");
     for (file, contents) in
         [("token", text(&granted["status"]["token"])), ("namespace", namespace), ("ca.crt", &certificate)]
@@ -127,7 +130,7 @@ fn account(cluster: &Cluster, namespace: &str, name: &str) -> PathBuf {
 }
 
 impl Container {
-    /// The output of a command inside it, as `kubectl exec` would give.
+    /// The output of a command in the container, as `kubectl exec` would give.
     #[track_caller]
     pub fn exec(&self, line: &str) -> String {
         crate::run(self.podman.command().args(["exec", &self.name]).args(line.split(' ')))

@@ -54,6 +54,7 @@ pub fn crd_without_rates() -> Value {
     any_crd(GROUP, "v1", "HTTPRoute").with("spec.versions.0.schema.openAPIV3Schema", schema)
 }
 
+/// The schema of an object that has these properties, and keeps any others.
 fn open(properties: Value) -> Value {
     json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties })
 }

@@ -26,10 +26,11 @@ pub(crate) fn fresh_path(name: &str) -> PathBuf {
     Path::new(FILES).join(format!("{}-{name}", COUNT.fetch_add(1, Ordering::Relaxed)))
 }
 
+/// A network namespace, which stands for a machine or a pod.
 #[derive(Clone)]
 pub struct Host {
     namespace: Arc<File>,
-    /// For the programs that it runs.
+    /// The cgroup that this host's programs run in, if it is a pod.
     pub(crate) cgroup: Option<Arc<Cgroup>>,
 }
 
@@ -65,13 +66,13 @@ impl Host {
 
     /// Runs `work` on the host. Sockets that it opens stay there.
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Return(Host);
-        impl Drop for Return {
+        struct ReturnOnDrop(Host);
+        impl Drop for ReturnOnDrop {
             fn drop(&mut self) {
                 self.0.enter();
             }
         }
-        let _return = Return(Self::current());
+        let _return = ReturnOnDrop(Self::current());
         self.enter();
         work()
     }
@@ -101,6 +102,7 @@ impl Host {
         self.spawn(program, self.command(tool(program)).args(words))
     }
 
+    /// Starts a command, with its output in a log of this name.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
         Process::spawn(command, &fresh_path(&format!("{name}.log")), self.cgroup.clone())
     }
@@ -125,7 +127,8 @@ impl Host {
         let text = self.run(|| read("snmp") + &read("netstat"));
         let mut rows =
             text.lines().filter_map(|line| line.strip_prefix(group)?.strip_prefix(':')).map(str::split_whitespace);
-        let (names, values) = (rows.next().expect("names"), rows.next().expect("values"));
+        let names = rows.next().expect("names");
+        let values = rows.next().expect("values");
         names.zip(values).find(|(own, _)| *own == name).and_then(|(_, value)| value.parse().ok()).expect("the counter")
     }
 }

@@ -27,12 +27,14 @@ use crate::{
     host::{FILES, fresh_path},
 };
 
-/// The Node that lab nodes take themselves for, unless they are renamed. Several can, to be compared.
+/// The name of every lab node that is not renamed. Nodes that share it see the same endpoints, and can be compared.
 pub const NODE_NAME: &str = "worker-1";
 
+/// A load balancer's host, to which nodes are joined.
 pub struct Lab {
     /// The load balancer's host, which also runs the control plane.
     pub lb: Host,
+    /// How many nodes have been made.
     nodes: Cell<u8>,
 }
 
@@ -69,12 +71,20 @@ impl Lab {
         node
     }
 
+    /// A node without any link.
     pub fn unplugged_node(&self) -> Node {
         let index = self.nodes.get() + 1;
         self.nodes.set(index);
-        let (host, lb, name) = (Host::new(), self.lb.clone(), NODE_NAME.into());
-        let (pin_dir, manifests) = (format!("/sys/fs/bpf/node{index}").into(), fresh_path("manifests.json"));
-        Node { host, lb, name, index, pin_dir, manifests, pods: Cell::new(0), cgroup: OnceCell::new() }
+        Node {
+            host: Host::new(),
+            lb: self.lb.clone(),
+            name: NODE_NAME.into(),
+            index,
+            pin_dir: format!("/sys/fs/bpf/node{index}").into(),
+            manifests: fresh_path("manifests.json"),
+            pods: Cell::new(0),
+            cgroup: OnceCell::new(),
+        }
     }
 
     /// A client on the far side of the load balancer's host, which routes for it.
@@ -96,6 +106,7 @@ impl Lab {
         write_file(name, contents)
     }
 
+    /// Makes a folder that lasts as long as the lab.
     pub fn folder(&self, name: &str) -> PathBuf {
         let path = fresh_path(name);
         fs::create_dir(&path).expect("making a folder");
@@ -109,18 +120,23 @@ pub(crate) fn write_file(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
     path
 }
 
+/// A node's network and files. Its Node object is made by [`crate::objects::node`].
 pub struct Node {
     pub host: Host,
+    /// The load balancer's host.
     pub lb: Host,
     pub name: String,
+    /// The `N` in its addresses, from 1.
     pub index: u8,
     pub pin_dir: PathBuf,
     /// The file that [`Node::set_manifests`] writes.
     pub manifests: PathBuf,
+    /// How many pods have been made.
     pods: Cell<u8>,
     cgroup: OnceCell<Arc<Cgroup>>,
 }
 
+/// A pod's network. Its Pod object is made by [`crate::objects::pod_object`].
 pub struct Pod {
     pub host: Host,
     pub v4: IpAddr,
@@ -184,10 +200,13 @@ impl Node {
 
     /// A pod's network, routed through this node.
     pub fn pod(&self) -> Pod {
-        let (index, number) = (self.index, self.pods.get() + 1);
+        let index = self.index;
+        let number = self.pods.get() + 1;
         self.pods.set(number);
-        let (v4, v6) = (format!("198.19.{index}.{number}"), format!("fd19:{index}::{number}"));
-        let (mut pod, link) = (Host::new(), format!("pod{number}"));
+        let v4 = format!("198.19.{index}.{number}");
+        let v6 = format!("fd19:{index}::{number}");
+        let mut pod = Host::new();
+        let link = format!("pod{number}");
         if number == 1 {
             self.host.sysctl("ipv4/ip_forward", "1");
             self.host.sysctl("ipv6/conf/all/forwarding", "1");

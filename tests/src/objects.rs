@@ -51,7 +51,7 @@ pub fn ready(service: &str, count: u32) -> Value {
     )
 }
 
-/// Like [`ready`], in IPv6.
+/// A slice named `SERVICE-v6`, with this many ready IPv6 endpoints on [`NODE_NAME`].
 pub fn ready_v6(service: &str, count: u32) -> Value {
     let endpoints: Vec<_> = (1..=count).map(|n| endpoint(format!("fd19:100::{n:x}"))).collect();
     slice(&format!("{service}-v6"), service, &endpoints).with("addressType", "IPv6")
@@ -75,12 +75,13 @@ pub fn backing(name: &str, pod: &Pod) -> Vec<Value> {
     vec![pod_object(name, pod, &[container("app")]), slice(name, name, &[endpoint(pod.v4)])]
 }
 
+/// The Node object of a lab node.
 pub fn node(node: &Node) -> Value {
     let addresses = [node.v4(0), node.v6(0)].map(|address| json!({ "type": "InternalIP", "address": address.ip() }));
     json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": node.name }, "status": { "addresses": addresses } })
 }
 
-/// Editing an object in passing.
+/// Methods that give an object back with one change.
 pub trait Edit {
     /// Sets the field at a dotted path. `null` removes it.
     fn with(self, path: &str, value: impl Into<Value>) -> Value;

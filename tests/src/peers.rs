@@ -16,12 +16,13 @@ pub struct KubeProxy {
 }
 
 impl KubeProxy {
-    /// Syncs at once and often, so that tests need not wait for it.
+    /// Flags that make kube-proxy sync at once and often, so that tests need not wait for it.
     pub const EAGER: &str = "--iptables-min-sync-period 0s --iptables-sync-period 2s";
 
     /// Starts kube-proxy in `iptables` or `nftables` mode, and waits until it answers.
     pub fn start(node: &Node, cluster: &Cluster, mode: &str, flags: &str) -> Self {
-        let (shims, fault) = (fresh_path("shims"), fresh_path("fault"));
+        let shims = fresh_path("shims");
+        let fault = fresh_path("fault");
         fs::create_dir(&shims).expect("a folder");
         for name in ["iptables-restore", "ip6tables-restore"] {
             let shim = write_file(
@@ -45,11 +46,12 @@ impl KubeProxy {
         proxy
     }
 
+    /// The status of kube-proxy's own `/livez` on a node, if it answers.
     pub fn livez(node: &Node) -> Option<u16> {
         node.host.get(([127, 0, 0, 1], 10256).into(), "/livez").ok().map(|reply| reply.status)
     }
 
-    /// Makes its rule writes fail, or work again. It turns unhealthy after twice its sync period.
+    /// Makes kube-proxy's rule writes fail, or work again. It turns unhealthy after twice its sync period.
     pub fn break_rules(&self, broken: bool) {
         if broken { fs::write(&self.fault, "") } else { fs::remove_file(&self.fault) }.expect("switching the fault");
     }
@@ -82,7 +84,7 @@ pub fn nginx(host: &Host, http: &str) -> Process {
          events {{ worker_connections 4096; }}\nhttp {{ access_log off;\n{paths}{http}\n}}\n"
     );
     let mut process = host.start(&format!("nginx -e stderr -c {}", write_file("nginx.conf", config).display()));
-    // It writes the file once it listens.
+    // nginx writes its pid file once it listens.
     eventually("nginx starts", true, || {
         assert_eq!(process.exited(), None, "nginx has exited");
         folder.join("pid").exists()
@@ -92,8 +94,10 @@ pub fn nginx(host: &Host, http: &str) -> Process {
 
 /// The directives that give an nginx server a new certificate, for a name that nothing has.
 pub fn tls_directives(host: &Host) -> String {
-    let (key, certificate) = (fresh_path("key.pem"), fresh_path("certificate.pem"));
-    let (key, certificate) = (key.display(), certificate.display());
+    let key = fresh_path("key.pem");
+    let certificate = fresh_path("certificate.pem");
+    let key = key.display();
+    let certificate = certificate.display();
     host.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=nobody -keyout {key} -out {certificate}"));
     format!("ssl_certificate {certificate}; ssl_certificate_key {key};")
 }
@@ -104,7 +108,8 @@ pub fn haproxy(host: &Host, config: &str) -> Process {
 
 /// keepalived, with its checkers alone.
 pub fn keepalived(host: &Host, config: &str) -> Process {
-    let (config, pid) = (write_file("keepalived.conf", config), fresh_path("keepalived"));
+    let config = write_file("keepalived.conf", config);
+    let pid = fresh_path("keepalived");
     let pid = pid.display();
     host.start(&format!(
         "keepalived --dont-fork --log-console --log-detail --check -f {} -p {pid}.pid -c {pid}.checker",

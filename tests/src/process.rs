@@ -1,7 +1,7 @@
 //! Programs that the lab starts.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
@@ -16,33 +16,11 @@ use nix::{
 
 use crate::{cgroup::Cgroup, eventually};
 
-/// The path of a program on `PATH`.
-#[track_caller]
-pub fn tool(name: &str) -> PathBuf {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let found = env::split_paths(&path).map(|directory| directory.join(name)).find(|path| path.is_file());
-    found.unwrap_or_else(|| panic!("{name} is not on PATH: use `cargo xtask test`, which installs it"))
-}
-
-/// The root of the project's files.
-pub fn checkout() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
-}
-
-/// Runs a command that must succeed, and gives its output.
-#[track_caller]
-pub fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    assert!(output.status.success(), "{command:?} failed: {stdout}{stderr}");
-    stdout
-}
-
 /// A running program, which is killed when this is dropped. A failing test shows the end of its log.
 pub struct Process {
     child: Child,
     log: PathBuf,
-    /// It can be removed only after the process has ended.
+    /// Held so that the cgroup is removed only after the process has ended.
     _cgroup: Option<Arc<Cgroup>>,
 }
 
@@ -94,7 +72,7 @@ impl Process {
         fs::read(&self.log).unwrap_or_default()
     }
 
-    /// What the kernel tells of each of its descriptors.
+    /// The `fdinfo` of each of the process's descriptors.
     pub fn descriptors(&self) -> Vec<String> {
         let entries = fs::read_dir(format!("/proc/{}/fdinfo", self.pid())).expect("the process runs").flatten();
         entries.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect()
@@ -115,6 +93,7 @@ impl Process {
         self.status("VmRSS").trim_end_matches(" kB").parse::<u64>().expect("VmRSS") * 1024
     }
 
+    /// A field of `/proc/PID/status`.
     fn status(&self, field: &str) -> String {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process runs");
         status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap_or_default().trim().into()

@@ -1,4 +1,5 @@
-//! The loaded programs on a bench: a frame goes in through `BPF_PROG_TEST_RUN`, and a frame comes out.
+//! A test rig for the responder, which is loaded and attached to nothing.
+//! A frame goes in through `BPF_PROG_TEST_RUN`, and a frame comes out.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -35,10 +36,15 @@ pub struct Segment {
 }
 
 impl Segment {
+    /// The Ethernet frame that carries the segment to the responder.
     pub fn frame(&self) -> Vec<u8> {
         let mut tcp = TcpHeader::new(self.from.port(), self.to.port(), self.seq, 64000);
         tcp.acknowledgment_number = self.ack;
-        [tcp.syn, tcp.fin, tcp.rst, tcp.psh, tcp.ack] = ['S', 'F', 'R', 'P', 'A'].map(|flag| self.flags.contains(flag));
+        tcp.syn = self.flags.contains('S');
+        tcp.fin = self.flags.contains('F');
+        tcp.rst = self.flags.contains('R');
+        tcp.psh = self.flags.contains('P');
+        tcp.ack = self.flags.contains('A');
         tcp.set_options_raw(&self.options).expect("the options fit");
         let ethernet = PacketBuilder::ethernet2(THEIR_MAC, OUR_MAC);
         let ip = match (self.from.ip(), self.to.ip()) {
@@ -98,12 +104,13 @@ impl Segment {
 /// What a program did with a frame.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// Unchanged, byte for byte.
+    /// The frame went on to the stack, unchanged byte for byte.
     Passed,
     Dropped,
     Replied(Segment),
 }
 
+/// The responder's programs and maps, and the two ends of the connections that a test makes up.
 pub struct Rig {
     pub programs: Programs,
     pub tables: Tables,
@@ -115,13 +122,15 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// A rig for each hook and family in turn.
+    /// Runs `test` at each hook and in each IP family.
     pub fn each(mut test: impl FnMut(&mut Rig)) {
         let mut rig = Self::load();
         for (number, hook) in (40000..).step_by(5000).zip(Hook::ALL) {
             for (client, server) in [("198.18.1.1", "198.18.1.2"), ("fd18:1::1", "fd18:1::2")] {
                 let at = |ip: &str, port| SocketAddr::new(ip.parse().expect("an address"), port);
-                (rig.hook, rig.client, rig.server) = (hook, at(client, number), at(server, 30000));
+                rig.hook = hook;
+                rig.client = at(client, number);
+                rig.server = at(server, 30000);
                 rig.tables.set_addresses(&[rig.server.ip()]).expect("the addresses");
                 rig.tables.set_sources(&[]).expect("the sources");
                 rig.tables.set_lease(Duration::from_secs(600)).expect("the lease");
@@ -132,7 +141,8 @@ impl Rig {
     }
 
     fn load() -> Self {
-        let (lab, root) = (Lab::new(), Path::new(PINS));
+        let lab = Lab::new();
+        let root = Path::new(PINS);
         // Socket look-ups happen in the namespace of whoever runs the program.
         lab.lb.enter();
         let pins = PinDir::lock(root).expect("the pin directory").expect("the lock");
@@ -148,13 +158,15 @@ impl Rig {
         }
     }
 
+    /// Writes the health port's answer: this Service, with this many local endpoints.
     pub fn answer_with(&mut self, service: &str, count: u32) -> Answer {
         put(&mut self.tables, self.server, service, count)
     }
 
-    /// Like [`Rig::answer_with`], for another thread.
+    /// A function by which another thread can write the health port's answer.
     pub fn writer(&self) -> impl FnMut(&str, u32) -> Answer + use<> {
-        let (mut tables, server) = (Tables::open(Path::new(PINS)).expect("the maps"), self.server);
+        let mut tables = Tables::open(Path::new(PINS)).expect("the maps");
+        let server = self.server;
         move |service, count| put(&mut tables, server, service, count)
     }
 
@@ -182,6 +194,7 @@ impl Rig {
         Segment { seq: reply.ack, ack: reply.seq.wrapping_add(1), flags: "A".into(), options: Vec::new(), ..syn }
     }
 
+    /// Sends a segment that must get a reply, and gives the reply.
     #[track_caller]
     pub fn reply(&mut self, segment: &Segment) -> Segment {
         match self.send(segment) {
@@ -194,6 +207,7 @@ impl Rig {
         self.run(&segment.frame())
     }
 
+    /// Runs the program on any frame.
     pub fn run(&mut self, frame: &[u8]) -> Effect {
         let (fate, out, _) = self.repeat(frame, 1);
         match fate {
@@ -217,6 +231,7 @@ impl Rig {
         };
         let result = result.unwrap_or_else(|error| panic!("a test run of {} bytes: {error:?}", frame.len()));
         out.truncate(result.data_size_out as usize);
+        // XDP_PASS, XDP_DROP and XDP_TX; TC_ACT_UNSPEC, TC_ACT_SHOT and TC_ACT_REDIRECT.
         let fate = match (self.hook, result.return_value as i32) {
             (Hook::Xdp, 2) | (Hook::Tc, -1) => Fate::Pass,
             (Hook::Xdp, 1) | (Hook::Tc, 2) => Fate::Drop,
@@ -240,8 +255,8 @@ fn put(tables: &mut Tables, server: SocketAddr, service: &str, count: u32) -> An
     let service = service.parse().expect("a key");
     let answer =
         Answer { service, healthy: count > 0, local_endpoints: count, weight: count.min(1000), proxy_healthy: true };
-    let (port, memo) =
-        (Family::of(server.ip()).port(server.port()), Memo { endpoint_weight: 1000, assumed: 0, drained: 0 });
+    let port = Family::of(server.ip()).port(server.port());
+    let memo = Memo { endpoint_weight: 1000, assumed: 0, drained: 0 };
     tables.put(&Offer { port, answer: answer.clone(), ingress: Vec::new(), memo }).expect("the answer");
     answer
 }
@@ -250,7 +265,7 @@ fn put(tables: &mut Tables, server: SocketAddr, service: &str, count: u32) -> An
 pub fn record_verifier(counts: &[(&str, u32)]) {
     let kernel = nix::sys::utsname::uname().expect("uname");
     for (program, count) in counts {
-        // Not through the test harness, which would keep it back.
+        // `println!` would be captured by the test harness.
         let line = format!("\nverified instructions on Linux {}: {program} {count}\n", kernel.release().display());
         std::io::Write::write_all(&mut std::io::stdout(), line.as_bytes()).expect("printing");
         assert!((1..=500_000).contains(count), "{line}");

@@ -8,10 +8,12 @@ use std::{
     time::Duration,
 };
 
-use crate::{Lab, binary, eventually_within, tool};
+use crate::{Artefact, Lab, eventually_within, tool};
 
+/// The programs that the guest gets.
 const TOOLS: &[&str] = &["ip", "tc", "nsenter", "setpriv", "ethtool", "keepalived", "busybox"];
-/// Each is tried twice, since kernels differ in what needs what. Those that a kernel has built in are not found, and not needed.
+/// The kernel modules that the guest loads. Each is tried twice, since kernels differ in which needs which. One that a
+/// kernel has built in is not found, and not needed.
 const MODULES: &[&str] = &[
     "veth",
     "sch_ingress",
@@ -63,10 +65,12 @@ pub fn run_tests(series: &str, arguments: &str) -> String {
     for folder in ["bin", "lab", "modules", "proc", "sys", "dev", "run", "tmp"] {
         fs::create_dir(root.join(folder)).expect("a folder");
     }
-    TOOLS.iter().for_each(|name| add_program(&root, &tool(name), &format!("bin/{name}")));
-    ["nodepulse", "nodepulse-next", "workload"]
-        .iter()
-        .for_each(|name| add_program(&root, &binary(name), &format!("lab/{name}")));
+    for name in TOOLS {
+        add_program(&root, &tool(name), &format!("bin/{name}"));
+    }
+    for artefact in [Artefact::Agent, Artefact::NextLayoutAgent, Artefact::Workload] {
+        add_program(&root, &artefact.path(), &format!("lab/{}", artefact.file_name()));
+    }
     add_program(&root, &env::current_exe().expect("our own path"), "lab/tests");
     symlink("busybox", root.join("bin/sh")).expect("a link");
     for (order, module) in MODULES.iter().enumerate() {

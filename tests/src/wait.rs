@@ -14,6 +14,7 @@ pub fn eventually<T: PartialEq + Debug>(what: &str, expected: T, observe: impl F
     eventually_within(Duration::from_secs(90), what, expected, observe);
 }
 
+/// Waits until `observe` gives `expected`, and fails if that takes longer than `limit`.
 #[track_caller]
 pub fn eventually_within<T: PartialEq + Debug>(
     limit: Duration,
@@ -32,12 +33,16 @@ pub fn eventually_within<T: PartialEq + Debug>(
     }
 }
 
-/// Checks that `observe` gives `expected` for a whole span of time.
+/// Checks that `observe` gives `expected` from now until a span of time has passed.
 #[track_caller]
 pub fn throughout<T: PartialEq + Debug>(span: Duration, what: &str, expected: T, mut observe: impl FnMut() -> T) {
     let started = Instant::now();
-    while started.elapsed() < span {
-        assert_eq!(observe(), expected, "{what}: after {:?}", started.elapsed());
+    loop {
+        let elapsed = started.elapsed();
+        assert_eq!(observe(), expected, "{what}: after {elapsed:?}");
+        if elapsed >= span {
+            return;
+        }
         sleep(POLL);
     }
 }

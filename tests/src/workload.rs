@@ -1,6 +1,6 @@
 //! The `workload` program in a pod, and what it has recorded.
 
-use crate::{Pod, Process, binary};
+use crate::{Artefact, Pod, Process};
 
 /// A request as a server understood it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,9 +13,9 @@ pub struct Record {
 }
 
 impl Pod {
-    /// Starts the workload, plain or to `record` or to `hang`.
+    /// Starts the `workload` program in one of its modes, such as `record` or `hang`, or with `""` in none.
     pub fn workload(&self, mode: &str) -> Process {
-        let process = self.host.spawn("workload", self.host.command(binary("workload")).arg(mode));
+        let process = self.host.spawn("workload", self.host.command(Artefact::Workload.path()).arg(mode));
         process.await_log("listening");
         process
     }
@@ -24,15 +24,18 @@ impl Pod {
 impl Process {
     /// The requests that a recording workload has had.
     pub fn records(&self) -> Vec<Record> {
-        let (output, mut records) = (self.output(), Vec::new());
-        let mut rest = output.strip_prefix(b"listening\n").unwrap_or_default();
+        let output = self.output();
+        let mut records = Vec::new();
+        let mut rest = output.strip_prefix(b"listening\n").expect("the output of a workload");
         while let Some(end) = rest.iter().position(|byte| *byte == b'\n') {
             let head: serde_json::Value = serde_json::from_slice(&rest[..end]).expect("a record");
             let len = head["len"].as_u64().expect("a length") as usize;
             let Some((body, after)) = rest[end + 1..].split_at_checked(len + 1) else { break };
-            let (line, headers) =
-                serde_json::from_value(serde_json::json!([head["line"], head["headers"]])).expect("a record");
-            records.push(Record { line, headers, body: body[..len].into() });
+            records.push(Record {
+                line: head["line"].as_str().expect("a request line").into(),
+                headers: serde_json::from_value(head["headers"].clone()).expect("headers"),
+                body: body[..len].into(),
+            });
             rest = after;
         }
         records

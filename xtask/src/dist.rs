@@ -18,7 +18,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Builds the static binary, and gives its path.
 pub fn binary(target: Target) -> anyhow::Result<PathBuf> {
     setup::run(Need::Build)?;
-    step(&format!("Building a static nodepulse for {}", target.names().0));
+    step(&format!("Building a static nodepulse for {}", target.debian_name()));
     let mut cargo = shell::cargo(&["rustc", "--locked", "--release", "--package", "nodepulse", "--bin", "nodepulse"]);
     let mut folder = shell::target_dir();
     if target != Target::HOST {
@@ -27,15 +27,15 @@ pub fn binary(target: Target) -> anyhow::Result<PathBuf> {
         cargo.arg(format!("target.{}.linker={:?}", target.triple(), target.compiler()));
         folder.push(target.triple());
     }
-    // For the last step alone, so that the dependencies are those of any other release build.
+    // The flag is for the final crate alone, so that the dependencies are those of any other release build.
     shell::run(cargo.args(["--", "-C", "target-feature=+crt-static"]))?;
     Ok(folder.join("release/nodepulse"))
 }
 
 /// Fills the folder that is packed, and whose name the tarball and the image share.
 fn stage(target: Target) -> anyhow::Result<PathBuf> {
-    let (binary, stage) =
-        (binary(target)?, shell::target_dir().join(format!("dist/nodepulse-{VERSION}-linux-{}", target.names().0)));
+    let binary = binary(target)?;
+    let stage = shell::target_dir().join(format!("dist/nodepulse-{VERSION}-linux-{}", target.debian_name()));
     let _ = fs::remove_dir_all(&stage);
     fs::create_dir_all(stage.join("completions"))?;
     fs::copy(binary, stage.join("nodepulse"))?;
@@ -45,6 +45,7 @@ fn stage(target: Target) -> anyhow::Result<PathBuf> {
     Ok(stage)
 }
 
+/// Makes the tarball and its checksum, and gives the tarball's path.
 pub fn tarball(target: Target) -> anyhow::Result<PathBuf> {
     let stage = stage(target)?;
     let runnable = if target == Target::HOST { stage.join("nodepulse") } else { binary(Target::HOST)? };
@@ -52,7 +53,8 @@ pub fn tarball(target: Target) -> anyhow::Result<PathBuf> {
         let script = shell::output(std::process::Command::new(&runnable).args(["completions", shell]))?;
         fs::write(stage.join("completions").join(file), script)?;
     }
-    let (folder, name) = (stage.parent().context("no folder")?, stage.file_name().context("no name")?);
+    let folder = stage.parent().context("no folder")?;
+    let name = stage.file_name().context("no name")?;
     let tarball = Path::new(name).with_added_extension("tar.gz");
     let mut tar = shell::command("tar");
     tar.current_dir(folder).args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "-czf"]);
@@ -63,9 +65,11 @@ pub fn tarball(target: Target) -> anyhow::Result<PathBuf> {
     Ok(folder.join(tarball))
 }
 
+/// Makes the image as an OCI archive, and gives the archive's path.
 pub fn image(target: Target) -> anyhow::Result<PathBuf> {
     setup::only(&["podman", "runc"])?;
-    let (stage, tag) = (stage(target)?, format!("localhost/nodepulse:{VERSION}"));
+    let stage = stage(target)?;
+    let tag = format!("localhost/nodepulse:{VERSION}");
     let archive = stage.with_added_extension("oci.tar");
     // A store of its own leaves the user's images alone. Its path must be short.
     let store = env::temp_dir().join(format!("nodepulse-image-{}", std::process::id()));
@@ -76,15 +80,14 @@ pub fn image(target: Target) -> anyhow::Result<PathBuf> {
         podman
     };
     let _ = fs::remove_file(&archive);
-    let made = shell::run(
-        podman()
-            .args(["build", "--quiet", "--pull=never", "--network=none", "--timestamp=0", "--layers=false"])
-            .args(["--platform", &format!("linux/{}", target.names().0), "--file=deploy/Containerfile", "--tag", &tag])
-            .arg(&stage),
-    )
-    .and_then(|()| {
+    let build_and_save = || {
+        let mut build = podman();
+        build.args(["build", "--quiet", "--pull=never", "--network=none", "--timestamp=0", "--layers=false"]);
+        build.args(["--platform", &format!("linux/{}", target.debian_name())]);
+        shell::run(build.args(["--file=deploy/Containerfile", "--tag", &tag]).arg(&stage))?;
         shell::run(podman().args(["save", "--quiet", "--format=oci-archive", &tag, "--output"]).arg(&archive))
-    });
+    };
+    let made = build_and_save();
     let _ = podman().args(["rmi", "--all"]).output();
     let _ = fs::remove_dir_all(&store);
     made?;

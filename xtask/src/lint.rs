@@ -1,4 +1,7 @@
+//! `cargo xtask lint`: every check that runs none of the project's code.
+
 use crate::{
+    released,
     setup::{self, Need},
     shell::{self, step},
     toolchain,
@@ -10,7 +13,7 @@ pub fn run() -> anyhow::Result<()> {
     setup::component("clippy", "clippy")?;
     const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
-    setup::only(&["shellcheck", "actionlint"])?;
+    setup::only(&["shellcheck", "actionlint", "git"])?;
     step("shellcheck and actionlint");
     shell::run(shell::command("shellcheck").args([".ci/run", "tests/src/kubernetes/node.sh"]))?;
     shell::run(shell::command("actionlint").arg(".github/workflows/ci.yaml"))?;
@@ -20,6 +23,8 @@ pub fn run() -> anyhow::Result<()> {
     shell::run(
         shell::cargo(&["clippy", "--all-targets", "--locked", "--workspace", "--exclude=nodepulse-ebpf"]).args(DENY),
     )?;
+    step("the last release's fuzz targets, against today's crates");
+    released::check_fuzz_targets()?;
     step("clippy, for the kernel programs");
     shell::run(
         toolchain::cargo("clippy", &shell::workspace(), &shell::target_dir().join("ebpf"))

@@ -1,5 +1,7 @@
 //! `cargo xtask`: set-up, builds, tests and benchmarks. It must build on a machine that has only Rust.
 
+#[path = "../../tests/src/artefact/catalogue.rs"]
+mod catalogue;
 #[path = "../../agent-ebpf/toolchain.rs"]
 mod toolchain;
 
@@ -12,9 +14,12 @@ mod dist;
 mod other_tree;
 mod released;
 
+mod artefacts;
+
 mod fuzz;
 mod lab;
 mod lint;
+mod test;
 
 use std::process::ExitCode;
 
@@ -33,9 +38,9 @@ enum Task {
     },
     /// Build the kernel programs alone; `cargo build` does this too
     BuildEbpf,
-    /// Show the agent answering probes in a small lab
+    /// Show the agent answering health checks in a small lab
     Demo,
-    /// Run every test
+    /// Run every test; or those that a filter chooses, building only what they need
     Test {
         /// Passed on to the test programs: a filter such as `parity`, or `--nocapture`
         #[arg(allow_hyphen_values = true)]
@@ -47,7 +52,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Check the formatting, and run clippy with warnings denied
+    /// Check the formatting, run clippy with warnings denied, and compile the last release's fuzz targets
     Lint,
     /// Measure the agent beside kube-proxy and nginx
     Bench {
@@ -79,7 +84,7 @@ fn main() -> ExitCode {
         Task::Setup { need } => setup::run(need),
         Task::BuildEbpf => build_ebpf(),
         Task::Demo => lab::demo(),
-        Task::Test { arguments } => lab::test(&arguments),
+        Task::Test { arguments } => test::run(&arguments),
         Task::Differential { arguments } => lab::differential(&arguments),
         Task::Fuzz { seconds } => fuzz::run(seconds),
         Task::Dist { target } => dist::tarball(target.unwrap_or(Target::HOST)).map(drop),
@@ -87,10 +92,11 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(),
         Task::Bench { arguments } => lab::bench(&arguments),
     };
-    done.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+    if let Err(error) = done {
         eprintln!("xtask: {error:#}");
-        ExitCode::FAILURE
-    })
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }
 
 fn build_ebpf() -> anyhow::Result<()> {

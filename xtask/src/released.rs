@@ -1,7 +1,8 @@
-//! The last release's agent and chart, which the tests upgrade from and roll back to.
+//! The last release: the agent and chart that the tests upgrade from and roll back to, and its fuzz targets.
 
 use std::{
     fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
@@ -14,46 +15,98 @@ use crate::{
 
 const COMMIT: &str = "f3c760716046128f54606f148cdcb845557ec156";
 
-/// Puts the agent in `binaries` as `nodepulse-released`, and the chart as `chart-released`.
-pub fn provide(binaries: &Path) -> anyhow::Result<()> {
-    let (cached, chart) = (cached()?, binaries.join("chart-released"));
-    fs::copy(cached.join("nodepulse"), binaries.join("nodepulse-released"))?;
-    let _ = fs::remove_dir_all(&chart);
-    shell::run(shell::command("cp").arg("-R").args([cached.join("chart"), chart]))
+/// The path of the release's agent. Every checkout shares it, so it is built once on a machine.
+pub fn agent() -> anyhow::Result<PathBuf> {
+    let folder = shell::tools_dir().join("released");
+    let agent = folder.join(format!("nodepulse-{COMMIT}"));
+    if !agent.exists() {
+        step(&format!("Building the released nodepulse, once, into {}", folder.display()));
+        fs::create_dir_all(&folder)?;
+        let scratch = folder.join(format!("building-{}", std::process::id()));
+        let built = build_agent(&scratch, &agent);
+        let _ = fs::remove_dir_all(&scratch);
+        built?;
+    }
+    Ok(agent)
 }
 
-/// A folder that holds `nodepulse` and `chart`. Every checkout shares it, so the release is built once on a machine.
-fn cached() -> anyhow::Result<PathBuf> {
-    let cached = shell::tools_dir().join("released").join(COMMIT);
-    if cached.exists() {
-        return Ok(cached);
-    }
+/// Builds the release's agent in `scratch`, and moves it to `agent`.
+fn build_agent(scratch: &Path, agent: &Path) -> anyhow::Result<()> {
+    extract(&[], scratch)?;
+    let target = other_tree::target_dir()?;
+    let mut cargo = shell::cargo(&["build", "--locked", "--package=nodepulse", "--bin=nodepulse", "--target-dir"]);
+    shell::run(cargo.arg(&target).env("CARGO_INCREMENTAL", "0").current_dir(scratch))?;
+    // A rename is one step, so another checkout never finds half a file.
+    let copy = scratch.join("nodepulse");
+    fs::copy(target.join("debug/nodepulse"), &copy)?;
+    Ok(fs::rename(copy, agent)?)
+}
+
+/// The path of the release's Helm chart.
+pub fn chart() -> anyhow::Result<PathBuf> {
+    const CHART: &str = "deploy/helm/nodepulse";
+    let tree = shell::target_dir().join("released-chart");
+    extract(&[CHART], &tree)?;
+    Ok(tree.join(CHART))
+}
+
+/// Compiles the release's fuzz targets against the checkout's crates, whose public items they must still find.
+pub fn check_fuzz_targets() -> anyhow::Result<()> {
+    let tree = shell::target_dir().join("released-fuzz");
+    extract(&["fuzz/src"], &tree)?;
+    // One of the targets includes a module of that crate's tests by its path.
+    symlink(shell::workspace().join("agent-common"), tree.join("agent-common"))?;
+    let package = tree.join("fuzz");
+    fs::write(package.join("Cargo.toml"), fuzz_manifest())?;
+    // With the checkout's versions and target directory, the dependencies that clippy has checked are used again.
+    fs::copy(shell::workspace().join("Cargo.lock"), package.join("Cargo.lock"))?;
+    let mut cargo = shell::cargo(&["check", "--bins", "--target-dir"]);
+    shell::run(cargo.arg(shell::target_dir()).current_dir(package))
+}
+
+/// A package of its own for the release's fuzz targets. Its profile is the workspace's, so that they share builds.
+fn fuzz_manifest() -> String {
+    let agent = shell::workspace().join("agent");
+    let common = shell::workspace().join("agent-common");
+    format!(
+        r#"[workspace]
+
+[package]
+name = "nodepulse-released-fuzz"
+edition = "2024"
+
+[dependencies]
+bytemuck = "1"
+futures-util = {{ version = "0.3", default-features = false, features = ["std"] }}
+libfuzzer-sys = {{ version = "0.4", default-features = false }}
+nodepulse = {{ path = {agent:?} }}
+nodepulse-common = {{ path = {common:?} }}
+
+[lints.rust]
+deprecated = "allow"
+
+[profile.dev]
+debug = "line-tables-only"
+
+[profile.dev.package."*"]
+debug = false
+"#
+    )
+}
+
+/// Fills a folder with these paths of the release, or with all of it if there are none. Each file gets the commit's
+/// time, so cargo takes it for unchanged from one run to the next.
+fn extract(paths: &[&str], folder: &Path) -> anyhow::Result<()> {
     let found = shell::command("git").args(["cat-file", "-e", COMMIT]).output()?;
     ensure!(
         found.status.success(),
-        "the upgrade tests need commit {COMMIT}, and git does not find it. In a shallow clone, run \
+        "the last release is commit {COMMIT}, and git does not find it. In a shallow clone, run \
          `git fetch --unshallow`.\n{}",
         String::from_utf8_lossy(&found.stderr)
     );
-    step(&format!("Building the released nodepulse, once, into {}", cached.display()));
-    let scratch = cached.with_extension(std::process::id().to_string());
-    let built = build(&scratch).and_then(|results| Ok(fs::rename(results, &cached)?));
-    let _ = fs::remove_dir_all(&scratch);
-    // Another checkout may have finished the same build first.
-    if cached.exists() { Ok(cached) } else { built.map(|()| cached) }
-}
-
-/// Builds in `scratch`, and gives the folder there that holds the results.
-fn build(scratch: &Path) -> anyhow::Result<PathBuf> {
-    let [archive, source, results] = ["source.tar", "source", "results"].map(|name| scratch.join(name));
-    let target = other_tree::target_dir()?;
-    fs::create_dir_all(&source)?;
-    fs::create_dir_all(&results)?;
-    shell::run(shell::command("git").args(["archive", COMMIT, "--output"]).arg(&archive))?;
-    shell::run(shell::command("tar").arg("-xf").arg(&archive).current_dir(&source))?;
-    let mut cargo = shell::cargo(&["build", "--locked", "--package=nodepulse", "--bin=nodepulse", "--target-dir"]);
-    shell::run(cargo.arg(&target).env("CARGO_INCREMENTAL", "0").current_dir(&source))?;
-    fs::copy(target.join("debug/nodepulse"), results.join("nodepulse"))?;
-    fs::rename(source.join("deploy/helm/nodepulse"), results.join("chart"))?;
-    Ok(results)
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir_all(folder)?;
+    let archive = folder.join("source.tar");
+    shell::run(shell::command("git").args(["archive", "--output"]).arg(&archive).arg(COMMIT).args(paths))?;
+    shell::run(shell::command("tar").arg("-xf").arg(&archive).current_dir(folder))
 }

@@ -10,6 +10,9 @@ use std::{
 
 use anyhow::{Context, ensure};
 
+/// Cargo's flags for the crates that have tests. Building them together keeps their dependencies' features the same.
+pub const HOST_CRATES: [&str; 4] = ["--locked", "--workspace", "--exclude=nodepulse-ebpf", "--exclude=nodepulse-fuzz"];
+
 pub fn workspace() -> PathBuf {
     let manifest_dir = env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
     Path::new(&manifest_dir).parent().map(Into::into).unwrap_or_default()
@@ -33,6 +36,7 @@ pub fn path() -> OsString {
     path
 }
 
+/// Whether a program is on [`path`].
 pub fn has(program: &str) -> bool {
     env::split_paths(&path()).any(|directory| directory.join(program).is_file())
 }
@@ -41,11 +45,12 @@ pub fn is_root() -> bool {
     std::fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
 }
 
-/// Says what happens next.
+/// Tells the user what happens next.
 pub fn step(text: &str) {
     eprintln!("==> {text}");
 }
 
+/// A program to be run in the workspace, with [`path`].
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.current_dir(workspace()).env("PATH", path());
@@ -80,12 +85,14 @@ pub fn root_command(variables: &[(&str, OsString)]) -> anyhow::Result<Command> {
     Ok(command)
 }
 
+/// Runs a command that must succeed.
 pub fn run(command: &mut Command) -> anyhow::Result<()> {
     let status = command.status().with_context(|| format!("cannot run {}", command.get_program().display()))?;
     ensure!(status.success(), "`{}` failed: {status}", describe(command));
     Ok(())
 }
 
+/// Runs a command that must succeed, and gives what it printed.
 pub fn output(command: &mut Command) -> anyhow::Result<String> {
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot run {}", command.get_program().display()))?;
@@ -93,6 +100,7 @@ pub fn output(command: &mut Command) -> anyhow::Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
+/// A command line for an error message, less the long `PATH`.
 fn describe(command: &Command) -> String {
     let words = [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy());
     words.filter(|word| !word.contains("PATH=")).collect::<Vec<_>>().join(" ")

@@ -11,19 +11,28 @@ pub enum Target {
 impl Target {
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
-    /// As images and Debian name it, and as compilers do.
-    pub fn names(self) -> (&'static str, &'static str) {
+    /// The architecture as images and Debian name it.
+    pub fn debian_name(self) -> &'static str {
         match self {
-            Self::Amd64 => ("amd64", "x86_64"),
-            Self::Arm64 => ("arm64", "aarch64"),
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+
+    /// The architecture as compilers name it.
+    pub fn gnu_name(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
         }
     }
 
     pub fn triple(self) -> String {
-        format!("{}-unknown-linux-gnu", self.names().1)
+        format!("{}-unknown-linux-gnu", self.gnu_name())
     }
 
+    /// The C compiler that links for this target.
     pub fn compiler(self) -> String {
-        format!("{}-linux-gnu-gcc", self.names().1)
+        format!("{}-linux-gnu-gcc", self.gnu_name())
     }
 }

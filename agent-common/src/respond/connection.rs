@@ -1,6 +1,6 @@
 //! What a segment does to a connection that is proven ours.
 
-use super::{Host, scan, sent};
+use super::{Host, outcome_of, scan};
 use crate::{
     layout::{Flow, HEAD_MAX, Piece, PieceHeader, RESPONSE_MAX, SEGMENT_MAX, Stage},
     outcome::Outcome,
@@ -10,14 +10,15 @@ use crate::{
     },
 };
 
+/// A connection of ours, and the segment that has arrived on it.
 pub(super) struct Connection<'a, F, H> {
     pub frame: &'a F,
     pub segment: &'a Segment,
     pub host: &'a H,
     pub now: u64,
     pub flow: Flow,
-    /// More than the cookie shows that the connection is ours.
-    pub vouched: bool,
+    /// The table of flows or of recent cookies has the connection, so the cookie did not match by chance.
+    pub is_confirmed: bool,
 }
 
 /// What is left to do once a segment has been understood. Each reply is written in one place only, which keeps
@@ -30,19 +31,20 @@ enum Step {
     AckAll,
     /// Acknowledge the peer's FIN with ours.
     Close,
+    /// Send the response.
     Answer,
 }
 
-/// The reply that a segment is due.
-pub(super) enum Due {
-    Nothing(Outcome),
-    /// For [`acknowledge`].
-    Bare {
+/// Which reply to write, if any.
+pub(super) enum Action {
+    NoReply(Outcome),
+    /// The arguments of [`acknowledge`].
+    Acknowledge {
         ack: u32,
         flags: u8,
         outcome: Outcome,
     },
-    /// For [`answer`].
+    /// The argument of [`answer`].
     Answer {
         head_only: bool,
     },
@@ -50,41 +52,41 @@ pub(super) enum Due {
 
 impl<F: Frame, H: Host> Connection<'_, F, H> {
     #[inline(always)]
-    pub fn receive(mut self, scratch: &mut Piece) -> Due {
+    pub fn receive(mut self, scratch: &mut Piece) -> Action {
         let segment = self.segment;
         let (ack, flags, outcome) = match self.step(scratch) {
-            Step::Done(outcome) => return Due::Nothing(outcome),
-            Step::Answer => return Due::Answer { head_only: self.flow.stage == Stage::ANSWERED_HEAD },
+            Step::Done(outcome) => return Action::NoReply(outcome),
+            Step::Answer => return Action::Answer { head_only: self.flow.stage == Stage::ANSWERED_HEAD },
             Step::AckConsumed => (self.flow.theirs.wrapping_add(self.flow.consumed), flag::ACK, Outcome::Ack),
             Step::AckAll => (segment.end(), flag::ACK, Outcome::Ack),
             Step::Close => (segment.end(), flag::ACK | flag::FIN, Outcome::FinAck),
         };
-        Due::Bare { ack, flags, outcome }
+        Action::Acknowledge { ack, flags, outcome }
     }
 
     #[inline(always)]
     fn step(&mut self, scratch: &mut Piece) -> Step {
         let Self { segment, flow, .. } = *self;
-        let acknowledges_us = segment.ack != flow.ours;
-        if flow.stage == Stage::HANDED_OFF && (acknowledges_us || self.host.has_socket(&segment.tuple)) {
+        let acknowledges_our_data = segment.ack != flow.ours;
+        if flow.stage == Stage::HANDED_OFF && (acknowledges_our_data || self.host.has_socket(&segment.tuple)) {
             return Step::Done(Outcome::StackOwned);
         }
         let is_plain = !segment.has(flag::RST | flag::FIN);
         let is_keep_alive = is_plain && segment.len <= 1 && self.offset().wrapping_add(1) == flow.consumed;
-        if is_keep_alive && !acknowledges_us {
+        if is_keep_alive && !acknowledges_our_data {
             return Step::AckConsumed;
         }
         if segment.has(flag::RST) || is_plain && segment.len == 0 {
             return Step::Done(Outcome::Absorbed);
         }
-        if acknowledges_us {
+        if acknowledges_our_data {
             return Step::AckAll;
         }
         if self.offset() > flow.consumed {
             let waiting = flow.stage == Stage::HANDED_OFF;
             return Step::Done(if waiting { Outcome::AwaitingSocket } else { Outcome::Early });
         }
-        if self.fresh() == 0 {
+        if self.unconsumed() == 0 {
             return self.without_request();
         }
         match flow.stage {
@@ -102,24 +104,26 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
 
     /// Bytes at the end of this segment that have not been consumed.
     #[inline(always)]
-    fn fresh(&self) -> u32 {
+    fn unconsumed(&self) -> u32 {
         (self.offset() + self.segment.len).saturating_sub(self.flow.consumed)
     }
 
+    /// The step for a segment that brings no new byte of a request.
     #[inline(always)]
     fn without_request(&self) -> Step {
         if self.segment.has(flag::FIN) { Step::Close } else { Step::AckConsumed }
     }
 
-    /// Copies the fresh bytes, or as many as fit, and says how many that was.
+    /// Copies the unconsumed bytes, or as many as fit, and says how many that was.
     #[inline(always)]
     fn load(&self, scratch: &mut Piece) -> Option<u32> {
-        let fresh = self.fresh();
-        let len = fresh.min(SEGMENT_MAX as u32);
-        self.frame.read_bytes(self.segment.payload_at + self.segment.len - fresh, &mut scratch.bytes, len)?;
+        let unconsumed = self.unconsumed();
+        let len = unconsumed.min(SEGMENT_MAX as u32);
+        self.frame.read_bytes(self.segment.payload_at + self.segment.len - unconsumed, &mut scratch.bytes, len)?;
         Some(len)
     }
 
+    /// Skips any PROXY header, then answers the request or hands it off. `None` if the frame cannot be read.
     #[inline(always)]
     fn read_request(&mut self, scratch: &mut Piece) -> Option<Step> {
         let mut len = self.load(scratch)?;
@@ -129,7 +133,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
             self.host.note_proxy_header(self.segment.tuple.port, self.now);
             self.flow.consumed = header_len;
             self.flow.request_at = header_len;
-            if self.fresh() == 0 {
+            if self.unconsumed() == 0 {
                 self.host.remember(&self.segment.tuple, &self.flow);
                 return Some(self.without_request());
             }
@@ -152,7 +156,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         }
         // One segment in two billion matches a cookie by chance. A flood can make us forget a cookie that we did
         // issue, so it is enough that the bytes look like a request.
-        if !self.vouched && !request::could_start(scratch.bytes.get(..len as usize)?) {
+        if !self.is_confirmed && !request::could_start(scratch.bytes.get(..len as usize)?) {
             return Some(Step::Done(Outcome::NotOurs));
         }
         Some(self.hand_off(scratch, len, reason))
@@ -166,7 +170,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         Some(request::is_blank_line(tail) && usize::from(window) > RESPONSE_MAX)
     }
 
-    /// Sends a piece to the agent.
+    /// Sends a piece to the agent. `reason` is the outcome if the piece is the last.
     ///
     /// Pieces before the end of the head are acknowledged here, so that the peer sends on. The last is left for the
     /// agent's socket to acknowledge, and nothing after it is taken: the socket starts exactly where the ring ends.
@@ -203,7 +207,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
 /// Sends a segment without data.
 #[inline(never)]
 pub(super) fn acknowledge(frame: &mut impl Frame, segment: &Segment, ack: u32, flags: u8, outcome: Outcome) -> Outcome {
-    sent(Reply { seq: segment.ack, ack, flags }.write_bare(frame, segment), outcome)
+    outcome_of(Reply { seq: segment.ack, ack, flags }.write_bare(frame, segment), outcome)
 }
 
 /// Sends the acknowledgement, the whole response and our FIN in one segment.
@@ -226,7 +230,7 @@ pub(super) fn answer(
     let reply = Reply { seq: segment.ack, ack: segment.end(), flags: flag::ACK | flag::PSH | flag::FIN };
     // A copy, so that the date and its checksum agree even if the lease is renewed just now.
     let date = lease.date;
-    let outcome = sent(reply.write_answer(frame, segment, answer, part, &date), success);
+    let outcome = outcome_of(reply.write_answer(frame, segment, answer, part, &date), success);
     if outcome != success {
         return outcome;
     }

@@ -1,6 +1,8 @@
+//! What the responder needs from the kernel, besides the frame.
+
 use crate::{
     layout::{Address, Answer, Destination, Flow, Handback, IpVersion, Lease, Piece, Port, Secret, Tuple},
-    route::WayBack,
+    route::ReplyRoute,
     wire::{Segment, mss},
 };
 
@@ -9,6 +11,7 @@ pub trait Host {
     /// Nanoseconds of `CLOCK_BOOTTIME`.
     fn now(&self) -> u64;
     fn lease(&self) -> Option<&Lease>;
+    /// The key of the cookies.
     fn secret(&self) -> Option<&Secret>;
 
     /// The record that holds this port's bits. A host without one hands no port back.
@@ -16,9 +19,9 @@ pub trait Host {
     fn handback(&self, _port: Port) -> Option<&Handback> {
         None
     }
-    /// When the short lease ends.
+    /// When the short lease ends, on the clock of [`Host::now`].
     #[doc(hidden)]
-    fn short_deadline(&self) -> u64 {
+    fn short_lease_deadline(&self) -> u64 {
         0
     }
     /// When a connection to this port last began with a PROXY header.
@@ -26,25 +29,30 @@ pub trait Host {
     fn proxy_header_at(&self, _port: Port) -> Option<u64> {
         None
     }
+    /// Records that a connection to this port has begun with a PROXY header.
     #[doc(hidden)]
     fn note_proxy_header(&self, _port: Port, _now: u64) {}
 
     fn is_health_port(&self, port: Port) -> bool;
+    /// Whether health checks are answered at this address.
     fn is_destination(&self, destination: &Destination) -> bool;
+    /// Whether health checks from this address are answered: see `--probe-sources`.
     fn is_prober(&self, version: IpVersion, address: Address) -> bool;
 
     fn answer(&self, port: Port) -> Option<&Answer>;
     /// An answer's revision as it is in memory now.
     fn revision(&self, answer: &Answer) -> u64;
+    /// Counts a health check that has been answered.
     fn note_probe(&self, tuple: &Tuple, now: u64);
 
+    /// The cookie that was last issued in this [`Mac::slot`](crate::cookie::Mac::slot).
     fn recent_cookie(&self, slot: u32) -> Option<u32>;
     fn note_cookie(&self, slot: u32, cookie: u32);
 
     /// Whether a segment's sender can be replied to. A host without routes sends every reply back as it came.
     #[doc(hidden)]
-    fn way_back(&self, _segment: &Segment, _now: u64) -> WayBack {
-        WayBack::Open { mss: mss::OURS }
+    fn reply_route(&self, _segment: &Segment, _now: u64) -> ReplyRoute {
+        ReplyRoute::Usable { mss: mss::OURS }
     }
     /// The MSS that was noted for the connection whose first byte of ours has this sequence number.
     #[doc(hidden)]
@@ -55,13 +63,16 @@ pub trait Host {
     #[doc(hidden)]
     fn note_small_mss(&self, _ours: u32, _mss: u16) {}
 
+    /// The connection's entry in the table of flows.
     fn flow(&self, tuple: &Tuple) -> Option<Flow>;
+    /// Adds or replaces an entry in the table of flows.
     fn remember(&self, tuple: &Tuple, flow: &Flow);
+    /// Removes an entry from the table of flows.
     fn forget(&self, tuple: &Tuple);
 
     /// Whether the stack has a socket for this connection. Listeners and TIME_WAIT do not count.
     fn has_socket(&self, tuple: &Tuple) -> bool;
-    /// Calls [`scan`](super::scan()).
+    /// Calls [`scan`](super::scan()) with these arguments. In the kernel, the call is to a global function.
     fn scan(&self, piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32>;
     /// Sends the header and `len` bytes of a piece to the agent. Fails when the ring is full.
     fn hand_off(&self, piece: &Piece, len: u32) -> Option<()>;

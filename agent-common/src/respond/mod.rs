@@ -9,7 +9,7 @@ mod scan;
 
 mod connection;
 
-use connection::{Connection, Due, acknowledge, answer};
+use connection::{Action, Connection, acknowledge, answer};
 pub use host::Host;
 pub use scan::scan;
 
@@ -17,13 +17,18 @@ use crate::{
     cookie::{self, Mac},
     layout::{Destination, Flow, Handback, Lease, Piece, Port, Stage},
     outcome::Outcome,
-    route::WayBack,
+    route::ReplyRoute,
     wire::{Frame, Reply, Segment, Unsent, destination_port, flag, mss},
 };
 
-/// How far a flow's later segments may be from its first: we never send more, and a peer has no need to.
+/// How far past our first byte a flow's segments may acknowledge. We never send more.
 const OUR_SPAN: u32 = 1 << 16;
+/// How far past the peer's first byte a flow's segments may start. A peer has no need to send more.
 const THEIR_SPAN: u32 = 1 << 20;
+/// A cookie is valid in the epoch that it was issued in, and in the next.
+const COOKIE_EPOCHS: u32 = 2;
+/// A flow is valid for this many epochs after the one in which its first data arrived.
+const FLOW_AGE_MAX: u32 = 2;
 
 /// The health port that a frame is for. Every other frame passes, uncounted.
 #[inline(always)]
@@ -39,26 +44,26 @@ pub fn respond(frame: &mut impl Frame, port: Port, host: &impl Host, scratch: &m
     let Some(segment) = &Segment::parse(frame, port) else { return Outcome::Unusual };
 
     let now = host.now();
-    if let Some(reason) = refusal(segment, host, now) {
+    if let Some(reason) = reason_to_pass(segment, host, now) {
         return reason;
     }
     if segment.has(flag::SYN) {
         return accept(frame, segment, host, now, scratch);
     }
-    // Where the way has closed since the handshake, back to the sender is all that is left to try.
-    if host.way_back(segment, now) == WayBack::FromTc {
+    // If the route has become unreachable since the handshake, the reply is still tried, to the frame's sender.
+    if host.reply_route(segment, now) == ReplyRoute::NeedsTc {
         return Outcome::OtherNextHop;
     }
-    match carry_on(frame, segment, host, now, scratch) {
-        Due::Nothing(outcome) => outcome,
-        Due::Bare { ack, flags, outcome } => acknowledge(frame, segment, ack, flags, outcome),
-        Due::Answer { head_only } => answer(frame, segment, host, now, head_only),
+    match receive(frame, segment, host, now, scratch) {
+        Action::NoReply(outcome) => outcome,
+        Action::Acknowledge { ack, flags, outcome } => acknowledge(frame, segment, ack, flags, outcome),
+        Action::Answer { head_only } => answer(frame, segment, host, now, head_only),
     }
 }
 
 /// Why a segment passes, if its address, its flags or the lease say so.
 #[inline(never)]
-fn refusal(segment: &Segment, host: &impl Host, now: u64) -> Option<Outcome> {
+fn reason_to_pass(segment: &Segment, host: &impl Host, now: u64) -> Option<Outcome> {
     let port = segment.tuple.port;
     let mut destination = Destination { address: segment.tuple.local, port: Port { number: 0, ..port } };
     if !host.is_destination(&destination) {
@@ -69,35 +74,46 @@ fn refusal(segment: &Segment, host: &impl Host, now: u64) -> Option<Outcome> {
     }
 
     let Some(lease) = host.lease() else { return Some(Outcome::LeaseEnded) };
-    match segment.flags & (flag::SYN | flag::ACK | flag::RST | flag::FIN) {
-        flag::SYN if now + Lease::WIND_DOWN_NS >= lease.deadline => Some(Outcome::LeaseEnded),
-        flag::SYN if is_handed_back(port, host, now) => Some(leave_to_stack(segment, host, Outcome::HandedBack)),
-        flag::SYN => None,
-        _ if now >= lease.deadline => Some(Outcome::LeaseEnded),
-        _ if segment.has(flag::SYN) || !segment.has(flag::ACK) => Some(Outcome::NotOurs),
-        _ => None,
+    let opens_connection = segment.flags & (flag::SYN | flag::ACK | flag::RST | flag::FIN) == flag::SYN;
+    if opens_connection {
+        if now + Lease::WIND_DOWN_NS >= lease.deadline {
+            return Some(Outcome::LeaseEnded);
+        }
+        if is_handed_back(port, host, now) {
+            return Some(leave_to_stack(segment, host, Outcome::HandedBack));
+        }
+        return None;
     }
+    if now >= lease.deadline {
+        return Some(Outcome::LeaseEnded);
+    }
+    if segment.has(flag::SYN) || !segment.has(flag::ACK) {
+        return Some(Outcome::NotOurs);
+    }
+    None
 }
 
 /// Takes in a segment that follows the handshake, if its connection is ours.
 #[inline(never)]
-fn carry_on(frame: &impl Frame, segment: &Segment, host: &impl Host, now: u64, scratch: &mut Piece) -> Due {
-    match prove(segment, host, now) {
-        Ok((flow, vouched)) => Connection { frame, segment, host, now, flow, vouched }.receive(scratch),
-        Err(outcome) => Due::Nothing(outcome),
+fn receive(frame: &impl Frame, segment: &Segment, host: &impl Host, now: u64, scratch: &mut Piece) -> Action {
+    match find_flow(segment, host, now) {
+        Ok(Match { flow, is_confirmed }) => {
+            Connection { frame, segment, host, now, flow, is_confirmed }.receive(scratch)
+        }
+        Err(outcome) => Action::NoReply(outcome),
     }
 }
 
 /// Whether a port's new connections are the service proxy's. Those under way finish under the long lease.
 #[inline(always)]
 fn is_handed_back(port: Port, host: &impl Host, now: u64) -> bool {
-    let (_, bit) = port.bit();
+    let (_, mask) = port.bit();
     let Some(handback) = host.handback(port) else { return false };
-    if handback.closing & bit != 0 {
+    if handback.closing & mask != 0 {
         return true;
     }
-    handback.short_lease & bit != 0
-        && now >= host.short_deadline()
+    handback.short_lease & mask != 0
+        && now >= host.short_lease_deadline()
         && !Handback::expects_proxy_header(host.proxy_header_at(port), now)
 }
 
@@ -115,13 +131,13 @@ fn accept(frame: &mut impl Frame, segment: &Segment, host: &impl Host, now: u64,
     if !host.is_prober(tuple.port.version, tuple.peer) {
         return Outcome::OtherSource;
     }
-    let our_mss = match host.way_back(segment, now) {
-        WayBack::Open { mss } => mss,
-        WayBack::FromTc => return Outcome::OtherNextHop,
-        WayBack::Closed => return leave_to_stack(segment, host, Outcome::NoRoute),
+    let our_mss = match host.reply_route(segment, now) {
+        ReplyRoute::Usable { mss } => mss,
+        ReplyRoute::NeedsTc => return Outcome::OtherNextHop,
+        ReplyRoute::Unreachable => return leave_to_stack(segment, host, Outcome::NoRoute),
     };
     let mss = announced_mss(frame, segment, host, scratch).unwrap_or(mss::DEFAULT).min(our_mss);
-    if mss < mss::LEAST {
+    if mss < mss::MIN {
         return leave_to_stack(segment, host, Outcome::TinyMss);
     }
 
@@ -139,7 +155,7 @@ fn accept(frame: &mut impl Frame, segment: &Segment, host: &impl Host, now: u64,
         host.forget(tuple);
     }
     let reply = Reply { seq: cookie, ack: theirs, flags: flag::SYN | flag::ACK };
-    sent(reply.write_bare_with_mss(frame, segment, our_mss), Outcome::SynAck)
+    outcome_of(reply.write_bare_with_mss(frame, segment, our_mss), Outcome::SynAck)
 }
 
 /// The MSS in a SYN's options.
@@ -150,34 +166,41 @@ fn announced_mss(frame: &impl Frame, syn: &Segment, host: &impl Host, scratch: &
     scan::mss(host, scratch, len)
 }
 
-/// Finds the connection of ours that a segment belongs to, or says what to do with it instead. Also says whether
-/// anything but the cookie vouches for it.
+/// The connection of ours that a segment belongs to.
+struct Match {
+    flow: Flow,
+    /// The table of flows or of recent cookies has the connection, so the cookie did not match by chance.
+    is_confirmed: bool,
+}
+
+/// Finds the connection of ours that a segment belongs to, or says what to do with the segment instead.
 ///
 /// `ack - seq` of a long download takes every value sooner or later. So an offset that is merely close to 0 counts
 /// only if we also remember having issued this very cookie.
 #[inline(always)]
-fn prove(segment: &Segment, host: &impl Host, now: u64) -> Result<(Flow, bool), Outcome> {
+fn find_flow(segment: &Segment, host: &impl Host, now: u64) -> Result<Match, Outcome> {
     let epoch = cookie::epoch(now);
     if let Some(flow) = host.flow(&segment.tuple)
-        && epoch.wrapping_sub(flow.epoch) <= 2
+        && epoch.wrapping_sub(flow.epoch) <= FLOW_AGE_MAX
         && segment.ack.wrapping_sub(flow.ours) < OUR_SPAN
         && segment.seq.wrapping_sub(flow.theirs) < THEIR_SPAN
     {
-        return Ok((flow, true));
+        return Ok(Match { flow, is_confirmed: true });
     }
 
     let secret = host.secret().ok_or(Outcome::NotOurs)?;
-    for age in 0..2 {
+    for age in 0..COOKIE_EPOCHS {
         let mac = Mac::new(secret, &segment.tuple, epoch.wrapping_sub(age));
         let offset = mac.offset(segment.seq, segment.ack);
         let issued = host.recent_cookie(mac.slot()) == Some(segment.ack.wrapping_sub(1));
-        // A keep-alive stands one byte before the first.
+        // A keep-alive's sequence number is one before that of the first byte.
         if offset == 0 || issued && offset == u32::MAX && segment.len <= 1 {
-            let (ours, theirs) = (segment.ack, segment.seq.wrapping_sub(offset));
+            let ours = segment.ack;
+            let theirs = segment.seq.wrapping_sub(offset);
             let flow = Flow { ours, theirs, epoch, stage: Stage::OPEN, request_at: 0, consumed: 0, tail: 0 };
-            return Ok((flow, issued));
+            return Ok(Match { flow, is_confirmed: issued });
         }
-        // It overtook the first segment. The stack would reset the connection.
+        // The segment overtook the first one. If it were passed, the stack would reset the connection.
         if issued && offset < OUR_SPAN {
             return Err(Outcome::Early);
         }
@@ -185,8 +208,9 @@ fn prove(segment: &Segment, host: &impl Host, now: u64) -> Result<(Flow, bool), 
     Err(Outcome::NotOurs)
 }
 
+/// The outcome of writing a reply.
 #[inline(always)]
-fn sent(result: Result<(), Unsent>, success: Outcome) -> Outcome {
+fn outcome_of(result: Result<(), Unsent>, success: Outcome) -> Outcome {
     match result {
         Ok(()) => success,
         Err(Unsent::NoRoom) => Outcome::NoRoom,

@@ -23,6 +23,7 @@ impl Sum {
         bytes.chunks(2).map(pair).map(u32::from).fold(Self::default(), Self::word)
     }
 
+    /// The sum in 16 bits, with every carry added back in.
     #[inline(always)]
     pub fn fold(self) -> u16 {
         let sum = (self.0 & 0xffff_ffff) + (self.0 >> 32);

@@ -1,3 +1,5 @@
+//! Access to the frame that the responder reads and rewrites.
+
 use bytemuck::Pod;
 
 use super::checksum::Sum;
@@ -26,7 +28,7 @@ pub trait Frame {
     /// Writes from 1 to `N` bytes. `N` is a power of two.
     fn write_bytes<const N: usize>(&mut self, offset: u32, from: &[u8; N], len: u32) -> Option<()>;
 
-    /// Fills in a zeroed TCP checksum. The pseudo-header's sum stands apart because a frame that is marked for
+    /// Fills in a zeroed TCP checksum. The pseudo-header's sum is given separately because a frame that is marked for
     /// checksum offload must carry that alone.
     fn write_checksum(&mut self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()>;
 }

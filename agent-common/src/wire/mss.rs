@@ -1,21 +1,22 @@
 //! The maximum segment size: how much data a peer takes in one segment.
 
-/// What a peer takes that does not say.
+/// The MSS of a peer that announces none.
 pub const DEFAULT: u16 = 536;
-/// The most that we ask for, which fits the smallest IPv6 link.
+/// The largest MSS that we announce, which fits the smallest IPv6 link.
 pub const OURS: u16 = 1220;
-/// The least that Linux lets a socket be given.
-pub const LEAST: u16 = 88;
+/// The smallest MSS that Linux lets a socket be given.
+pub const MIN: u16 = 88;
 
 /// Bytes of options in the longest TCP header.
 const OPTIONS_MAX: usize = 40;
+// The kinds of TCP option.
 const END: u8 = 0;
 const NO_OPERATION: u8 = 1;
 const MSS: u8 = 2;
 
 /// The MSS among a SYN's options. Zero counts as none, as it does for Linux.
 #[inline(always)]
-pub fn among(options: &[u8]) -> Option<u16> {
+pub fn in_options(options: &[u8]) -> Option<u16> {
     // Bytes left of the option that is being skipped. Going byte by byte keeps every offset known to the verifier.
     let mut skip = 0;
     for at in 0..OPTIONS_MAX {

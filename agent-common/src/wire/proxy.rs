@@ -4,6 +4,7 @@ const V1_START: &[u8; 6] = b"PROXY ";
 /// The longest version 1 header, by the specification.
 const V1_MAX: usize = 107;
 const V2_START: &[u8; 12] = b"\r\n\r\n\0\r\nQUIT\n";
+/// The length of a version 2 header before its addresses.
 const V2_FIXED: usize = 16;
 
 /// What stands at the start of a connection's bytes.
@@ -18,12 +19,14 @@ pub enum Header {
 }
 
 impl Header {
+    /// The header's length, if it is whole.
     #[inline(always)]
     pub fn whole(self) -> Option<usize> {
         if let Self::Whole(len) = self { Some(len) } else { None }
     }
 }
 
+/// Looks for a PROXY header of either version at the start of `bytes`.
 #[inline(always)]
 pub fn header(bytes: &[u8]) -> Header {
     if could_start_with(bytes, V1_START) {

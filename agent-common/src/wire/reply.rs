@@ -3,8 +3,9 @@
 use super::{Frame, Segment, checksum::Sum, headers::*, mss};
 use crate::layout::{Answer, DATE_LEN, IpVersion, Part};
 
+/// The receive window that every reply announces.
 const WINDOW: u16 = 16384;
-const HOPS: u8 = 64;
+const HOP_LIMIT: u8 = 64;
 
 /// Why there is no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +93,7 @@ impl Reply {
                 // A router on a narrow path may fragment the reply: nothing here could send it again in smaller parts.
                 id: self.seq as u16,
                 fragment: 0,
-                ttl: HOPS,
+                ttl: HOP_LIMIT,
                 protocol: PROTOCOL_TCP,
                 checksum: 0,
                 source: tuple.local.0[0],
@@ -105,7 +106,7 @@ impl Reply {
                 version_and_flow: Ipv6::VERSION,
                 payload_len: tcp_len.to_be(),
                 next_header: PROTOCOL_TCP,
-                hop_limit: HOPS,
+                hop_limit: HOP_LIMIT,
                 source: tuple.local,
                 destination: tuple.peer,
             };

@@ -8,8 +8,9 @@ const LINE_MAX: usize = 256;
 /// What a request line asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Line {
-    /// `GET` or `OPTIONS`.
+    /// `GET` or `OPTIONS`, which get the whole response.
     Whole,
+    /// `HEAD`, which gets the response without its body.
     Head,
     /// The target holds the word `verbose`. Hyper decides whether that is the query parameter.
     Verbose,
@@ -17,8 +18,10 @@ pub enum Line {
     Other,
 }
 
+/// Up to eight bytes as one number, the last byte lowest, so that they are compared in one instruction.
 const fn word(text: &[u8]) -> u64 {
-    let (mut word, mut at) = (0, 0);
+    let mut word = 0;
+    let mut at = 0;
     while at < text.len() {
         word = word << 8 | text[at] as u64;
         at += 1;

@@ -8,19 +8,25 @@ use crate::layout::{Address, IpVersion, Port, Tuple};
 /// This is all the work that most packets cause. [`Segment::parse`] does the full check.
 #[inline(always)]
 pub fn destination_port(frame: &impl Frame) -> Option<Port> {
-    // Up to the destination port.
+    // In 16-bit words: the headers up to the end of the destination port, and where the IP header starts.
     const V4: usize = (ETHERNET_LEN + IPV4_LEN + 4) as usize / 2;
     const V6: usize = (ETHERNET_LEN + IPV6_LEN + 4) as usize / 2;
     const IP: usize = ETHERNET_LEN as usize / 2;
     let words = frame.start::<V4>()?;
     let (version, number) = match words[IP - 1] {
         ETHERTYPE_IPV4 => {
-            let ([version_and_len, _], [_, protocol]) = (words[IP].to_ne_bytes(), words[IP + 4].to_ne_bytes());
-            (version_and_len == Ipv4::PLAIN && protocol == PROTOCOL_TCP).then_some((IpVersion::V4, words[V4 - 1]))?
+            let [version_and_len, _] = words[IP].to_ne_bytes();
+            let [_, protocol] = words[IP + 4].to_ne_bytes();
+            if version_and_len != Ipv4::PLAIN || protocol != PROTOCOL_TCP {
+                return None;
+            }
+            (IpVersion::V4, words[V4 - 1])
         }
         ETHERTYPE_IPV6 => {
             let [next_header, _] = words[IP + 3].to_ne_bytes();
-            (next_header == PROTOCOL_TCP).then_some(())?;
+            if next_header != PROTOCOL_TCP {
+                return None;
+            }
             (IpVersion::V6, frame.start::<V6>()?[V6 - 1])
         }
         _ => return None,
@@ -40,9 +46,20 @@ pub struct Segment {
     pub len: u32,
     pub window: u16,
     pub flags: u8,
-    /// The TTL, or the hop limit.
-    hops: u8,
+    /// For IPv4, the TTL.
+    hop_limit: u8,
     pub(super) ethernet: Ethernet,
+}
+
+/// What [`Segment::parse`] uses of an IPv4 or IPv6 header.
+struct IpHeader {
+    peer: Address,
+    local: Address,
+    hop_limit: u8,
+    /// Where in the frame the TCP header starts.
+    tcp_at: u32,
+    /// Where in the frame the IP packet ends.
+    end: u32,
 }
 
 impl Segment {
@@ -52,18 +69,31 @@ impl Segment {
     pub fn parse(frame: &impl Frame, port: Port) -> Option<Self> {
         let ethernet: Ethernet = frame.read(0)?;
         let multicast = ethernet.destination[0].to_ne_bytes()[0] & 1 != 0;
-        (frame.is_for_us() && !multicast).then_some(())?;
+        if !frame.is_for_us() || multicast {
+            return None;
+        }
 
-        let (peer, local, hops, tcp_at, end) = if port.version == IpVersion::V4 {
+        let IpHeader { peer, local, hop_limit, tcp_at, end } = if port.version == IpVersion::V4 {
             let ip: Ipv4 = frame.read(ETHERNET_LEN)?;
-            (ip.fragment & Ipv4::FRAGMENTED == 0).then_some(())?;
+            if ip.fragment & Ipv4::FRAGMENTED != 0 {
+                return None;
+            }
             let end = ETHERNET_LEN + u32::from(u16::from_be(ip.total_len));
-            (Address([ip.source, 0, 0, 0]), Address([ip.destination, 0, 0, 0]), ip.ttl, ETHERNET_LEN + IPV4_LEN, end)
+            IpHeader {
+                peer: Address([ip.source, 0, 0, 0]),
+                local: Address([ip.destination, 0, 0, 0]),
+                hop_limit: ip.ttl,
+                tcp_at: ETHERNET_LEN + IPV4_LEN,
+                end,
+            }
         } else {
             let ip: Ipv6 = frame.read(ETHERNET_LEN)?;
-            (ip.version_and_flow & Ipv6::VERSION_MASK == Ipv6::VERSION).then_some(())?;
+            if ip.version_and_flow & Ipv6::VERSION_MASK != Ipv6::VERSION {
+                return None;
+            }
             let tcp_at = ETHERNET_LEN + IPV6_LEN;
-            (ip.source, ip.destination, ip.hop_limit, tcp_at, tcp_at + u32::from(u16::from_be(ip.payload_len)))
+            let end = tcp_at + u32::from(u16::from_be(ip.payload_len));
+            IpHeader { peer: ip.source, local: ip.destination, hop_limit: ip.hop_limit, tcp_at, end }
         };
 
         let tcp: Tcp = frame.read(tcp_at)?;
@@ -77,7 +107,7 @@ impl Segment {
             len: end.wrapping_sub(payload_at),
             window: u16::from_be(tcp.window),
             flags: tcp.flags,
-            hops,
+            hop_limit,
             ethernet,
         })
     }
@@ -99,7 +129,7 @@ impl Segment {
     #[doc(hidden)]
     #[inline(always)]
     pub fn looks_unrouted(&self) -> bool {
-        matches!(self.hops, 64 | 128 | 255)
+        matches!(self.hop_limit, 64 | 128 | 255)
     }
 
     /// Where in the frame the TCP options start. They end where the payload starts.

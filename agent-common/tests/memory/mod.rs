@@ -1,10 +1,13 @@
 //! The responder on the host, with its frame and its maps in ordinary memory. The fuzz target uses this too.
 
-use std::{cell::RefCell, collections::HashMap};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+};
 
 use bytemuck::{Pod, Zeroable};
 use nodepulse_common::{
-    cookie::Mac,
+    cookie::{self, Mac},
     layout::*,
     outcome::{Fate, Outcome},
     respond::{Host, health_port, respond, scan},
@@ -65,26 +68,44 @@ impl Frame for Bytes {
     }
 }
 
-/// A node on which every port and address is answered, with 64 zero bytes.
+/// A node on which every port and address is answered, with 64 zero bytes. A test sets the public fields.
 pub struct Memory {
-    lease: Lease,
-    flows: RefCell<HashMap<Tuple, Flow>>,
-    /// What has gone up the ring.
+    /// Nanoseconds since boot.
+    pub now: u64,
+    pub lease: Lease,
+    pub short_lease_deadline: u64,
+    /// The one record that every port has its bits in.
+    pub handback: Handback,
+    pub is_ring_full: bool,
+    /// Whether the stack has a socket for every connection, or for none.
+    pub has_socket: bool,
+    /// By slot.
+    pub recent_cookies: RefCell<HashMap<u32, u32>>,
+    /// What has been sent through the handoff ring.
     pub pieces: RefCell<Vec<(PieceHeader, Vec<u8>)>>,
+    flows: RefCell<HashMap<Tuple, Flow>>,
+    proxy_header_at: Cell<Option<u64>>,
     answer: Answer,
 }
 
 const SECRET: Secret = Secret([1, 2]);
 
 impl Memory {
+    /// A node that has just booted, and whose lease never ends.
     pub fn new(port: Port) -> Self {
         let part = Part { len: 64, sum: 0 };
-        let answer = Answer { port, head: part, whole: part, status: 200, ..Answer::zeroed() };
         Self {
+            now: 0,
             lease: Lease { deadline: u64::MAX, date: [0; 4] },
-            flows: RefCell::default(),
+            short_lease_deadline: 0,
+            handback: Handback::zeroed(),
+            is_ring_full: false,
+            has_socket: false,
+            recent_cookies: RefCell::default(),
             pieces: RefCell::default(),
-            answer,
+            flows: RefCell::default(),
+            proxy_header_at: Cell::default(),
+            answer: Answer { port, head: part, whole: part, status: 200, ..Answer::zeroed() },
         }
     }
 
@@ -97,17 +118,18 @@ impl Memory {
         Some((outcome, bytes.0))
     }
 
-    /// The acknowledgement number that would prove this frame to be the first of a connection of ours.
+    /// The acknowledgement number that would prove this frame to be the first of a connection accepted at time 0.
+    /// Unlike a handshake, this leaves no recent cookie.
     pub fn proof(frame: &[u8]) -> Option<u32> {
         let frame = Bytes(frame.into());
         let segment = Segment::parse(&frame, destination_port(&frame)?)?;
-        Some(Mac::new(&SECRET, &segment.tuple, 0).cookie(segment.seq))
+        Some(Mac::new(&SECRET, &segment.tuple, cookie::epoch(0)).cookie(segment.seq))
     }
 }
 
 impl Host for Memory {
     fn now(&self) -> u64 {
-        0
+        self.now
     }
 
     fn lease(&self) -> Option<&Lease> {
@@ -116,6 +138,22 @@ impl Host for Memory {
 
     fn secret(&self) -> Option<&Secret> {
         Some(&SECRET)
+    }
+
+    fn handback(&self, _: Port) -> Option<&Handback> {
+        Some(&self.handback)
+    }
+
+    fn short_lease_deadline(&self) -> u64 {
+        self.short_lease_deadline
+    }
+
+    fn proxy_header_at(&self, _: Port) -> Option<u64> {
+        self.proxy_header_at.get()
+    }
+
+    fn note_proxy_header(&self, _: Port, now: u64) {
+        self.proxy_header_at.set(Some(now));
     }
 
     fn is_health_port(&self, _: Port) -> bool {
@@ -140,11 +178,13 @@ impl Host for Memory {
 
     fn note_probe(&self, _: &Tuple, _: u64) {}
 
-    fn recent_cookie(&self, _: u32) -> Option<u32> {
-        None
+    fn recent_cookie(&self, slot: u32) -> Option<u32> {
+        self.recent_cookies.borrow().get(&slot).copied()
     }
 
-    fn note_cookie(&self, _: u32, _: u32) {}
+    fn note_cookie(&self, slot: u32, cookie: u32) {
+        self.recent_cookies.borrow_mut().insert(slot, cookie);
+    }
 
     fn flow(&self, tuple: &Tuple) -> Option<Flow> {
         self.flows.borrow().get(tuple).copied()
@@ -159,7 +199,7 @@ impl Host for Memory {
     }
 
     fn has_socket(&self, _: &Tuple) -> bool {
-        false
+        self.has_socket
     }
 
     fn scan(&self, piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
@@ -167,6 +207,9 @@ impl Host for Memory {
     }
 
     fn hand_off(&self, piece: &Piece, len: u32) -> Option<()> {
+        if self.is_ring_full {
+            return None;
+        }
         self.pieces.borrow_mut().push((piece.header, piece.bytes[..len as usize].into()));
         Some(())
     }

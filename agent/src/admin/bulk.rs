@@ -40,12 +40,13 @@ impl SharedPage {
                 return Some(body.clone());
             }
             // Clients that loop get half of one core.
-            let rested = *ended + (*ended - *began);
-            if Instant::now() < rested {
-                sleep_until(rested.into()).await;
+            let idle_until = *ended + (*ended - *began);
+            if Instant::now() < idle_until {
+                sleep_until(idle_until.into()).await;
             }
         }
-        let (began, view) = (Instant::now(), View::take(sources).await?);
+        let began = Instant::now();
+        let view = View::take(sources).await?;
         // The lock goes along, so that a client that gives up does not let another rendering begin beside this one.
         let rendering = spawn_blocking(move || {
             let body = Bytes::from(render(&view));
@@ -56,41 +57,42 @@ impl SharedPage {
     }
 }
 
-/// The tree of every Service, written as the client takes it.
-pub(super) struct Listing {
+/// The explain tree of every Service, written as fast as the client reads it.
+pub(super) struct ServiceTrees {
     /// Each listing under way holds on to a snapshot, and to the name of every Service.
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// The thread that writes them all.
     thread: Handle,
 }
 
-impl Listing {
+impl ServiceTrees {
     const AT_ONCE: usize = 4;
-    const SERVICES_IN_A_PIECE: usize = 32;
+    const SERVICES_PER_CHUNK: usize = 32;
 
     pub fn new(thread: Handle) -> Self {
-        Self { turns: Semaphore::new(Self::AT_ONCE).into(), thread }
+        Self { permits: Semaphore::new(Self::AT_ONCE).into(), thread }
     }
 
     /// `None` while the engine has not started.
     pub async fn get(&self, sources: &Sources, scope: Option<Scope>) -> Option<Response> {
-        let turn = self.turns.clone().acquire_owned().await.ok()?;
-        let (view, (sender, mut pieces)) = (View::take(sources).await?, mpsc::channel(2));
+        let permit = self.permits.clone().acquire_owned().await.ok()?;
+        let view = View::take(sources).await?;
+        let (sender, mut chunks) = mpsc::channel(2);
         self.thread.spawn(async move {
             // It fails when the client has gone.
             let _ = Self::write(&view, scope, &sender).await;
-            drop(turn);
+            drop(permit);
         });
         let frames =
-            stream::poll_fn(move |context| pieces.poll_recv(context)).map(|text| Ok(Frame::data(Bytes::from(text))));
+            stream::poll_fn(move |context| chunks.poll_recv(context)).map(|text| Ok(Frame::data(Bytes::from(text))));
         Some(http::response(200, "application/json", "").map(|_| StreamBody::new(frames).boxed_unsync()))
     }
 
     async fn write(view: &View, scope: Option<Scope>, to: &mpsc::Sender<String>) -> anyhow::Result<()> {
-        let mut keys: Vec<_> = view.state().objects.keys().collect();
+        let mut keys: Vec<_> = view.state().known_services().map(|service| service.key().clone()).collect();
         keys.sort();
         to.send("[".into()).await?;
-        for (at, keys) in keys.chunks(Self::SERVICES_IN_A_PIECE).enumerate() {
+        for (at, keys) in keys.chunks(Self::SERVICES_PER_CHUNK).enumerate() {
             let trees = keys.iter().map(|key| serde_json::to_string_pretty(&view.explain(key, scope)));
             let trees = trees.collect::<Result<Vec<_>, _>>()?.join(",\n");
             to.send(format!("{}\n{trees}", if at == 0 { "" } else { "," })).await?;

@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::atomic::AtomicU64,
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use nodepulse_api::PortStatus;
 use nodepulse_common::{
     layout::VERSION,
     outcome::{Fate, Hook, Outcome},
@@ -20,7 +21,7 @@ use prometheus_client::{
 use super::view::View;
 use crate::{
     model::Family,
-    telemetry::Refusal,
+    telemetry::{ProbeAttempt, Refusal},
     verdict::{self, Scope},
 };
 
@@ -37,43 +38,50 @@ enum Strategy {
 }
 
 impl Strategy {
-    const ALL: [(Self, &str); 3] = [(Self::Local, "local"), (Self::Cluster, "cluster"), (Self::Mirror, "mirror")];
+    const ALL: [Self; 3] = [Self::Local, Self::Cluster, Self::Mirror];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Cluster => "cluster",
+            Self::Mirror => "mirror",
+        }
+    }
 }
 
 pub(super) fn render(view: &View) -> String {
-    let mut scrape = Scrape(Registry::with_prefix("nodepulse"));
+    let mut scrape = Scrape { registry: Registry::with_prefix("nodepulse") };
     services(&mut scrape, view);
     traffic(&mut scrape, view);
-    pods(&mut scrape, view);
+    pod_probes(&mut scrape, view);
+    mirroring(&mut scrape, view);
     agent(&mut scrape, view);
     let mut text = String::new();
     // Writing to a string cannot fail.
-    let _ = prometheus_text::encode(&mut text, &scrape.0);
+    let _ = prometheus_text::encode(&mut text, &scrape.registry);
     text
 }
 
 fn services(scrape: &mut Scrape, view: &View) {
     let mut backends = BTreeMap::<_, u64>::new();
     let mut ports = Vec::new();
-    let objects = &view.state().objects;
-    for service in objects.services() {
-        let (assessment, scope) = (view.assess(service), verdict::default_scope(service));
+    for service in view.state().known_services() {
+        let assessment = view.assess(service);
+        let scope = verdict::default_scope(service);
         let strategy = if scope == Scope::Node { Strategy::Local } else { Strategy::Cluster };
         for family in &assessment.families {
             *backends.entry((strategy, family.family)).or_default() += u64::from(family.ready(scope));
         }
         // With a series for every Service on every node, a large cluster would have millions.
-        let has_endpoint_here = || objects.slices(&service.key).iter().any(|slice| !slice.local.is_empty());
-        if service.health_port.is_ok()
-            && (has_endpoint_here() || assessment.families.iter().any(|family| family.weight.count > 0))
-        {
+        let is_here = || {
+            view.state().objects.slices(service.key()).iter().any(|slice| !slice.local.is_empty())
+                || assessment.families.iter().any(|family| family.weight.count > 0)
+        };
+        if service.health_port().is_ok() && is_here() {
             ports.extend(view.ports(service, &assessment));
         }
     }
-
-    let plan = view.sources.mirror_plan.borrow().clone();
-    let outlets = plan.taps.values().flat_map(|tapped| &tapped.rulesets).flat_map(|ruleset| ruleset.outlets());
-    for address in outlets.flat_map(|outlet| &outlet.endpoints).map(SocketAddr::ip).collect::<BTreeSet<_>>() {
+    for address in shadow_addresses(view) {
         *backends.entry((Strategy::Mirror, Family::of(address))).or_default() += 1;
     }
 
@@ -81,35 +89,39 @@ fn services(scrape: &mut Scrape, view: &View) {
     scrape.gauges(
         "ready_backends",
         "Ready endpoints that this node's Services resolve to",
-        series.map(|((strategy, name), family)| {
+        series.map(|(strategy, family)| {
             let count = backends.get(&(strategy, family)).copied().unwrap_or(0);
-            (labels([("strategy", name), ("ip_family", family.name())]), count as f64)
+            (labels([("strategy", strategy.name()), ("ip_family", family.name())]), count as f64)
         }),
     );
+    health_ports(scrape, &ports);
+}
 
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-    let each = || {
-        ports.iter().map(|port| {
-            (
-                labels([("namespace", &port.namespace), ("service", &port.name), ("ip_family", port.ip_family.name())]),
-                port,
-            )
-        })
+fn shadow_addresses(view: &View) -> BTreeSet<IpAddr> {
+    let plan = view.sources.mirror_plan.borrow().clone();
+    let outlets = plan.taps.values().flat_map(|tapped| &tapped.rulesets).flat_map(|ruleset| ruleset.outlets());
+    outlets.flat_map(|outlet| &outlet.endpoints).map(SocketAddr::ip).collect()
+}
+
+fn health_ports(scrape: &mut Scrape, ports: &[PortStatus]) {
+    let of = |port: &PortStatus| {
+        labels([("namespace", &port.namespace), ("service", &port.name), ("ip_family", port.ip_family.name())])
     };
     scrape.gauges(
         "service_ready_backends",
         "Endpoints that a health port reports",
-        each().map(|(labels, port)| (labels, port.local_endpoints.into())),
+        ports.iter().map(|port| (of(port), port.local_endpoints.into())),
     );
     scrape.gauges(
         "service_weight",
         "The weight that a health port reports",
-        each().map(|(labels, port)| (labels, port.weight.into())),
+        ports.iter().map(|port| (of(port), port.weight.into())),
     );
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
     scrape.gauges(
         "service_last_probe_timestamp_seconds",
         "When a health port was last probed",
-        each().filter_map(|(labels, port)| Some((labels, now - port.last_probe.as_ref()?.age_seconds))),
+        ports.iter().filter_map(|port| Some((of(port), now - port.last_health_check.as_ref()?.age_seconds))),
     );
 }
 
@@ -124,8 +136,8 @@ fn traffic(scrape: &mut Scrape, view: &View) {
     };
     let hyper = [("200", &telemetry.healthy), ("503", &telemetry.unhealthy)]
         .map(|(code, counter)| (labels([("datapath", "userspace"), ("code", code)]), counter.get()));
-    let probes = kernel("code", |outcome| matches!(outcome, Outcome::Healthy | Outcome::Unhealthy));
-    scrape.counters("probes", "Probes answered", probes.chain(hyper));
+    let health_checks = kernel("code", |outcome| matches!(outcome, Outcome::Healthy | Outcome::Unhealthy));
+    scrape.counters("probes", "Probes answered", health_checks.chain(hyper));
     scrape.counters(
         "passes",
         "Segments for a health port that were left alone",
@@ -138,40 +150,42 @@ fn traffic(scrape: &mut Scrape, view: &View) {
     scrape.counters("refusals", "Connections and ports that the agent gave up on", refusals);
 }
 
-/// Active probes and mirroring.
-fn pods(scrape: &mut Scrape, view: &View) {
-    let attempts = ["passed", "failed", "skipped"].into_iter().zip(&view.sources.telemetry.pod_probes);
-    let attempts = attempts.map(|(result, counter)| (labels([("result", result)]), counter.get()));
+fn pod_probes(scrape: &mut Scrape, view: &View) {
+    let count = |attempt| view.sources.telemetry.probe_attempts(attempt).get();
+    let attempts = ProbeAttempt::ALL.map(|(attempt, result)| (labels([("result", result)]), count(attempt)));
     scrape.counters("pod_probes", "Attempts at the probes that local pods declare", attempts);
+}
 
-    let (mut sampled, mut outcomes) = (Vec::new(), Vec::new());
-    for (key, counts) in view.sources.tally.all() {
+fn mirroring(scrape: &mut Scrape, view: &View) {
+    let mut sampled = Vec::new();
+    let mut outcomes = Vec::new();
+    for (key, counts) in view.sources.mirror_counters.by_service() {
         let service = labels([("namespace", key.namespace()), ("service", key.name())]);
         for ((shadow, outcome), count) in counts.outcomes {
-            outcomes
-                .push(([service.clone(), labels([("shadow", &shadow), ("outcome", &outcome.name())])].concat(), count));
+            let own = labels([("shadow", shadow.as_deref().unwrap_or_default()), ("outcome", outcome.as_str())]);
+            outcomes.push(([service.clone(), own].concat(), count));
         }
         sampled.push((service, counts.sampled));
     }
     scrape.counters("mirror_sampled", "Requests sampled for mirroring", sampled);
     scrape.counters("mirror_outcomes", "How sampled requests ended", outcomes);
-    let lost = [(Labels::new(), view.sources.tally.lost_segments())];
+    let lost = [(Labels::new(), view.sources.mirror_counters.lost_segments())];
     scrape.counters("mirror_lost_segments", "Sampled segments that the ring had no room for", lost);
 }
 
 fn agent(scrape: &mut Scrape, view: &View) {
     let (telemetry, state) = (&view.sources.telemetry, view.state());
-    scrape.0.register(
+    scrape.registry.register(
         "publish_delay_seconds",
         "Time from a watch event to the kernel's map",
         telemetry.publish_delay.clone(),
     );
-    scrape.0.register(
+    scrape.registry.register(
         "watch_errors",
         "Failed watches, and failed reloads of the manifests",
         telemetry.source_errors.clone(),
     );
-    let stale = state.lost.as_ref().map_or(0.0, |(since, _)| since.elapsed().as_secs_f64());
+    let stale = state.freshness.outage().map_or(0.0, |outage| outage.since.elapsed().as_secs_f64());
     scrape.gauges("watch_stale_seconds", "How long the state has been out of date", [(Labels::new(), stale)]);
     let checks = verdict::readiness(state, view.now)
         .into_iter()
@@ -180,23 +194,11 @@ fn agent(scrape: &mut Scrape, view: &View) {
     let lease = view.maps().map(|maps| (Labels::new(), maps.lease_left().as_secs_f64()));
     scrape.gauges("lease_remaining_seconds", "How long the kernel would answer if the agent stopped now", lease);
 
-    let usage = || {
-        view.snapshot
-            .map_usage
-            .iter()
-            .copied()
-            .map(|(map, entries, capacity)| (labels([("map", map)]), entries, capacity))
-    };
-    scrape.gauges(
-        "map_entries",
-        "Entries in a kernel map",
-        usage().map(|(labels, entries, _)| (labels, entries as f64)),
-    );
-    scrape.gauges(
-        "map_capacity",
-        "Room in a kernel map",
-        usage().map(|(labels, _, capacity)| (labels, capacity.into())),
-    );
+    let maps = &view.snapshot.map_usage;
+    let entries = maps.iter().map(|map| (labels([("map", map.name)]), map.entries as f64));
+    scrape.gauges("map_entries", "Entries in a kernel map", entries);
+    let capacities = maps.iter().map(|map| (labels([("map", map.name)]), map.capacity.into()));
+    scrape.gauges("map_capacity", "Room in a kernel map", capacities);
 
     let attachments = view.attachments();
     let hooks = attachments.iter().flat_map(|attachment| {
@@ -204,18 +206,18 @@ fn agent(scrape: &mut Scrape, view: &View) {
         modes.into_iter().flatten().map(|mode| (labels([("interface", &attachment.interface), ("mode", mode)]), 1.0))
     });
     scrape.gauges("attached", "A program on an interface", hooks);
-    scrape.0.register(
+    scrape.registry.register(
         "hook_repairs",
         "Programs that somebody else took off an interface",
         telemetry.hook_repairs.clone(),
     );
-    scrape.0.register(
+    scrape.registry.register(
         "dropped_log_lines",
         "Lines that could not be written to the log",
         telemetry.dropped_log_lines.clone(),
     );
 
-    scrape.0.register(
+    scrape.registry.register(
         "observed_differences",
         "Lasting differences from the service proxy under --observe",
         telemetry.differences.clone(),
@@ -234,7 +236,9 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 }
 
 /// One scrape's metrics.
-struct Scrape(Registry);
+struct Scrape {
+    registry: Registry,
+}
 
 impl Scrape {
     fn gauges(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, f64)>) {
@@ -242,7 +246,7 @@ impl Scrape {
         for (labels, value) in series {
             gauges.get_or_create(&labels).set(value);
         }
-        self.0.register(name, help, gauges);
+        self.registry.register(name, help, gauges);
     }
 
     fn counters(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) {
@@ -250,6 +254,6 @@ impl Scrape {
         for (labels, value) in series {
             counters.get_or_create(&labels).inc_by(value);
         }
-        self.0.register(name, help, counters);
+        self.registry.register(name, help, counters);
     }
 }

@@ -1,7 +1,5 @@
 //! The agent's own HTTP API.
 
-pub mod json;
-
 mod view;
 
 mod bulk;
@@ -13,7 +11,7 @@ use std::{convert::Infallible, sync::Arc};
 
 pub use routes::{Api, Audience};
 use tokio::net::TcpListener;
-pub use view::Sources;
+pub use view::{Sources, last_health_check};
 
 use crate::http::{self, Server};
 

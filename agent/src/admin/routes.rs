@@ -8,15 +8,14 @@ use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::{
-    bulk::{Listing, SharedPage},
+    bulk::{ServiceTrees, SharedPage},
     metrics,
     view::{Sources, View},
 };
 use crate::{
     http::{self, Request, Response},
-    model::{Key, ProbeKind},
+    model::{Family, Key, ProbeKind},
     source::proxy_ports,
-    state::Mode,
     verdict::{self, Check, Scope, Verdict, probes},
 };
 
@@ -24,12 +23,12 @@ const STARTING: &str = "starting: loading the programs, or waiting for another a
 /// The engine takes a step every second. One that has taken none for this long is stuck.
 const STUCK: Duration = Duration::from_secs(10);
 
-/// What both addresses share.
+/// What the admin address and the monitor address share.
 pub struct Api {
     pub(super) sources: Sources,
     metrics: SharedPage,
     status: SharedPage,
-    services: Listing,
+    services: ServiceTrees,
 }
 
 impl Api {
@@ -39,11 +38,12 @@ impl Api {
             sources,
             metrics: SharedPage::default(),
             status: SharedPage::default(),
-            services: Listing::new(listing_thread),
+            services: ServiceTrees::new(listing_thread),
         }
     }
 }
 
+/// Who can reach an address, which decides what it tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     /// On the node: everything.
@@ -68,7 +68,9 @@ pub async fn route(request: Request, audience: Audience, api: Arc<Api>) -> Respo
     let verbose = operator && http::has_parameter(&request, "verbose");
     let path: Vec<_> = request.uri().path().trim_matches('/').split('/').collect();
 
-    let (sources, view) = (&api.sources, || View::take(&api.sources));
+    let sources = &api.sources;
+    let view = || View::take(sources);
+    // `None` while the engine has not started.
     let response = match path[..] {
         ["livez"] => Some(readiness(&[liveness(sources)], verbose, operator)),
         ["readyz"] => {
@@ -77,9 +79,11 @@ pub async fn route(request: Request, audience: Audience, api: Arc<Api>) -> Respo
         ["metrics"] => {
             api.metrics.get(sources, metrics::render).await.map(|body| http::response(200, metrics::CONTENT_TYPE, body))
         }
-        ["health", namespace, name] => Some(verdict(health(view().await, namespace, name, scope), operator)),
+        ["health", namespace, name] => {
+            Some(verdict_response(service_verdict(view().await, namespace, name, scope), operator))
+        }
         ["probes", namespace, pod, container, kind] => {
-            Some(verdict(probe(view().await, namespace, pod, container, kind), operator))
+            Some(verdict_response(pod_probe_verdict(view().await, namespace, pod, container, kind), operator))
         }
         ["v1", "status"] if operator => api.status.get(sources, |view| pretty(&view.status())).await.map(json),
         ["v1", "services"] if operator => api.services.get(sources, scope).await,
@@ -94,23 +98,24 @@ pub async fn route(request: Request, audience: Audience, api: Arc<Api>) -> Respo
 
 fn liveness(sources: &Sources) -> Check {
     let idle = sources.snapshots.latest().map(|snapshot| snapshot.taken_at.elapsed()).unwrap_or_default();
-    Check::new(
-        "engine",
-        if idle < STUCK { Ok("running".into()) } else { Err(format!("stuck for {}s", idle.as_secs())) },
-    )
+    let outcome = if idle < STUCK { Ok("running".into()) } else { Err(format!("stuck for {}s", idle.as_secs())) };
+    Check::new("engine", outcome)
 }
 
-/// One line, or a line for each check. An operator gets those unasked when one fails.
+/// One line, after a line for each check if those are asked for. An operator gets them unasked when one fails.
 fn readiness(checks: &[Check], verbose: bool, operator: bool) -> Response {
     let ready = checks.iter().all(|check| check.ok);
     let mut body = String::new();
-    for Check { name, ok, detail } in checks.iter().filter(|_| verbose || operator && !ready) {
-        let _ = writeln!(body, "[{}] {name}: {}", if *ok { '+' } else { '-' }, detail.replace(char::is_control, " "));
+    if verbose || (operator && !ready) {
+        for Check { name, ok, detail } in checks {
+            let mark = if *ok { '+' } else { '-' };
+            let _ = writeln!(body, "[{mark}] {name}: {}", detail.replace(char::is_control, " "));
+        }
     }
-    text(if ready { 200 } else { 503 }, &(body + if ready { "ok" } else { "not ready" }))
+    if ready { text(200, &(body + "ok")) } else { text(503, &(body + "not ready")) }
 }
 
-fn health(view: Option<View>, namespace: &str, name: &str, scope: Option<Scope>) -> Option<(Verdict, String)> {
+fn service_verdict(view: Option<View>, namespace: &str, name: &str, scope: Option<Scope>) -> Option<(Verdict, String)> {
     let Ok(key) = Key::new(namespace, name) else {
         return Some((Verdict::Neg, "no Service can have that name".into()));
     };
@@ -118,7 +123,13 @@ fn health(view: Option<View>, namespace: &str, name: &str, scope: Option<Scope>)
 }
 
 /// Only reads the last result: no request starts a probe.
-fn probe(view: Option<View>, namespace: &str, pod: &str, container: &str, kind: &str) -> Option<(Verdict, String)> {
+fn pod_probe_verdict(
+    view: Option<View>,
+    namespace: &str,
+    pod: &str,
+    container: &str,
+    kind: &str,
+) -> Option<(Verdict, String)> {
     let (Ok(pod), Some(kind)) = (Key::long(namespace, pod), ProbeKind::ALL.into_iter().find(|own| own.route() == kind))
     else {
         return Some((Verdict::Neg, "expected /probes/NAMESPACE/POD/CONTAINER/ and readyz, livez or startupz".into()));
@@ -127,8 +138,8 @@ fn probe(view: Option<View>, namespace: &str, pod: &str, container: &str, kind: 
 }
 
 /// A verdict as a status code. There is none while the engine has not started.
-fn verdict(judged: Option<(Verdict, String)>, operator: bool) -> Response {
-    let (verdict, reason) = judged.unwrap_or_else(|| (Verdict::Fail, STARTING.into()));
+fn verdict_response(verdict: Option<(Verdict, String)>, operator: bool) -> Response {
+    let (verdict, reason) = verdict.unwrap_or_else(|| (Verdict::Fail, STARTING.into()));
     let word = verdict.word();
     let body = if operator { format!("{word}: {}", reason.replace(char::is_control, " ")) } else { word.into() };
     let mut response = text(verdict.status(), &body);
@@ -139,10 +150,11 @@ fn verdict(judged: Option<(Verdict, String)>, operator: bool) -> Response {
 async fn explain(view: Option<View>, key: &Key, scope: Option<Scope>) -> Option<Response> {
     let view = view?;
     let mut explanation = view.explain(key, scope);
-    if view.state().settings.mode == Mode::BesideProxy {
+    if view.state().settings.is_beside_proxy() {
         for detail in &mut explanation.ports {
-            let (family, number) = (detail.status.ip_family, detail.status.port);
-            let reply = proxy_ports::ask(key, family.port(number), &view.state().proxy_addresses(family)).await;
+            let family = Family::from(detail.status.ip_family);
+            let addresses = view.state().proxy_addresses(family);
+            let reply = proxy_ports::ask(key, family.port(detail.status.port), &addresses).await;
             detail.proxy = Some(reply.to_string());
         }
     }

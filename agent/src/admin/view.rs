@@ -2,18 +2,18 @@
 
 use std::{sync::Arc, time::Instant};
 
+use nodepulse_api::{Agent, Explanation, LastHealthCheck, MirrorStatus, OutcomeCount, PortDetail, PortStatus, Status};
 use tokio::sync::watch;
 
-use super::json::{Agent, Explanation, LastProbe, MirrorStatus, OutcomeCount, PortDetail, PortStatus, Status};
 use crate::{
-    kernel::{Attachment, Maps},
-    mirror::{Counts, Tally},
-    model::{Key, Service},
+    kernel::{Attachment, Maps, Traffic, since_boot},
+    mirror::{MirrorCounters, ServiceCounts},
+    model::{Family, Key, Port, Service},
     serve::TrafficLog,
     snapshot::{Snapshot, Snapshots},
-    state::{Mode, State},
+    state::{KnownService, State},
     telemetry::Telemetry,
-    verdict::{self, Assessment, FamilyAssessment, NodeAssessment, Scope, mirror::Plan},
+    verdict::{self, FamilyAssessment, NodeAssessment, Scope, ServiceAssessment, mirror::Plan},
 };
 
 /// All that the admin API reads.
@@ -22,7 +22,7 @@ pub struct Sources {
     pub snapshots: Snapshots,
     pub telemetry: Telemetry,
     pub traffic: TrafficLog,
-    pub tally: Tally,
+    pub mirror_counters: MirrorCounters,
     pub mirror_plan: watch::Receiver<Arc<Plan>>,
 }
 
@@ -50,28 +50,23 @@ impl View {
     }
 
     pub fn attachments(&self) -> &[Attachment] {
-        self.state().hooks.as_ref().map_or(&[], |hooks| &hooks.attachments)
+        self.state().datapath.hooks().map_or(&[], |hooks| &hooks.attachments)
     }
 
-    pub fn assess(&self, service: &Service) -> Assessment {
-        Assessment::new(self.state(), &self.node, service, self.now)
+    pub fn assess(&self, service: KnownService) -> ServiceAssessment {
+        ServiceAssessment::new(self.state(), &self.node, service, self.now)
     }
 
     pub fn status(&self) -> Status {
-        let (state, settings) = (self.state(), &self.state().settings);
-        let mode = match settings.mode {
-            Mode::BesideProxy if settings.observe => "observe",
-            Mode::BesideProxy => "beside-proxy",
-            Mode::Standalone => "standalone",
-        };
+        let state = self.state();
         let mut keys = state.health_port_services();
         keys.sort();
-        let services = keys.iter().filter_map(|key| state.objects.service(key));
+        let services = keys.iter().filter_map(|key| state.known_service(key));
         Status {
             agent: Some(Agent {
                 version: env!("CARGO_PKG_VERSION").into(),
-                node: settings.node_name.clone(),
-                mode: mode.into(),
+                node: state.settings.node_name.clone(),
+                mode: state.settings.agent_mode(),
                 checks: verdict::readiness(state, self.now),
             }),
             lease_left_seconds: self.maps().map(|maps| maps.lease_left().as_secs_f64()),
@@ -82,67 +77,69 @@ impl View {
     }
 
     pub fn explain(&self, key: &Key, scope: Option<Scope>) -> Explanation {
-        let (decision, service) =
-            (verdict::decide(self.state(), key, scope, self.now), self.state().objects.service(key));
-        let ports = service.into_iter().flat_map(|service| self.ports(service, &self.assess(service)));
+        let decision = verdict::decide(self.state(), key, scope, self.now);
+        let service = self.state().known_service(key);
+        let ports = service.map(|service| self.ports(service, &self.assess(service))).unwrap_or_default();
+        let detail = |status: PortStatus| {
+            let port = Family::from(status.ip_family).port(status.port);
+            PortDetail { status, kernel: self.kernels_answer(key, port), proxy: None }
+        };
         Explanation {
             scope: decision.scope,
             tree: decision.tree,
-            ports: ports
-                .map(|status| PortDetail { kernel: self.kernels_answer(key, &status), status, proxy: None })
-                .collect(),
-            mirror: service.and_then(|service| self.mirror(service)),
+            ports: ports.into_iter().map(detail).collect(),
+            mirror: self.state().objects.service(key).and_then(|service| self.mirror(service)),
         }
     }
 
     /// A Service's health port in each family.
-    pub fn ports(&self, service: &Service, assessment: &Assessment) -> Vec<PortStatus> {
-        let Ok(number) = service.health_port else { return Vec::new() };
+    pub fn ports(&self, service: KnownService, assessment: &ServiceAssessment) -> Vec<PortStatus> {
+        let Ok(number) = service.health_port() else { return Vec::new() };
         let status = |family: &FamilyAssessment| {
-            let port = family.family.port(number);
-            let traffic: Vec<_> = match family.action.offer() {
-                Some(_) => self
-                    .maps()
-                    .and_then(|maps| maps.traffic(port))
-                    .into_iter()
-                    .chain(self.sources.traffic.get(&service.key, port))
-                    .collect(),
-                None => Vec::new(),
-            };
+            let traffic =
+                family.action.offer().map(|offer| self.traffic(service.key(), offer.port)).unwrap_or_default();
             PortStatus {
-                namespace: service.key.namespace().into(),
-                name: service.key.name().into(),
-                ip_family: family.family,
+                namespace: service.key().namespace().into(),
+                name: service.key().name().into(),
+                ip_family: family.family.into(),
                 port: number,
                 verdict: family.verdict(&self.node, Scope::Node),
                 answered: family.is_answered(self.state(), &self.node),
                 local_endpoints: family.answer.local_endpoints,
                 weight: family.answer.weight,
-                probes: traffic.iter().map(|traffic| traffic.count).sum(),
-                last_probe: traffic.into_iter().max_by_key(|traffic| traffic.last_at).map(LastProbe::from),
+                health_checks: traffic.iter().map(|traffic| traffic.count).sum(),
+                last_health_check: traffic.into_iter().max_by_key(|traffic| traffic.last_at).map(last_health_check),
             }
         };
         assessment.families.iter().map(status).collect()
     }
 
-    fn kernels_answer(&self, service: &Key, status: &PortStatus) -> String {
-        let port = status.ip_family.port(status.port);
+    /// The health checks that the responder has answered on a port, and those that hyper has.
+    fn traffic(&self, service: &Key, port: Port) -> Vec<Traffic> {
+        let in_kernel = self.maps().and_then(|maps| maps.traffic(port));
+        in_kernel.into_iter().chain(self.sources.traffic.get(service, port)).collect()
+    }
+
+    fn kernels_answer(&self, service: &Key, port: Port) -> String {
         let Some(maps) = self.maps() else { return "no programs are loaded".into() };
-        match maps.answer(port) {
-            None => "nothing: probes pass".into(),
-            Some(answer) if answer.service != *service => format!("the answer of {}", answer.service),
-            Some(answer) if maps.lease_left().is_zero() => format!("{answer}, but the lease has ended: probes pass"),
-            Some(answer) if maps.is_handed_back(port) => format!("{answer}, but the port is handed back: probes pass"),
-            Some(answer) => answer.to_string(),
+        let Some(answer) = maps.answer(port) else { return "nothing: probes pass".into() };
+        if answer.service != *service {
+            format!("the answer of {}", answer.service)
+        } else if maps.lease_left().is_zero() {
+            format!("{answer}, but the lease has ended: probes pass")
+        } else if maps.is_handed_back(port) {
+            format!("{answer}, but the port is handed back: probes pass")
+        } else {
+            answer.to_string()
         }
     }
 
     fn mirror(&self, service: &Service) -> Option<MirrorStatus> {
         let rules = verdict::mirror::explain(self.state(), service)?;
-        let Counts { sampled, outcomes } = self.sources.tally.counts(&service.key);
+        let ServiceCounts { sampled, outcomes } = self.sources.mirror_counters.of_service(&service.key);
         let outcomes = outcomes.into_iter().map(|((shadow, outcome), count)| OutcomeCount {
-            shadow: shadow.to_string(),
-            outcome: outcome.name(),
+            shadow: shadow.as_deref().unwrap_or_default().into(),
+            outcome: outcome.as_str().into(),
             count,
         });
         Some(MirrorStatus {
@@ -152,5 +149,12 @@ impl View {
             sampled,
             outcomes: outcomes.collect(),
         })
+    }
+}
+
+pub fn last_health_check(traffic: Traffic) -> LastHealthCheck {
+    LastHealthCheck {
+        source: traffic.last_from,
+        age_seconds: since_boot().saturating_sub(traffic.last_at).as_secs_f64(),
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{fmt::Write, process::ExitCode};
 
+use nodepulse_api::{Explanation, PortDetail};
+
 use super::{
     flags::{Admin, Output},
     terminal::{self, plain, seconds},
     trees,
 };
 use crate::{
-    admin::json::{Explanation, PortDetail},
     model::Key,
     verdict::{Scope, Verdict},
 };
@@ -61,13 +62,13 @@ fn describe(text: &mut String, PortDetail { status, kernel, proxy }: &PortDetail
     if let Some(proxy) = proxy {
         let _ = writeln!(text, "  service proxy  {}", plain(proxy));
     }
-    let _ = match &status.last_probe {
+    let _ = match &status.last_health_check {
         Some(last) => writeln!(
             text,
             "  last probe     from {}, {} ago ({} in all)",
             last.source,
             seconds(last.age_seconds),
-            status.probes
+            status.health_checks
         ),
         None => writeln!(text, "  last probe     none yet"),
     };

@@ -12,7 +12,7 @@ use super::values::{duration, node_name, range, rate, size, socket_address, tain
 use crate::{
     engine::Leases,
     http::client::{self, Url},
-    kernel::plan::{Datapath, Policy},
+    kernel::{Datapath, Policy},
     mirror::Limits,
     model::{NodePortAddresses, quoted},
     state::{Mode, Settings},
@@ -196,8 +196,13 @@ pub enum Output {
     Json,
 }
 
+/// The value of `--proxy-health-url`.
 #[derive(Clone)]
-struct ProxyHealthUrl(Option<Url>);
+enum ProxyHealthUrl {
+    At(Url),
+    /// The service proxy is asked nothing.
+    Off,
+}
 
 impl Run {
     /// The settings, once the flags are known to fit together.
@@ -230,7 +235,7 @@ impl Run {
             "--node-health-port is the service proxy's to serve: drop it, or add --mode standalone"
         );
         ensure!(
-            !self.observe || settings.gates(),
+            !self.observe || settings.needs_proxy_confirmation(),
             "--observe compares with a service proxy: it needs --mode beside-proxy and a --proxy-health-url"
         );
         ensure!(
@@ -241,23 +246,21 @@ impl Run {
         Ok(settings)
     }
 
-    /// With no cluster there is no service proxy either.
     fn mode(&self) -> Mode {
-        self.mode.unwrap_or(if self.manifests.is_some() && !self.observe {
-            Mode::Standalone
-        } else {
-            Mode::BesideProxy
-        })
+        // With no cluster there is no service proxy either, unless one is to be observed.
+        let default = if self.manifests.is_some() && !self.observe { Mode::Standalone } else { Mode::BesideProxy };
+        self.mode.unwrap_or(default)
     }
 
     pub fn proxy_health_url(&self) -> Option<Url> {
         match &self.proxy_health_url {
-            Some(ProxyHealthUrl(url)) => url.clone(),
-            None => DEFAULT_PROXY_HEALTH_URL.parse().ok().filter(|_| self.mode() == Mode::BesideProxy),
+            Some(ProxyHealthUrl::At(url)) => Some(url.clone()),
+            None if self.mode() == Mode::BesideProxy => DEFAULT_PROXY_HEALTH_URL.parse().ok(),
+            Some(ProxyHealthUrl::Off) | None => None,
         }
     }
 
-    /// Beside a proxy a lapsed lease costs little, since the proxy answers. Standalone, nobody would.
+    /// The leases' lengths. Beside a proxy a lapsed lease costs little, since the proxy answers. Standalone, nobody would.
     pub fn leases(&self) -> Leases {
         match (self.lease, self.mode()) {
             (Some(long), _) => Leases { long, short: None },
@@ -279,6 +282,8 @@ impl Run {
 }
 
 fn proxy_health_url(text: &str) -> Result<ProxyHealthUrl, String> {
-    let url = (text != "none").then(|| text.parse()).transpose();
-    url.map(ProxyHealthUrl).map_err(|expected| format!("{expected}, or `none`"))
+    if text == "none" {
+        return Ok(ProxyHealthUrl::Off);
+    }
+    text.parse().map(ProxyHealthUrl::At).map_err(|expected| format!("{expected}, or `none`"))
 }

@@ -16,12 +16,12 @@ use tracing_subscriber::EnvFilter;
 
 use super::flags::LogFormat;
 
-/// The libraries log every retry, and the agent reports the same trouble once.
+/// The libraries are silent, since they log every retry of a failure that the agent reports once.
 const DEFAULT_FILTER: &str = "off,nodepulse=info";
-/// The lines that may wait.
+/// How many lines may wait to be written.
 const QUEUE: usize = 4096;
 /// How long a process that is ending waits for its last lines.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 static LOG: OnceLock<Queue> = OnceLock::new();
 
@@ -53,7 +53,8 @@ impl Write for &Queue {
 /// Starts the log, and gives the count of the lines that it drops.
 pub fn start(format: LogFormat) -> Counter {
     let queue = LOG.get_or_init(|| {
-        let ((lines, waiting), dropped) = (mpsc::sync_channel(QUEUE), Counter::default());
+        let (lines, waiting) = mpsc::sync_channel(QUEUE);
+        let dropped = Counter::default();
         let counter = dropped.clone();
         // Without the thread the queue is closed, and every line is counted as dropped.
         let _ = thread::Builder::new().name("log".into()).spawn(move || write_lines(&waiting, &counter));
@@ -72,22 +73,26 @@ pub fn start(format: LogFormat) -> Counter {
 fn write_lines(waiting: &Receiver<Message>, dropped: &Counter) {
     for message in waiting {
         match message {
-            Message::Line(line) if stderr().write_all(&line).is_err() => drop(dropped.inc()),
-            Message::Line(_) => {}
+            Message::Line(line) => {
+                if stderr().write_all(&line).is_err() {
+                    dropped.inc();
+                }
+            }
             Message::Flush(done) => drop(done),
         }
     }
 }
 
-/// Writes a process's last words, if it has any, and waits a little for all that the log still holds.
-pub fn finish(last_words: Option<String>) {
+/// Writes a process's last message, if it has one, and waits a little for all that the log still holds.
+pub fn finish(last_message: Option<String>) {
     let Some(queue) = LOG.get() else {
         // There is nowhere to report that this has failed.
-        let _ = stderr().write_all(last_words.unwrap_or_default().as_bytes());
+        let _ = stderr().write_all(last_message.unwrap_or_default().as_bytes());
         return;
     };
-    let ((done, flushed), deadline) = (mpsc::channel(), Instant::now() + LAST_CHANCE);
-    for mut message in last_words.map(|text| Message::Line(text.into())).into_iter().chain([Message::Flush(done)]) {
+    let (done, flushed) = mpsc::channel();
+    let deadline = Instant::now() + FLUSH_TIMEOUT;
+    for mut message in last_message.map(|text| Message::Line(text.into())).into_iter().chain([Message::Flush(done)]) {
         while let Err(mpsc::TrySendError::Full(unsent)) = queue.lines.try_send(message) {
             if deadline <= Instant::now() {
                 return;

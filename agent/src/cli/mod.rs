@@ -8,6 +8,7 @@ mod signals;
 mod terminal;
 mod threads;
 
+mod tapping;
 mod trees;
 
 mod check;
@@ -60,17 +61,24 @@ const ERROR: u8 = 1;
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(command));
-        // A name look-up that hangs must not keep the process.
-        runtime.shutdown_background();
-        outcome
-    });
-    logging::finish(
-        outcome.as_ref().err().map(|error| format!("nodepulse: {}\n", terminal::plain_lines(&format!("{error:#}")))),
-    );
-    outcome.unwrap_or(ExitCode::from(ERROR))
+    match run_to_end(command) {
+        Ok(code) => {
+            logging::finish(None);
+            code
+        }
+        Err(error) => {
+            logging::finish(Some(format!("nodepulse: {}\n", terminal::plain_lines(&format!("{error:#}")))));
+            ExitCode::from(ERROR)
+        }
+    }
+}
+
+fn run_to_end(command: Command) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(command));
+    // A name look-up that hangs must not keep the process.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {

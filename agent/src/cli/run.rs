@@ -20,28 +20,28 @@ use tracing::{info, warn};
 
 use super::{
     flags::Run,
-    logging, signals,
-    threads::{self, Essential},
+    logging, signals, tapping,
+    threads::{self, EssentialTasks},
 };
 use crate::{
     admin::{self, Api, Audience},
     descriptors,
     engine::{self, Engine, Outputs, Publisher},
-    kernel::{self, Maps, PinDir, Responder, plan::Datapath},
-    mirror::{self, Tally},
+    kernel::{self, Datapath, Maps, PinDir, Responder},
+    mirror::MirrorCounters,
     model::{Change, Input},
     probe,
     report::events::Reporter,
     serve::{self, HealthServer, Listeners, TrafficLog},
     snapshot::{self, Snapshots},
-    source::{self, Inputs, Watcher, gateway::Routes, manifests::Manifests, proxy_ports::Asker},
+    source::{self, Inputs, Watcher, gateway::Routes, manifests::Manifests, proxy_ports::ProxyPortPoller},
     state::{Mode, Settings},
     telemetry::Telemetry,
     verdict::{self, mirror::Plan},
 };
 
 /// How long a stopping agent waits for its engine. The leases end by themselves if that is stuck.
-const STOPPING: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn run(flags: Run) -> anyhow::Result<()> {
     let settings = flags.settings()?;
@@ -62,9 +62,10 @@ pub async fn run(flags: Run) -> anyhow::Result<()> {
         () = signal => Ok(()),
     };
     drop(stop);
-    let handed_back = timeout(STOPPING, engine).await;
+    let handed_back = timeout(STOP_TIMEOUT, engine).await;
     outcome?;
-    handed_back.context("the engine is stuck")???;
+    let engine_outcome = handed_back.context("the engine is stuck")??;
+    engine_outcome?;
     info!("stopping; any kernel programs answer on until their leases end, or until `nodepulse cleanup`");
     Ok(())
 }
@@ -73,12 +74,12 @@ pub async fn run(flags: Run) -> anyhow::Result<()> {
 struct Wiring<'a> {
     flags: &'a Run,
     settings: Settings,
-    essential: Essential,
+    essential: EssentialTasks,
     inputs: Inputs,
     snapshots: Snapshots,
     telemetry: Telemetry,
     traffic: TrafficLog,
-    tally: Tally,
+    mirror_counters: MirrorCounters,
     mirror_plan: watch::Sender<Arc<Plan>>,
     peers: watch::Sender<BTreeSet<Box<str>>>,
     /// The thread that answers load balancers.
@@ -91,24 +92,25 @@ async fn start(
     settings: Settings,
     telemetry: Telemetry,
     stopping: oneshot::Receiver<()>,
-) -> anyhow::Result<(JoinHandle<anyhow::Result<()>>, Essential)> {
-    let ((inputs, received), (snapshot_sender, snapshots)) = (source::channel(), snapshot::channel());
+) -> anyhow::Result<(JoinHandle<anyhow::Result<()>>, EssentialTasks)> {
+    let (inputs, received) = source::channel();
+    let (snapshot_sender, snapshots) = snapshot::channel();
     let mut wiring = Wiring {
         flags,
         settings,
-        essential: Essential::default(),
+        essential: EssentialTasks::default(),
         inputs,
         snapshots,
         telemetry,
         traffic: TrafficLog::default(),
-        tally: Tally::default(),
+        mirror_counters: MirrorCounters::default(),
         mirror_plan: watch::Sender::default(),
         peers: watch::Sender::default(),
         serving: threads::start("serve")?,
     };
 
     // A broken manifest or kubeconfig ends the agent before it has touched anything.
-    let mut objects = Objects::open(flags, &wiring.settings).await?;
+    let mut objects = ObjectSource::open(flags, &wiring.settings).await?;
     wiring.start_admin()?;
     let responder = if flags.observe || flags.datapath == Datapath::Userspace {
         None
@@ -118,7 +120,7 @@ async fn start(
             None => {
                 let pins = PinDir::wait_for(&flags.pins.pin_dir).await;
                 // What was read before the wait is old by now.
-                objects = Objects::open(flags, &wiring.settings).await?;
+                objects = ObjectSource::open(flags, &wiring.settings).await?;
                 pins
             }
         };
@@ -128,22 +130,23 @@ async fn start(
     wiring.start_node_level_servers()?;
     let maps = responder.as_ref().map(|_| Maps::open(&flags.pins.pin_dir)).transpose()?;
     let publisher = wiring.start_datapath(responder)?;
-    let (reporter, asker) = (wiring.start_objects(objects).await, wiring.start_node_sources());
+    let reporter = wiring.start_objects(objects).await;
+    let poller = wiring.start_node_sources();
     wiring.start_features()?;
 
     let Wiring { settings, telemetry, essential, peers, .. } = wiring;
-    let outputs = Outputs { snapshots: snapshot_sender, asker, reporter, peers, telemetry };
+    let outputs = Outputs { snapshots: snapshot_sender, poller, reporter, peers, telemetry };
     let engine = Engine::new(settings, publisher, maps, outputs);
     Ok((threads::start("engine")?.spawn(engine.run(received, stopping)), essential))
 }
 
 /// Where Kubernetes objects come from.
-enum Objects {
+enum ObjectSource {
     Manifests(Manifests, Vec<Change>),
     Cluster(kube::Client),
 }
 
-impl Objects {
+impl ObjectSource {
     async fn open(flags: &Run, settings: &Settings) -> anyhow::Result<Self> {
         let Some(path) = &flags.manifests else {
             return source::api::connect(flags.kubeconfig.as_deref()).await.map(Self::Cluster);
@@ -160,7 +163,7 @@ impl Wiring<'_> {
             snapshots: self.snapshots.clone(),
             telemetry: self.telemetry.clone(),
             traffic: self.traffic.clone(),
-            tally: self.tally.clone(),
+            mirror_counters: self.mirror_counters.clone(),
             mirror_plan: self.mirror_plan.subscribe(),
         };
         let api = Arc::new(Api::new(sources, threads::start("listing")?));
@@ -209,11 +212,11 @@ impl Wiring<'_> {
     }
 
     /// Starts the source of Kubernetes objects, and gives the way to report on them.
-    async fn start_objects(&mut self, objects: Objects) -> Reporter {
+    async fn start_objects(&mut self, objects: ObjectSource) -> Reporter {
         let (here, inputs, telemetry) = (Handle::current(), self.inputs.clone(), self.telemetry.clone());
         let client = match objects {
-            Objects::Cluster(client) => client,
-            Objects::Manifests(manifests, changes) => {
+            ObjectSource::Cluster(client) => client,
+            ObjectSource::Manifests(manifests, changes) => {
                 inputs.send(Input::Synced(changes)).await;
                 self.essential.start(&here, manifests.watch(inputs, telemetry));
                 return Reporter::default();
@@ -235,35 +238,27 @@ impl Wiring<'_> {
     }
 
     /// Starts following the node's network and its service proxy, and gives the way to ask the proxy's ports.
-    fn start_node_sources(&mut self) -> Asker {
+    fn start_node_sources(&mut self) -> ProxyPortPoller {
         let here = Handle::current();
         self.essential.start_fallible(&here, source::network::watch(self.inputs.clone()));
         if let Some(url) = self.flags.proxy_health_url() {
             self.essential.start(&here, source::proxy_health::watch(url, self.inputs.clone()));
         }
-        let (asker, asking) = Asker::new(self.inputs.clone());
-        self.essential.start(&here, asking);
-        asker
+        let (poller, polling) = ProxyPortPoller::new(self.inputs.clone());
+        self.essential.start(&here, polling);
+        poller
     }
 
-    /// Starts pods' probes and mirroring, which the answers can do without.
+    /// Starts pod probes and mirroring, which the answers can do without.
     fn start_features(&self) -> anyhow::Result<()> {
         if self.settings.probes {
-            let (thread, (planned, jobs)) = (threads::start("probes")?, watch::channel(Default::default()));
+            let thread = threads::start("probes")?;
+            let (planned, jobs) = watch::channel(verdict::probes::Jobs::new());
             thread.spawn(engine::plans::follow(self.snapshots.clone(), verdict::probes::jobs, planned));
             thread.spawn(probe::run(jobs, self.flags.probes.probe_rate, self.inputs.clone(), self.telemetry.clone()));
         }
         if self.settings.mirroring {
-            let (thread, flags) = (threads::start("mirror")?, &self.flags.mirroring);
-            let supervisor = mirror::Supervisor {
-                cgroup_root: flags.cgroup_root.clone(),
-                plans: self.mirror_plan.subscribe(),
-                limits: flags.limits(),
-                tally: self.tally.clone(),
-            };
-            thread.spawn(supervisor.run(self.inputs.clone()));
-            let plan = |state: &_| Arc::new(verdict::mirror::plan(state));
-            thread.spawn(engine::plans::follow(self.snapshots.clone(), plan, self.mirror_plan.clone()));
+            tapping::start(self.flags, &self.mirror_plan, &self.mirror_counters, &self.snapshots, &self.inputs)?;
         }
         Ok(())
     }
@@ -280,19 +275,24 @@ fn load_responder(flags: &Run, pins: anyhow::Result<PinDir>) -> anyhow::Result<O
     }
 }
 
-/// An earlier agent's programs would shadow our listeners until their lease ends.
+/// Removes an earlier agent's programs, which would answer in front of our listeners until their lease ends.
 async fn retire_programs(pin_dir: PathBuf) {
-    let retire = move || match pin_dir.exists().then(|| PinDir::lock(&pin_dir)) {
-        Some(Ok(Some(pins))) => kernel::cleanup(pins).map(drop),
-        _ => Ok(()),
+    let retire = move || {
+        if pin_dir.exists()
+            && let Ok(Some(pins)) = PinDir::lock(&pin_dir)
+        {
+            kernel::cleanup(pins)?;
+        }
+        anyhow::Ok(())
     };
     if let Ok(Err(error)) = tokio::task::spawn_blocking(retire).await {
         warn!("an earlier agent's programs answer until their lease ends: {error:#}");
     }
 }
 
+/// Runs `task` once the agent publishes its answers.
 async fn once_answering<T>(mut snapshots: Snapshots, task: impl Future<Output = T>) -> T {
-    snapshots.wait_for(|snapshot| snapshot.state.publication.active).await;
+    snapshots.wait_for(|snapshot| snapshot.state.datapath.is_publishing()).await;
     task.await
 }
 

@@ -1,6 +1,8 @@
 //! `nodepulse status`.
 
-use std::{fmt::Write, path::Path};
+use std::path::Path;
+
+use nodepulse_api::{Agent, Attachment, PortStatus, Status};
 
 use super::{
     flags::{Admin, Output, Pins},
@@ -8,7 +10,7 @@ use super::{
     trees,
 };
 use crate::{
-    admin::json::{PortStatus, Status},
+    admin::last_health_check,
     kernel::{Maps, pinned_attachments},
     model::{Family, Offer},
     verdict::{self, Reason, Verdict},
@@ -42,18 +44,19 @@ fn from_pins(pin_dir: &Path) -> anyhow::Result<Status> {
     let lease_left = maps.lease_left();
     let port = |offer: Offer| {
         let (port, answer) = (offer.port, &offer.answer);
-        let (traffic, answered) = (maps.traffic(port), !lease_left.is_zero() && !maps.is_handed_back(port));
+        let traffic = maps.traffic(port);
+        let answered = !lease_left.is_zero() && !maps.is_handed_back(port);
         PortStatus {
             namespace: answer.service.namespace().into(),
             name: answer.service.name().into(),
-            ip_family: Family::of_port(port),
+            ip_family: Family::of_port(port).into(),
             port: port.number,
             verdict: verdict::stored_verdict(&offer, answered),
             answered,
             local_endpoints: answer.local_endpoints,
             weight: answer.weight,
-            probes: traffic.map_or(0, |traffic| traffic.count),
-            last_probe: traffic.map(Into::into),
+            health_checks: traffic.map_or(0, |traffic| traffic.count),
+            last_health_check: traffic.map(last_health_check),
         }
     };
     let mut ports: Vec<_> = maps.offers().into_iter().map(port).collect();
@@ -69,56 +72,60 @@ fn from_pins(pin_dir: &Path) -> anyhow::Result<Status> {
 
 fn render(status: &Status) -> String {
     let mut text = match &status.agent {
-        Some(agent) => plain(&format!("Agent: {} on {}, {}", agent.version, agent.node, agent.mode)) + "\n",
+        Some(agent) => agent_lines(agent),
         None => format!("Agent: {}; this is what the pinned maps hold\n", paint(Verdict::Fail, "down")),
     };
-    for check in status.agent.iter().flat_map(|agent| &agent.checks) {
-        let verdict = if check.ok { Verdict::Bound } else { Verdict::Fail };
-        let _ = writeln!(text, "  {}: {}", plain(&check.name), paint(verdict, &plain(&check.detail)));
+    match status.lease_left_seconds {
+        Some(0.0) => text += "Lease: ended; every probe passes\n",
+        Some(left) => text += &format!("Lease: {} left\n", seconds(left.ceil())),
+        None => {}
     }
-    let _ = match status.lease_left_seconds {
-        Some(0.0) => writeln!(text, "Lease: ended; every probe passes"),
-        Some(left) => writeln!(text, "Lease: {} left", seconds(left.ceil())),
-        None => Ok(()),
-    };
-
     if !status.interfaces.is_empty() {
-        let rows = status.interfaces.iter().map(|attachment| {
-            let xdp = match &attachment.why_no_xdp {
-                _ if attachment.xdp => "native".into(),
-                Some(why) => format!("no: {why}"),
-                None => "no".into(),
-            };
-            [attachment.interface.clone(), attachment.tc.clone(), xdp]
-        });
-        let _ = write!(text, "\n{}", table(["INTERFACE", "TC", "XDP"], rows));
+        text += "\n";
+        text += &table(["INTERFACE", "TC", "XDP"], status.interfaces.iter().map(interface_row));
     }
-
-    let rows = status.ports.iter().map(|port| {
-        let last = port.last_probe.as_ref().map_or("-".into(), |last| format!("{} ago", seconds(last.age_seconds)));
-        [
-            format!("{}/{}", port.namespace, port.name),
-            port.ip_family.name().into(),
-            format!("{}{}", port.port, if port.answered { "" } else { " (passed)" }),
-            port.verdict.word().into(),
-            port.local_endpoints.to_string(),
-            port.weight.to_string(),
-            port.probes.to_string(),
-            last,
-        ]
-    });
-    let _ = match status.ports.as_slice() {
-        [] => writeln!(text, "\nNo Service has a health port."),
-        _ => write!(
-            text,
-            "\n{}",
-            table(["SERVICE", "FAMILY", "PORT", "VERDICT", "ENDPOINTS", "WEIGHT", "PROBES", "LAST"], rows)
-        ),
-    };
-
+    text += "\n";
+    if status.ports.is_empty() {
+        text += "No Service has a health port.\n";
+    } else {
+        let header = ["SERVICE", "FAMILY", "PORT", "VERDICT", "ENDPOINTS", "WEIGHT", "PROBES", "LAST"];
+        text += &table(header, status.ports.iter().map(port_row));
+    }
     for mirror in &status.mirrors {
         let rules = Reason { name: format!("mirroring {}/{}", mirror.namespace, mirror.name), ..mirror.rules.clone() };
-        let _ = write!(text, "\n{}{}", trees::draw(&rules), trees::outcomes(mirror));
+        text += &format!("\n{}{}", trees::draw(&rules), trees::outcomes(mirror));
     }
     text
+}
+
+fn agent_lines(agent: &Agent) -> String {
+    let mut text = plain(&format!("Agent: {} on {}, {}", agent.version, agent.node, agent.mode.name())) + "\n";
+    for check in &agent.checks {
+        let verdict = if check.ok { Verdict::Bound } else { Verdict::Fail };
+        text += &format!("  {}: {}\n", plain(&check.name), paint(verdict, &plain(&check.detail)));
+    }
+    text
+}
+
+fn interface_row(attachment: &Attachment) -> [String; 3] {
+    let xdp = match (attachment.xdp, &attachment.why_no_xdp) {
+        (true, _) => "native".into(),
+        (false, Some(why)) => format!("no: {why}"),
+        (false, None) => "no".into(),
+    };
+    [attachment.interface.clone(), attachment.tc.clone(), xdp]
+}
+
+fn port_row(port: &PortStatus) -> [String; 8] {
+    let last = port.last_health_check.as_ref().map_or("-".into(), |last| format!("{} ago", seconds(last.age_seconds)));
+    [
+        format!("{}/{}", port.namespace, port.name),
+        port.ip_family.name().into(),
+        format!("{}{}", port.port, if port.answered { "" } else { " (passed)" }),
+        port.verdict.word().into(),
+        port.local_endpoints.to_string(),
+        port.weight.to_string(),
+        port.health_checks.to_string(),
+        last,
+    ]
 }

@@ -1,22 +1,29 @@
 //! Writing for people: colour, columns, and text from the cluster kept as text.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     time::Duration,
 };
 
+use anstyle::AnsiColor;
+
 use crate::verdict::Verdict;
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output, without the colours of [`paint`] unless that is a terminal which wants them.
 pub fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    write(anstream::stdout(), text)
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
+    write(io::stdout(), &(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+fn write(mut output: impl Write, text: &str) -> anyhow::Result<()> {
+    match output.write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Text with its control characters spelled out, so that it cannot move the cursor or forge a line.
@@ -29,17 +36,15 @@ pub fn plain_lines(text: &str) -> String {
     text.lines().map(plain).collect::<Vec<_>>().join("\n")
 }
 
-/// Text in its verdict's colour, on a terminal.
+/// Text in its verdict's colour.
 pub fn paint(verdict: Verdict, text: &str) -> String {
-    if !io::stdout().is_terminal() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
-        return text.into();
-    }
     let colour = match verdict {
-        Verdict::Bound => 32,
-        Verdict::Empty | Verdict::Fail => 31,
-        Verdict::Neg => 33,
+        Verdict::Bound => AnsiColor::Green,
+        Verdict::Empty | Verdict::Fail => AnsiColor::Red,
+        Verdict::Neg => AnsiColor::Yellow,
     };
-    format!("\x1b[{colour}m{text}\x1b[0m")
+    let style = colour.on_default();
+    format!("{style}{text}{style:#}")
 }
 
 /// Rows in aligned columns, as kubectl prints them.

@@ -19,9 +19,11 @@ pub fn start(name: &str) -> anyhow::Result<Handle> {
 
 /// The tasks that answers depend on. The first to end takes the agent with it, so that its leases run out.
 #[derive(Default)]
-pub struct Essential(JoinSet<anyhow::Result<Infallible>>);
+pub struct EssentialTasks {
+    tasks: JoinSet<anyhow::Result<Infallible>>,
+}
 
-impl Essential {
+impl EssentialTasks {
     pub fn start(&mut self, thread: &Handle, task: impl Future<Output = Infallible> + Send + 'static) {
         self.start_fallible(thread, async { Ok(task.await) });
     }
@@ -31,11 +33,11 @@ impl Essential {
         thread: &Handle,
         task: impl Future<Output = anyhow::Result<Infallible>> + Send + 'static,
     ) {
-        self.0.spawn_on(task, thread);
+        self.tasks.spawn_on(task, thread);
     }
 
     pub async fn first_failure(&mut self) -> anyhow::Error {
-        match self.0.join_next().await {
+        match self.tasks.join_next().await {
             Some(Ok(Err(error))) => error,
             Some(Err(panic)) => panic.into(),
             None => std::future::pending().await,

@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use nodepulse_api::{MirrorStatus, Reason};
+
 use super::terminal::{paint, plain};
-use crate::{admin::json::MirrorStatus, verdict::Reason};
 
 pub fn draw(tree: &Reason) -> String {
     let mut text = String::new();
@@ -21,6 +22,7 @@ fn draw_node(text: &mut String, node: &Reason, lead: &str, indent: &str) {
     }
 }
 
+/// How a Service's sampled requests have ended.
 pub fn outcomes(mirror: &MirrorStatus) -> String {
     let mut text = format!("  {:>8} sampled\n", mirror.sampled);
     for ended in &mirror.outcomes {

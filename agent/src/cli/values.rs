@@ -5,12 +5,33 @@ use std::{
     time::Duration,
 };
 
-use clap::builder::RangedI64ValueParser;
+use clap::{
+    ValueEnum,
+    builder::{PossibleValue, RangedI64ValueParser},
+};
 use ipnet::IpNet;
 
-use crate::model::Key;
+use crate::{model::Key, state::Mode};
 
-/// kubelet and kube-proxy both lower the case of a host name.
+impl ValueEnum for Mode {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::BesideProxy, Self::Standalone]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (name, help) = match self {
+            Self::BesideProxy => {
+                ("beside-proxy", "A service proxy owns the health ports; probes are taken on the wire")
+            }
+            Self::Standalone => {
+                ("standalone", "Nothing else serves the health ports, so the agent also listens on them")
+            }
+        };
+        Some(PossibleValue::new(name).help(help))
+    }
+}
+
+/// A node's name in lower case, as kubelet and kube-proxy both make it from the host's.
 pub fn node_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_ascii_lowercase();
     Key::long("default", &name).map(|_| name).map_err(|invalid| invalid.cause)
@@ -30,15 +51,15 @@ pub fn range(text: &str) -> Result<IpNet, &'static str> {
 }
 
 pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let everywhere = text.strip_prefix(':').map(|port| format!("0.0.0.0:{port}"));
-    // A template that does not know the node's IP family writes brackets for both.
-    let bracketed = (!text.contains("::") && text.contains('.')).then(|| text.replace(['[', ']'], ""));
-    everywhere
-        .or(bracketed)
-        .as_deref()
-        .unwrap_or(text)
-        .parse()
-        .or(Err("expected an address and a port, such as 127.0.0.1:10290, [::]:10290 or :10290"))
+    let text = if let Some(port) = text.strip_prefix(':') {
+        format!("0.0.0.0:{port}")
+    } else if text.contains('.') && !text.contains("::") {
+        // A template that does not know the node's IP family puts an IPv4 address in brackets too.
+        text.replace(['[', ']'], "")
+    } else {
+        text.into()
+    };
+    text.parse().or(Err("expected an address and a port, such as 127.0.0.1:10290, [::]:10290 or :10290"))
 }
 
 pub fn rate() -> RangedI64ValueParser<u32> {
@@ -46,12 +67,16 @@ pub fn rate() -> RangedI64ValueParser<u32> {
 }
 
 pub fn size(text: &str) -> Result<usize, &'static str> {
+    const EXPECTED: &str = "expected a size up to 256Mi, such as 65536, 64Ki or 8Mi";
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = [("", 1), ("Ki", 1 << 10), ("Mi", 1 << 20)]
-        .into_iter()
-        .find(|(name, _)| *name == unit.trim().trim_end_matches('B'));
-    let size = unit.and_then(|(_, bytes)| digits.parse::<usize>().ok()?.checked_mul(bytes));
-    size.filter(|size| *size <= 256 << 20).ok_or("expected a size up to 256Mi, such as 65536, 64Ki or 8Mi")
+    let unit = match unit.trim().trim_end_matches('B') {
+        "" => 1,
+        "Ki" => 1 << 10,
+        "Mi" => 1 << 20,
+        _ => return Err(EXPECTED),
+    };
+    let size = digits.parse::<usize>().ok().and_then(|count| count.checked_mul(unit));
+    size.filter(|size| *size <= 256 << 20).ok_or(EXPECTED)
 }
 
 /// A taint as kubectl writes it: `key[=value][:effect]`.

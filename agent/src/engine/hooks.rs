@@ -7,7 +7,7 @@ use tracing::warn;
 
 use crate::{
     kernel::Attacher,
-    model::{Hooks, Input, Network},
+    model::{HookStatus, Input, Network},
     snapshot::{Snapshot, Snapshots},
     source::Inputs,
     telemetry::Telemetry,
@@ -18,20 +18,24 @@ const PERIOD: Duration = Duration::from_secs(2);
 
 /// What decides which interfaces get the programs.
 #[derive(PartialEq)]
-struct Wanted {
+struct Inventory {
     network: Arc<Network>,
     /// `None` while the Node has not been seen.
     node_addresses: Option<Vec<IpAddr>>,
 }
 
-impl Wanted {
+impl Inventory {
     /// `None` unless the maps are complete and the lease runs, since our programs replace those of an earlier agent.
     fn of(Snapshot { state, .. }: &Snapshot) -> Option<Self> {
-        let network = state.network.clone().filter(|_| state.publication.active)?;
-        Some(Self { network, node_addresses: state.synced.then(|| state.node_addresses().to_vec()) })
+        if !state.datapath.is_publishing() {
+            return None;
+        }
+        let network = state.addresses.network()?.clone();
+        Some(Self { network, node_addresses: state.freshness.has_synced().then(|| state.node_addresses().to_vec()) })
     }
 }
 
+/// Attaches the responder to the interfaces that should have it, and puts back what somebody else removes.
 pub async fn run(
     mut attacher: Attacher,
     mut snapshots: Snapshots,
@@ -40,21 +44,24 @@ pub async fn run(
 ) -> anyhow::Result<Infallible> {
     let mut reported = None;
     loop {
-        let (_, wanted) = snapshots.wait_for_some(Wanted::of).await;
+        let (_, inventory) = snapshots.wait_for_some(Inventory::of).await;
         let lost = attacher.forget_lost();
         if !lost.is_empty() {
             warn!(lost = lost.join("; "), "somebody else has taken a program off its hook; putting it back");
             telemetry.hook_repairs.inc_by(lost.len() as u64);
-            let hooks = reported.insert(Hooks { attachments: attacher.attachments(), obstacles: lost });
+            let hooks = reported.insert(HookStatus { attachments: attacher.attachments(), obstacles: lost });
             inputs.send(Input::Hooks(hooks.clone())).await;
         }
 
-        attacher.attach(&wanted.network, wanted.node_addresses.as_deref())?;
-        let hooks =
-            Hooks { attachments: attacher.attachments(), obstacles: attacher.obstacles().unwrap_or_default().to_vec() };
+        attacher.attach(&inventory.network, inventory.node_addresses.as_deref())?;
+        let hooks = HookStatus {
+            attachments: attacher.attachments(),
+            obstacles: attacher.obstacles().unwrap_or_default().to_vec(),
+        };
         if reported.as_ref() != Some(&hooks) {
             inputs.send(Input::Hooks(reported.insert(hooks).clone())).await;
         }
-        let _ = timeout(PERIOD, snapshots.wait_for(|snapshot| Wanted::of(snapshot).as_ref() != Some(&wanted))).await;
+        let _ =
+            timeout(PERIOD, snapshots.wait_for(|snapshot| Inventory::of(snapshot).as_ref() != Some(&inventory))).await;
     }
 }

@@ -11,10 +11,12 @@ use ipnet::IpNet;
 use rpds::HashTrieMapSync;
 use tracing::warn;
 
+use super::leases::{Deadlines, Leases};
 use crate::{
     kernel::{Tables, since_boot},
     model::{Family, Lease, NodeFacts, Port, Publication},
     serve::Listeners,
+    snapshot::MapUsage,
     state::State,
     telemetry::{Refusal, Telemetry},
     verdict::{DecisionCache, PortDecision, ShortLease},
@@ -23,36 +25,33 @@ use crate::{
 /// How long a port that has been given up goes on answering the connections that it had accepted.
 const CLOSING: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy)]
-pub struct Leases {
-    pub long: Duration,
-    /// `None` if every port gets the long one.
-    pub short: Option<Duration>,
-}
-
 pub struct Publisher {
     /// `None` with the userspace datapath, and when observing.
-    pub(super) tables: Option<Tables>,
+    tables: Option<Tables>,
+    /// `None` beside a service proxy.
     listeners: Option<Listeners>,
     leases: Leases,
-    probe_sources: Vec<IpNet>,
+    /// `--probe-sources`.
+    allowed_sources: Vec<IpNet>,
     telemetry: Telemetry,
+    /// Whether the maps and the listeners follow the decisions.
     active: bool,
     /// What hyper answers, on ports that are closing too.
-    pub(super) ports: HashTrieMapSync<Port, PortDecision>,
+    ports: HashTrieMapSync<Port, PortDecision>,
     /// When each port that has been given up is removed for good.
     closing: HashMap<Port, Instant>,
-    /// The ports that the kernel had no room for.
+    /// The ports that the kernel's maps had no room for.
     unplaced: BTreeSet<Port>,
-    /// The ports that there was no descriptor to listen on.
-    unheard: BTreeSet<Port>,
+    /// The ports that there was no file descriptor to listen on.
+    without_listener: BTreeSet<Port>,
+    /// The node's addresses as the maps and the listeners have them.
     addresses: Option<Arc<[IpAddr]>>,
-    /// What the next agent has last been told.
+    /// What has last been written down for the next agent.
     facts: NodeFacts,
-    /// When the long lease ends, on the clock of [`since_boot`].
-    pub(super) long_ends: Duration,
-    /// The same for the short lease, while it is being renewed.
-    short_ends: Option<Duration>,
+    /// When the long lease ends, on the clock of [`since_boot`]. It runs on after publishing has been suspended.
+    long_lease_ends: Duration,
+    /// When the short lease ends, on the clock of [`since_boot`], while it is being renewed.
+    short_lease_ends: Option<Duration>,
 }
 
 impl Publisher {
@@ -60,58 +59,76 @@ impl Publisher {
         tables: Option<Tables>,
         listeners: Option<Listeners>,
         leases: Leases,
-        probe_sources: Vec<IpNet>,
+        allowed_sources: Vec<IpNet>,
         telemetry: Telemetry,
     ) -> Self {
         Self {
             tables,
             listeners,
             leases,
-            probe_sources,
+            allowed_sources,
             telemetry,
             active: false,
             ports: HashTrieMapSync::default(),
             closing: HashMap::new(),
             unplaced: BTreeSet::new(),
-            unheard: BTreeSet::new(),
+            without_listener: BTreeSet::new(),
             addresses: None,
             facts: NodeFacts::default(),
-            long_ends: Duration::ZERO,
-            short_ends: None,
+            long_lease_ends: Duration::ZERO,
+            short_lease_ends: None,
         }
     }
 
-    /// How often the leases must be renewed. The `Date` header wants every second.
     pub(super) fn renewal_period(&self) -> Duration {
-        (self.leases.long / 4).min(Duration::from_secs(1))
+        self.leases.renewal_period()
     }
 
     pub(super) fn publication(&self) -> Publication {
         Publication { active: self.active, unplaced: self.unplaced.clone() }
     }
 
-    /// The longest lease that has ended though we meant to renew it.
-    pub(super) fn take_lapse(&mut self) -> Option<Lease> {
-        let now = since_boot();
-        let short_has_ended = self.short_ends.take_if(|ends| *ends <= now).is_some();
-        if self.active && self.long_ends <= now { Some(Lease::Long) } else { short_has_ended.then_some(Lease::Short) }
+    /// What hyper answers on each port.
+    pub(super) fn ports(&self) -> &HashTrieMapSync<Port, PortDecision> {
+        &self.ports
     }
 
-    /// Gives hyper the answers that have changed. Gives their ports, which [`Publisher::publish`] must get next.
-    pub(super) fn stage(&mut self, state: &State, decisions: &mut DecisionCache) -> HashSet<Port> {
-        let mut changed = decisions.take_changed();
-        if !self.active || self.addresses != state.served {
-            changed.extend(decisions.ports().keys().chain(self.ports.keys()));
+    /// When the long lease ends, on the clock of [`since_boot`].
+    pub(super) fn lease_ends(&self) -> Duration {
+        self.long_lease_ends
+    }
+
+    pub(super) fn map_usage(&self) -> Vec<MapUsage> {
+        let maps = self.tables.iter().flat_map(Tables::usage);
+        maps.map(|(name, entries, capacity)| MapUsage { name, entries, capacity }).collect()
+    }
+
+    /// The longest lease that has ended though the agent meant to renew it.
+    pub(super) fn lapsed_lease(&self) -> Option<Lease> {
+        Deadlines { long: self.active.then_some(self.long_lease_ends), short: self.short_lease_ends }
+            .lapsed(since_boot())
+    }
+
+    /// Gives hyper the answers of the `changed` ports, or of all if publishing begins or the node's addresses have
+    /// changed. Returns those ports, which [`Publisher::publish`] must get next.
+    pub(super) fn stage(&mut self, state: &State, decisions: &DecisionCache, changed: HashSet<Port>) -> HashSet<Port> {
+        let mut staged = changed;
+        if self.must_publish_all(state) {
+            staged.extend(decisions.ports().keys().chain(self.ports.keys()));
             // An earlier agent's ports, which may be gone from the cluster.
-            changed.extend(self.tables.iter().flat_map(Tables::ports));
+            staged.extend(self.tables.iter().flat_map(Tables::ports));
         }
-        for (port, decision) in changed.iter().filter_map(|port| decisions.ports().get_key_value(port)) {
+        for (port, decision) in staged.iter().filter_map(|port| decisions.ports().get_key_value(port)) {
             self.ports.insert_mut(*port, decision.clone());
         }
         if !self.active {
-            self.long_ends = since_boot() + self.leases.long;
+            self.long_lease_ends = since_boot() + self.leases.long;
         }
-        changed
+        staged
+    }
+
+    fn must_publish_all(&self, state: &State) -> bool {
+        !self.active || self.addresses.as_ref() != state.addresses.served()
     }
 
     /// Brings the maps and the listeners up to date, and only then renews the leases.
@@ -119,76 +136,102 @@ impl Publisher {
         &mut self,
         state: &State,
         decisions: &DecisionCache,
-        changed: HashSet<Port>,
+        staged: HashSet<Port>,
         renew: bool,
         now: Instant,
     ) -> anyhow::Result<()> {
-        let starting = !std::mem::replace(&mut self.active, true);
-        if starting || self.addresses != state.served {
+        let is_starting = !self.active;
+        if self.must_publish_all(state) {
             self.set_addresses(state)?;
         }
-
-        let (mut offered, gone): (Vec<_>, Vec<_>) =
-            changed.into_iter().partition(|port| decisions.ports().contains_key(port));
-        gone.iter().try_for_each(|port| self.close(*port, now))?;
-        let closed = self.finish_closing(decisions, now)?;
-        offered.extend(self.unplaced.iter().take(closed).chain(self.unheard.iter().take(gone.len())));
-        for decision in offered.iter().filter_map(|port| decisions.ports().get(port)) {
-            self.listen(state, decision);
-            self.place(decision, now)?;
-        }
+        self.active = true;
+        self.publish_ports(state, decisions, staged, now)?;
 
         // The times change with every step, and can wait for the next renewal.
         let facts = decisions.node().facts(state, now);
-        let has_news =
+        let facts_changed =
             NodeFacts { proxy_heard_at: facts.proxy_heard_at, updated_at: facts.updated_at, ..self.facts } != facts;
-        if starting || renew || has_news {
+        if is_starting || renew || facts_changed {
             self.renew_long_lease(facts)?;
         }
         match decisions.node().short_lease {
-            ShortLease::Renew if renew || self.short_ends.is_none() => self.renew_short_lease(),
-            ShortLease::Renew | ShortLease::Leave => Ok(()),
-            ShortLease::End => self.hand_back().map(drop),
+            ShortLease::Renew if renew || self.short_lease_ends.is_none() => self.renew_short_lease()?,
+            ShortLease::Renew | ShortLease::Untouched => {}
+            ShortLease::End => {
+                self.hand_back()?;
+            }
         }
+        Ok(())
     }
 
-    /// Stops publishing. The kernel's answers run out with their leases, or `at_once`.
-    pub(super) fn suspend(&mut self, at_once: bool) -> anyhow::Result<()> {
-        if std::mem::take(&mut self.active)
+    fn publish_ports(
+        &mut self,
+        state: &State,
+        decisions: &DecisionCache,
+        staged: HashSet<Port>,
+        now: Instant,
+    ) -> anyhow::Result<()> {
+        let (mut answered, given_up): (Vec<_>, Vec<_>) =
+            staged.into_iter().partition(|port| decisions.ports().contains_key(port));
+        for port in &given_up {
+            self.close(*port, now)?;
+        }
+        let removed = self.finish_closing(decisions, now)?;
+        // The room that has come free goes to the ports that had none.
+        answered.extend(self.unplaced.iter().take(removed));
+        answered.extend(self.without_listener.iter().take(given_up.len()));
+        for decision in answered.iter().filter_map(|port| decisions.ports().get(port)) {
+            self.listen(state, decision);
+            self.place(decision, now)?;
+        }
+        Ok(())
+    }
+
+    /// Stops publishing. The kernel's answers run out with their leases.
+    pub(super) fn suspend(&mut self) {
+        if self.active
             && let Some(listeners) = &mut self.listeners
         {
             self.ports.keys().for_each(|port| listeners.close(*port));
         }
-        self.short_ends = None;
-        match &mut self.tables {
-            Some(tables) if at_once => tables.wind_down(),
-            _ => Ok(()),
-        }
+        self.active = false;
+        self.short_lease_ends = None;
+    }
+
+    /// Stops publishing, and ends the kernel's answers now.
+    pub(super) fn withdraw(&mut self) -> anyhow::Result<()> {
+        self.suspend();
+        self.with_tables(Tables::wind_down)
     }
 
     /// Ends the short lease now. Says whether there is one.
     pub(super) fn hand_back(&mut self) -> anyhow::Result<bool> {
-        let Some(tables) = self.tables.as_mut().filter(|_| self.leases.short.is_some()) else { return Ok(false) };
-        self.short_ends = None;
-        tables.set_short_lease(Duration::ZERO).map(|()| true)
+        let (Some(tables), Some(_)) = (&mut self.tables, self.leases.short) else { return Ok(false) };
+        self.short_lease_ends = None;
+        tables.set_short_lease(Duration::ZERO)?;
+        Ok(true)
     }
 
     fn renew_long_lease(&mut self, facts: NodeFacts) -> anyhow::Result<()> {
-        (self.facts, self.long_ends) = (facts, since_boot() + self.leases.long);
-        self.tables.iter_mut().try_for_each(|tables| tables.renew_lease(self.leases.long, &facts))
+        let length = self.leases.long;
+        self.facts = facts;
+        self.long_lease_ends = since_boot() + length;
+        self.with_tables(|tables| tables.renew_lease(length, &facts))
     }
 
     fn renew_short_lease(&mut self) -> anyhow::Result<()> {
         let (Some(tables), Some(length)) = (&mut self.tables, self.leases.short) else { return Ok(()) };
-        self.short_ends = Some(since_boot() + length);
+        self.short_lease_ends = Some(since_boot() + length);
         tables.set_short_lease(length)
     }
 
     fn set_addresses(&mut self, state: &State) -> anyhow::Result<()> {
-        self.addresses = state.served.clone();
+        self.addresses = state.addresses.served().cloned();
         let Some(tables) = &mut self.tables else { return Ok(()) };
-        tables.set_sources(&self.probe_sources)?;
-        if let Some(Err(error)) = self.addresses.as_ref().map(|addresses| tables.set_addresses(addresses)) {
+        tables.set_sources(&self.allowed_sources)?;
+        if let Some(addresses) = &self.addresses
+            && let Err(error) = tables.set_addresses(addresses)
+        {
             self.telemetry.refuse(Refusal::MapFull);
             warn!("some of the node's addresses are not answered at: {error:#}");
         }
@@ -200,23 +243,20 @@ impl Publisher {
         let addresses =
             state.listen_addresses(Family::of_port(offer.port)).map(|own| [own, offer.ingress.clone()].concat());
         if listeners.open(offer.port, addresses).is_ok() {
-            self.unheard.remove(&offer.port);
+            self.without_listener.remove(&offer.port);
             return;
         }
-        if self.unheard.is_empty() {
+        if self.without_listener.is_empty() {
             warn!(service = %offer.answer.service, "not listened for, nor are any more: raise the limit on open files");
         }
-        if self.unheard.insert(offer.port) {
+        if self.without_listener.insert(offer.port) {
             self.telemetry.refuse(Refusal::DescriptorLimit);
         }
     }
 
     /// Puts an answer in the kernel's maps, or takes one out that only a listener may give.
-    fn place(
-        &mut self,
-        PortDecision { offer, lease, confirmed, .. }: &PortDecision,
-        now: Instant,
-    ) -> anyhow::Result<()> {
+    fn place(&mut self, decision: &PortDecision, now: Instant) -> anyhow::Result<()> {
+        let PortDecision { offer, lease, confirmed, .. } = decision;
         let Some(lease) = lease else { return self.close_in_kernel(offer.port, now) };
         self.closing.remove(&offer.port);
         let Some(tables) = &mut self.tables else { return Ok(()) };
@@ -234,17 +274,19 @@ impl Publisher {
     }
 
     fn close(&mut self, port: Port, now: Instant) -> anyhow::Result<()> {
-        self.unheard.remove(&port);
-        self.listeners.iter_mut().for_each(|listeners| listeners.close(port));
+        self.without_listener.remove(&port);
+        if let Some(listeners) = &mut self.listeners {
+            listeners.close(port);
+        }
         self.close_in_kernel(port, now)
     }
 
-    /// Removing a port at once would reset the connections that the kernel has accepted, and one reset fails a node
-    /// with some load balancers.
+    /// Stops the responder from accepting connections on a port. Removing the port at once would reset those that it
+    /// has accepted, and one reset fails a node with some load balancers.
     fn close_in_kernel(&mut self, port: Port, now: Instant) -> anyhow::Result<()> {
         self.unplaced.remove(&port);
         self.closing.entry(port).or_insert(now + CLOSING);
-        self.tables.iter_mut().try_for_each(|tables| tables.close(port))
+        self.with_tables(|tables| tables.close(port))
     }
 
     /// Removes the ports whose connections have had their time. Says how many those are.
@@ -256,9 +298,14 @@ impl Publisher {
                 self.ports.remove_mut(port);
             }
             if decision.is_none_or(|decision| decision.lease.is_none()) {
-                self.tables.iter_mut().try_for_each(|tables| tables.remove(*port))?;
+                self.with_tables(|tables| tables.remove(*port))?;
             }
         }
         Ok(due.len())
+    }
+
+    /// Writes to the kernel's maps, if there are any.
+    fn with_tables(&mut self, write: impl FnOnce(&mut Tables) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        self.tables.as_mut().map_or(Ok(()), write)
     }
 }

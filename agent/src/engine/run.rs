@@ -1,50 +1,42 @@
 //! The loop: it applies inputs, has `verdict` decide, publishes, and renews the leases. It waits for nobody.
 
 use std::{
-    collections::BTreeSet,
+    collections::HashSet,
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, oneshot},
     time::{MissedTickBehavior, interval, sleep, sleep_until},
 };
 use tracing::{info, warn};
 
-use super::{Publisher, observer::Observer};
+use super::{Outputs, Publisher, observer::Observer};
 use crate::{
-    kernel::{Maps, Tables},
-    model::{Change, Hooks, Input},
-    report::events::{Reporter, Subject},
-    snapshot::{self, Snapshot},
-    source::{Stamped, proxy_ports::Asker},
-    state::{Settings, State},
-    telemetry::Telemetry,
-    verdict::{self, DecisionCache, Effect, Standing, Verdict},
+    kernel::Maps,
+    model::{HookStatus, Input, Key, Port, ProxyReply},
+    snapshot::Snapshot,
+    source::Stamped,
+    state::{Settings, State, Touched},
+    verdict::{self, DecisionCache, Effect, Publishing},
 };
 
+/// The most inputs that are applied before the next step.
 const BATCH: usize = 256;
 /// How long the process stays after it has handed its ports back, for the requests that are on their way to hyper.
 const LINGER: Duration = Duration::from_millis(300);
 
-/// The ways to the tasks that work for the engine. None of them can make it wait.
-pub struct Outputs {
-    pub snapshots: snapshot::Sender,
-    pub asker: Asker,
-    pub reporter: Reporter,
-    /// The other Nodes to watch.
-    pub peers: watch::Sender<BTreeSet<Box<str>>>,
-    pub telemetry: Telemetry,
-}
-
 pub struct Engine {
     state: State,
+    /// What the inputs since the last step have made out of date.
+    touched: Touched,
     decisions: DecisionCache,
     publisher: Publisher,
     observer: Observer,
     outputs: Outputs,
-    /// The readers' own way to the kernel's maps.
+    /// A handle on the kernel's maps for the readers of snapshots. The publisher has one of its own.
     maps: Option<Arc<Maps>>,
     plan_version: u64,
     has_published: bool,
@@ -53,22 +45,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Starts from an earlier agent's answers, if their lease still runs.
     pub fn new(settings: Settings, publisher: Publisher, maps: Option<Maps>, outputs: Outputs) -> Self {
-        let (mut state, now) = (State::new(settings), Instant::now());
-        if let Some(maps) = &maps {
-            state.apply(
-                Input::Hooks(Hooks { attachments: Vec::new(), obstacles: vec!["not attached yet".into()] }),
-                now,
-            );
-            if !maps.lease_left().is_zero() {
-                state.apply(Input::Restored(maps.offers()), now);
-                maps.inheritance().into_iter().for_each(|inheritance| state.apply(Input::Inherited(inheritance), now));
-            }
-        }
-        Self {
+        let (state, now) = (State::new(settings), Instant::now());
+        let first_inputs = maps.as_ref().map(first_inputs).unwrap_or_default();
+        let mut engine = Self {
             decisions: DecisionCache::new(&state, now),
             state,
+            touched: Touched::nothing(),
             publisher,
             observer: Observer::default(),
             outputs,
@@ -76,7 +59,9 @@ impl Engine {
             plan_version: 0,
             has_published: false,
             blocker: None,
-        }
+        };
+        engine.apply(first_inputs, now);
+        engine
     }
 
     /// Runs until it is told to `stop`, and then hands back the ports that do not need us.
@@ -98,15 +83,19 @@ impl Engine {
                 1.. = inputs.recv_many(&mut batch, BATCH) => {}
                 () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
             }
-            let is_watch_event = |input: &Input| {
-                matches!(input, Input::Changed(Change::Services(_) | Change::Slices(_) | Change::Node(_)))
-            };
-            let arrivals: Vec<_> = batch.iter().filter(|(_, input)| is_watch_event(input)).map(|(at, _)| *at).collect();
-            let now = Instant::now();
-            batch.drain(..).for_each(|(_, input)| self.apply(input, now));
-            self.step(renew)?;
-            if self.state.publication.active {
-                arrivals.iter().for_each(|at| self.outputs.telemetry.publish_delay.observe(at.elapsed().as_secs_f64()));
+
+            let mut watch_events_arrived_at = Vec::new();
+            for (arrived_at, input) in &batch {
+                if matches!(input, Input::Changed(change) if change.affects_answers()) {
+                    watch_events_arrived_at.push(*arrived_at);
+                }
+            }
+            self.apply(batch.drain(..).map(|(_, input)| input).collect(), Instant::now());
+            self.step(renew, Instant::now())?;
+            if self.state.datapath.is_publishing() {
+                for arrived_at in watch_events_arrived_at {
+                    self.outputs.telemetry.publish_delay.observe(arrived_at.elapsed().as_secs_f64());
+                }
             }
         }
         if self.publisher.hand_back()? {
@@ -115,103 +104,131 @@ impl Engine {
         Ok(())
     }
 
-    fn apply(&mut self, input: Input, now: Instant) {
-        if let Input::ProxyReply { service, port, reply } = &input
-            && self.state.settings.observe
-            && self.state.publication.active
-            && let Some(ours) = self.decisions.ports().get(port).map(|decision| &decision.offer.answer)
-            && ours.service == *service
-            && self.observer.compare(*port, ours, reply, now)
-        {
-            self.outputs.telemetry.differences.inc();
+    pub(super) fn apply(&mut self, inputs: Vec<Input>, now: Instant) {
+        if self.state.settings.observe && self.state.datapath.is_publishing() {
+            for input in &inputs {
+                if let Input::ProxyReply { service, port, reply } = input {
+                    self.observe(service, *port, reply, now);
+                }
+            }
         }
-        self.state.apply(input, now);
+        self.touched |= self.state.update(inputs, now);
     }
 
-    fn step(&mut self, renew: bool) -> anyhow::Result<()> {
-        let now = Instant::now();
-        if let Some(lease) = self.publisher.take_lapse() {
+    fn observe(&mut self, service: &Key, port: Port, theirs: &ProxyReply, now: Instant) {
+        let ours = self.decisions.ports().get(&port).map(|decision| &decision.offer.answer);
+        if let Some(ours) = ours.filter(|ours| ours.service == *service)
+            && let Some(observation) = self.observer.compare(port, ours, theirs, now)
+        {
+            self.outputs.report_observation(observation, port, ours, theirs);
+        }
+    }
+
+    /// Decides again on what is out of date, and publishes that. With `renew` it renews the leases too.
+    pub(super) fn step(&mut self, renew: bool, now: Instant) -> anyhow::Result<()> {
+        if let Some(lease) = self.publisher.lapsed_lease() {
             warn!(?lease, "the agent was held up until a lease ended; catching up before it is renewed");
-            self.state.apply(Input::LeaseLapsed(lease), now);
+            self.apply(vec![Input::LeaseLapsed(lease)], now);
         }
-        self.plan_version += u64::from(self.state.take_replan());
-        let effects = self.decisions.update(&mut self.state, now);
-        effects.into_iter().for_each(|effect| self.carry_out(effect, now));
-        self.observer.retain(|port| self.decisions.ports().contains_key(port));
-
-        match self.decisions.standing(&self.state, !self.has_published) {
-            Standing::Serve => self.publish(renew, now)?,
-            Standing::Hold => self.publisher.suspend(false)?,
-            Standing::Withdraw => self.publisher.suspend(true)?,
+        let changed_ports = self.decide(now);
+        match self.decisions.publishing(&self.state, !self.has_published) {
+            Publishing::Serve => self.publish(changed_ports, renew, now)?,
+            Publishing::Hold => self.publisher.suspend(),
+            Publishing::Withdraw => self.publisher.withdraw()?,
         }
-        self.state.apply(Input::Published(self.publisher.publication()), now);
-        self.share(true);
-
+        self.apply(vec![Input::Published(self.publisher.publication())], now);
+        self.share(self.snapshot());
         if renew {
-            let blocker = verdict::blocker(&self.state, now);
-            if let Some(reason) = blocker.as_ref().filter(|_| blocker != self.blocker) {
-                warn!(reason, "not ready");
-            }
-            self.blocker = blocker;
+            self.log_blocker(now);
         }
         Ok(())
     }
 
-    fn publish(&mut self, renew: bool, now: Instant) -> anyhow::Result<()> {
-        let changed = self.publisher.stage(&self.state, &mut self.decisions);
-        // Hyper must have a port's answer before the kernel or a listener gives it a connection.
-        if !changed.is_empty() {
-            self.share(false);
+    /// Brings the decisions up to date, and carries out their effects. Gives the ports that have changed.
+    fn decide(&mut self, now: Instant) -> HashSet<Port> {
+        let touched = mem::take(&mut self.touched);
+        if touched.plans {
+            self.plan_version += 1;
         }
-        self.publisher.publish(&self.state, &self.decisions, changed, renew, now)?;
+        let mut changed_ports = HashSet::new();
+        for effect in self.decisions.update(&self.state, touched, now) {
+            match effect {
+                Effect::PortChanged(port) => {
+                    changed_ports.insert(port);
+                }
+                Effect::VerdictChanged(service, cause) => {
+                    // The first verdicts are no change.
+                    if self.has_published {
+                        self.outputs.report_verdict(&self.state, &service, cause, now);
+                    }
+                }
+                Effect::Ask(service, question) => self.outputs.poller.set(&service, question.port, Some(question)),
+                Effect::StopAsking(service, port) => self.outputs.poller.set(&service, port, None),
+                Effect::ServiceProblem(key, problem) => {
+                    self.outputs.report_service_problem(&self.state, &key, &problem);
+                }
+                Effect::NodeProblem(problem) => self.outputs.report_node_problem(&self.state, &problem),
+                Effect::WatchPeers(peers) => {
+                    self.outputs.peers.send_replace(peers);
+                }
+                Effect::Drained(service, ports) => self.apply(vec![Input::Drained { service, ports }], now),
+            }
+        }
+        self.observer.retain(|port| self.decisions.ports().contains_key(port));
+        changed_ports
+    }
+
+    fn publish(&mut self, changed_ports: HashSet<Port>, renew: bool, now: Instant) -> anyhow::Result<()> {
+        let staged = self.publisher.stage(&self.state, &self.decisions, changed_ports);
+        // Hyper must have a port's answer before the kernel or a listener gives it a connection.
+        if !staged.is_empty() {
+            self.share(Snapshot { applied: false, ..self.snapshot() });
+        }
+        self.publisher.publish(&self.state, &self.decisions, staged, renew, now)?;
         self.has_published = true;
-        if !self.state.publication.active {
+        if !self.state.datapath.is_publishing() {
             let doing = if self.state.settings.observe { "observing" } else { "answering" };
             info!(health_ports = self.decisions.ports().len(), "{doing}");
         }
         Ok(())
     }
 
-    fn carry_out(&mut self, effect: Effect, now: Instant) {
-        match effect {
-            // The first verdicts are no change.
-            Effect::VerdictChanged(..) if !self.has_published => {}
-            Effect::VerdictChanged(service, cause) => {
-                let (verdict, reason) = match cause {
-                    Some(cause) => (cause.verdict(), verdict::describe(&self.state, &cause, now)),
-                    None => (Verdict::Neg, "it has no health port any more".into()),
-                };
-                info!(%service, verdict = verdict.word(), reason, "verdict changed");
-            }
-            Effect::Ask(service, port, question) => self.outputs.asker.set(&service, port, question),
-            Effect::ServiceProblem(key, problem) => {
-                let uid = self.state.objects.service(&key).map(|service| service.uid.to_string()).unwrap_or_default();
-                let subject =
-                    Subject { kind: "Service", namespace: Some(key.namespace().into()), name: key.name().into(), uid };
-                self.outputs.reporter.report(subject, &problem);
-            }
-            Effect::NodeProblem(problem) => {
-                let uid = self.state.node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
-                let subject =
-                    Subject { kind: "Node", namespace: None, name: self.state.settings.node_name.clone(), uid };
-                self.outputs.reporter.report(subject, &problem);
-            }
-            Effect::WatchPeers(peers) => drop(self.outputs.peers.send_replace(peers)),
+    fn log_blocker(&mut self, now: Instant) {
+        let blocker = verdict::blocker(&self.state, now);
+        if blocker != self.blocker
+            && let Some(reason) = &blocker
+        {
+            warn!(reason, "not ready");
+        }
+        self.blocker = blocker;
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            state: self.state.clone(),
+            ports: self.publisher.ports().clone(),
+            lease_ends: self.publisher.lease_ends(),
+            taken_at: Instant::now(),
+            plan_version: self.plan_version,
+            differences: self.observer.lasting_differences(),
+            maps: self.maps.clone(),
+            map_usage: self.publisher.map_usage(),
+            applied: true,
         }
     }
 
-    /// Gives the readers a snapshot, which the maps and the listeners may not have `applied` yet.
-    fn share(&self, applied: bool) {
-        self.outputs.snapshots.send_replace(Some(Arc::new(Snapshot {
-            state: self.state.clone(),
-            ports: self.publisher.ports.clone(),
-            lease_ends: self.publisher.long_ends,
-            taken_at: Instant::now(),
-            plan_version: self.plan_version,
-            differences: self.observer.lasting(),
-            maps: self.maps.clone(),
-            map_usage: self.publisher.tables.iter().flat_map(Tables::usage).collect(),
-            applied,
-        })));
+    fn share(&self, snapshot: Snapshot) {
+        self.outputs.snapshots.send_replace(Some(Arc::new(snapshot)));
     }
+}
+
+/// What an agent with kernel programs starts from: an earlier agent's answers, if their lease still runs.
+fn first_inputs(maps: &Maps) -> Vec<Input> {
+    let hooks = HookStatus { attachments: Vec::new(), obstacles: vec!["not attached yet".into()] };
+    let mut inputs = vec![Input::Hooks(hooks)];
+    if !maps.lease_left().is_zero() {
+        inputs.push(Input::Restored(maps.offers()));
+        inputs.extend(maps.inheritance().map(Input::Inherited));
+    }
+    inputs
 }

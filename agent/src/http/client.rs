@@ -29,26 +29,29 @@ impl FromStr for Url {
     }
 }
 
+/// Sends a `GET` and reads the whole response, within `timeout` and with a body of at most `max_body` bytes.
 pub async fn get(url: &Url, timeout: Duration, max_body: usize) -> anyhow::Result<hyper::Response<Bytes>> {
     get_with(url, &[], timeout, max_body).await
 }
 
-/// Like [`get`], with more headers.
+/// Sends a `GET` with extra headers and reads the whole response, within the same limits as [`get`].
 pub async fn get_with(
     url: &Url,
     headers: &[(&str, &str)],
     timeout: Duration,
     max_body: usize,
 ) -> anyhow::Result<hyper::Response<Bytes>> {
-    let exchange = async {
+    let fetch = async {
         let stream = TcpStream::connect(&url.authority).await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let request = (headers
-            .iter()
-            .fold(hyper::Request::get(&url.path), |request, (name, value)| request.header(*name, *value)))
-        .header(header::HOST, &url.authority)
-        .header(header::USER_AGENT, "nodepulse")
-        .body(Empty::<Bytes>::new())?;
+        let mut request = hyper::Request::get(&url.path);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let request = request
+            .header(header::HOST, &url.authority)
+            .header(header::USER_AGENT, "nodepulse")
+            .body(Empty::<Bytes>::new())?;
         let response = async move {
             let (head, body) = sender.send_request(request).await?.into_parts();
             let body = Limited::new(body, max_body).collect().await.map_err(|error| anyhow!(error))?;
@@ -56,18 +59,18 @@ pub async fn get_with(
         };
         drive(connection, response).await
     };
-    tokio::time::timeout(timeout, exchange).await.ok().with_context(|| format!("no answer within {timeout:?}"))?
+    tokio::time::timeout(timeout, fetch).await.ok().with_context(|| format!("no answer within {timeout:?}"))?
 }
 
-/// Runs one of hyper's connections for as long as an `exchange` on it takes. Its errors show in the exchange.
-pub async fn drive<T>(connection: impl Future, exchange: impl Future<Output = T>) -> T {
+/// Runs one of hyper's connections until a `request` on it is done. The connection's errors show in the request.
+pub async fn drive<T>(connection: impl Future, request: impl Future<Output = T>) -> T {
     let connection = async {
         connection.await;
         std::future::pending().await
     };
     tokio::select! {
         biased;
-        done = exchange => done,
+        done = request => done,
         never = connection => never,
     }
 }

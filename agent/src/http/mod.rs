@@ -1,9 +1,10 @@
-//! Plain HTTP/1, one request to a connection, with a bound on everything.
+//! Plain HTTP/1, one request on each connection, with a bound on everything.
 
 pub mod client;
+pub mod query;
 
 mod pool;
-mod stream;
+mod proxy_header;
 
 mod server;
 

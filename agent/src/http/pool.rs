@@ -7,36 +7,41 @@ use std::{
 
 use tokio::task::AbortHandle;
 
-/// When it is full the oldest task gives way, so that clients that stall cannot shut out those that do not.
+/// A set of tasks that aborts its oldest when it is full, so that clients that stall cannot shut out the others.
 #[derive(Clone)]
-pub(super) struct Pool {
+pub(super) struct TaskPool {
     limit: usize,
     tasks: Arc<Mutex<Tasks>>,
 }
 
 #[derive(Default)]
 struct Tasks {
+    /// By order of their start.
     running: BTreeMap<u64, AbortHandle>,
     started: u64,
 }
 
-impl Pool {
+impl TaskPool {
     pub fn new(limit: usize) -> Self {
         Self { limit, tasks: Arc::default() }
     }
 
-    /// Starts a task, and says whether another had to end for it.
+    /// Starts a task, and says whether another was aborted to make room.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> bool {
         let mut tasks = self.tasks();
         tasks.started += 1;
-        let (id, pool) = (tasks.started, self.clone());
+        let id = tasks.started;
+        let pool = self.clone();
         let task = tokio::spawn(async move {
             work.await;
             pool.tasks().running.remove(&id);
         });
         tasks.running.insert(id, task.abort_handle());
-        let oldest = if tasks.running.len() > self.limit { tasks.running.pop_first() } else { None };
-        oldest.map(|(_, task)| task.abort()).is_some()
+        let is_over_limit = tasks.running.len() > self.limit;
+        if is_over_limit && let Some((_, oldest)) = tasks.running.pop_first() {
+            oldest.abort();
+        }
+        is_over_limit
     }
 
     fn tasks(&self) -> MutexGuard<'_, Tasks> {

@@ -1,4 +1,4 @@
-//! Serving one request and closing, as the kernel does.
+//! Serving one request and closing, as the responder does.
 
 use std::{convert::Infallible, io::Cursor, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{pool::Pool, stream::skip_proxy_header};
+use super::{pool::TaskPool, proxy_header::skip_proxy_header, query};
 use crate::{
     descriptors,
     telemetry::{Refusal, Telemetry},
@@ -23,21 +23,21 @@ use crate::{
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
-/// A set of connections with a limit of its own.
+/// Serves connections, up to a limit. Clones share the limit.
 #[derive(Clone)]
 pub struct Server {
-    pool: Pool,
+    pool: TaskPool,
     telemetry: Telemetry,
 }
 
 impl Server {
     /// How long a client has to send its request, and to take each piece of the response.
     pub const PATIENCE: Duration = Duration::from_secs(10);
-    /// How long a client has to close after that.
+    /// How long a client has to close once it has the response.
     const LINGER: Duration = Duration::from_secs(2);
 
     pub fn new(connections: usize, telemetry: Telemetry) -> Self {
-        Self { pool: Pool::new(connections.min(descriptors::for_server())), telemetry }
+        Self { pool: TaskPool::new(connections.min(descriptors::for_server())), telemetry }
     }
 
     /// Answers a connection whose first bytes may have been `read` already.
@@ -50,24 +50,25 @@ impl Server {
         self.spawn(async move {
             let _ = stream.set_nodelay(true);
             let progress = Arc::new(Notify::new());
-            let exchange = async {
-                let read = skip_proxy_header(&mut stream, read).await.ok()?;
+            let served = async {
+                let Ok(read) = skip_proxy_header(&mut stream, read).await else { return Ok(()) };
                 let (reader, writer) = stream.split();
                 let io = TokioIo::new(tokio::io::join(Cursor::new(read).chain(reader), writer));
                 let service = service_fn(|request| async {
-                    let (response, progress) = (handler(request).await, progress.clone());
+                    let response = handler(request).await;
+                    let progress = progress.clone();
                     Ok::<_, Infallible>(response.map(|body| body.inspect_frame(move |_| progress.notify_one())))
                 });
                 let mut http = http1::Builder::new();
                 http.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(HEAD_MAX as usize);
-                http.serve_connection(io, service).await.err()
+                http.serve_connection(io, service).await
             };
             let stall = async { while timeout(Self::PATIENCE, progress.notified()).await.is_ok() {} };
             tokio::select! {
                 biased;
-                error = exchange => match error {
-                    Some(error) if error.is_parse_too_large() => telemetry.refuse(Refusal::HeadTooLarge),
-                    Some(error) if error.is_parse() => telemetry.refuse(Refusal::Malformed),
+                result = served => match result {
+                    Err(error) if error.is_parse_too_large() => telemetry.refuse(Refusal::HeadTooLarge),
+                    Err(error) if error.is_parse() => telemetry.refuse(Refusal::Malformed),
                     _ => {}
                 },
                 () = stall => return telemetry.refuse(Refusal::Stalled),
@@ -85,7 +86,7 @@ impl Server {
     }
 }
 
-/// The next connection. Errors such as a lack of descriptors pass, so it waits them out.
+/// Accepts the next connection. Errors such as a lack of descriptors are temporary, and are waited out.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
@@ -104,10 +105,9 @@ pub fn response(status: u16, content_type: &'static str, body: impl Into<Bytes>)
     response
 }
 
-/// The value of a query parameter.
+/// The value of a query parameter, with any escapes left as they are.
 pub fn parameter<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
-    let mut pairs = request.uri().query()?.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    pairs.find(|(key, _)| *key == name).map(|(_, value)| value)
+    query::literal(request.uri().query()?, name)
 }
 
 /// Whether a switch such as `?verbose` is on.

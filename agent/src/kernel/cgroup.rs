@@ -1,10 +1,12 @@
+//! Finding the cgroup that the tap attaches to.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 
-/// The cgroup v2 directory at the path that is `given`, or else at the usual one. Beside the hierarchies of version 1 it
-/// is one level down.
+/// The cgroup v2 directory at the path that is `given`, or else at the usual one. On a host that also mounts
+/// cgroup v1, it is the subdirectory `unified`.
 pub fn cgroup_root(given: Option<&Path>) -> anyhow::Result<PathBuf> {
     let root = given.unwrap_or(Path::new("/sys/fs/cgroup"));
     let is_v2 = |path: &PathBuf| statfs(path).is_ok_and(|stat| stat.filesystem_type() == CGROUP2_SUPER_MAGIC);

@@ -6,31 +6,33 @@ use anyhow::Context;
 use aya::maps::{self, MapData};
 use nodepulse_common::layout::{Destination, MAX_DESTINATIONS, Port};
 
-use super::maps::Record;
+use super::plain::Plain;
 
-pub(super) type DestinationMap = maps::HashMap<MapData, Record<Destination>, u8>;
+pub(super) type DestinationMap = maps::HashMap<MapData, Plain<Destination>, u8>;
 
-/// What a [`DestinationMap`] holds.
+/// A copy of what a [`DestinationMap`] holds.
 #[derive(Default)]
-pub(super) struct Destinations(pub HashMap<Port, Vec<IpAddr>>);
+pub(super) struct Destinations {
+    pub by_port: HashMap<Port, Vec<IpAddr>>,
+}
 
 impl Destinations {
     pub fn read(map: &DestinationMap) -> Self {
         let mut held = HashMap::<_, Vec<_>>::new();
-        for Record(Destination { address, port }) in map.keys().flatten() {
+        for Plain(Destination { address, port }) in map.keys().flatten() {
             held.entry(port).or_default().push(address.to_ip(port.version));
         }
-        Self(held)
+        Self { by_port: held }
     }
 
     pub fn count(&self) -> usize {
-        self.0.values().map(Vec::len).sum()
+        self.by_port.values().map(Vec::len).sum()
     }
 
     /// Gives a port these addresses and no others.
     pub fn set(&mut self, map: &mut DestinationMap, port: Port, addresses: &[IpAddr]) -> anyhow::Result<()> {
-        let key = |ip: IpAddr| Record(Destination { address: ip.into(), port });
-        let held = self.0.entry(port).or_default();
+        let key = |ip: IpAddr| Plain(Destination { address: ip.into(), port });
+        let held = self.by_port.entry(port).or_default();
         for gone in held.extract_if(.., |ip| !addresses.contains(ip)) {
             map.remove(&key(gone))?;
         }
@@ -42,7 +44,7 @@ impl Destinations {
             }
         }
         if held.is_empty() {
-            self.0.remove(&port);
+            self.by_port.remove(&port);
         }
         Ok(())
     }

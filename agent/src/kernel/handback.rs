@@ -9,64 +9,83 @@ use aya::maps::{Array, HashMap, MapData};
 use nodepulse_common::layout::{Handback, NodeMemo, Port};
 
 use super::{
-    clock::{from_stored, since_boot, to_stored},
+    clock::{deadline_after, from_stored, since_boot, to_stored},
     destinations::{DestinationMap, Destinations},
-    maps::{Record, Spec},
+    map_spec::MapSpec,
+    plain::Plain,
 };
 use crate::model::{Inheritance, NodeFacts};
 
 pub(super) struct HandbackMaps {
-    bits: Array<MapData, Record<Handback>>,
+    /// Each port's [`PortState`].
+    bits: Array<MapData, Plain<Handback>>,
+    /// When the short lease ends, in nanoseconds since boot.
     short_lease: Array<MapData, u64>,
-    proxy_headers: HashMap<MapData, Record<Port>, u64>,
-    node: Array<MapData, Record<NodeMemo>>,
+    /// When each port last saw a PROXY header.
+    proxy_headers: HashMap<MapData, Plain<Port>, u64>,
+    node: Array<MapData, Plain<NodeMemo>>,
+    /// The endpoints of each port that the service proxy is known to have rules for.
     pub confirmed: DestinationMap,
 }
 
 /// Until when a port takes new connections.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Term {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PortState {
     LongLease,
     ShortLease,
     /// It takes none, and finishes those under way.
     Closing,
 }
 
-impl HandbackMaps {
-    pub fn open(root: &Path) -> anyhow::Result<Self> {
-        Ok(Self {
-            bits: Spec::HANDBACK.open(root)?,
-            short_lease: Spec::SHORT_LEASE.open(root)?,
-            proxy_headers: Spec::PROXY_HEADERS.open(root)?,
-            node: Spec::NODE.open(root)?,
-            confirmed: Spec::CONFIRMED.open(root)?,
-        })
-    }
-
-    /// Whether they were written together with the lease that ends at `deadline`.
-    pub fn belong_to(&self, deadline: u64) -> bool {
-        self.node.get(&0, 0).is_ok_and(|Record(memo)| memo.lease_deadline == deadline)
-    }
-
-    pub fn term(&self, port: Port) -> Term {
-        let (index, bit) = port.bit();
-        match self.bits.get(&index, 0) {
-            Ok(Record(bits)) if bits.closing & bit != 0 => Term::Closing,
-            Ok(Record(bits)) if bits.short_lease & bit != 0 => Term::ShortLease,
-            _ => Term::LongLease,
+impl PortState {
+    /// The state of the port that has this `bit` in the bitmaps' words.
+    fn read(words: Handback, bit: u64) -> Self {
+        if words.closing & bit != 0 {
+            Self::Closing
+        } else if words.short_lease & bit != 0 {
+            Self::ShortLease
+        } else {
+            Self::LongLease
         }
     }
 
-    pub fn set_term(&mut self, port: Port, term: Term) -> anyhow::Result<()> {
+    /// The bitmaps' words, with the port that has this `bit` put in this state.
+    fn written_to(self, words: Handback, bit: u64) -> Handback {
+        let with = |word: u64, on: bool| if on { word | bit } else { word & !bit };
+        Handback {
+            short_lease: with(words.short_lease, self == Self::ShortLease),
+            closing: with(words.closing, self == Self::Closing),
+        }
+    }
+}
+
+impl HandbackMaps {
+    pub fn open(root: &Path) -> anyhow::Result<Self> {
+        Ok(Self {
+            bits: MapSpec::HANDBACK.open(root)?,
+            short_lease: MapSpec::SHORT_LEASE.open(root)?,
+            proxy_headers: MapSpec::PROXY_HEADERS.open(root)?,
+            node: MapSpec::NODE.open(root)?,
+            confirmed: MapSpec::CONFIRMED.open(root)?,
+        })
+    }
+
+    /// Whether these maps were written together with the lease that ends at `deadline`.
+    pub fn belong_to(&self, deadline: u64) -> bool {
+        self.node.get(&0, 0).is_ok_and(|Plain(memo)| memo.lease_deadline == deadline)
+    }
+
+    pub fn port_state(&self, port: Port) -> PortState {
         let (index, bit) = port.bit();
-        let Record(old) = self.bits.get(&index, 0)?;
-        let with = |word: u64, on| if on { word | bit } else { word & !bit };
-        let new = Handback {
-            short_lease: with(old.short_lease, term == Term::ShortLease),
-            closing: with(old.closing, term == Term::Closing),
-        };
+        self.bits.get(&index, 0).map_or(PortState::LongLease, |Plain(words)| PortState::read(words, bit))
+    }
+
+    pub fn set_port_state(&mut self, port: Port, state: PortState) -> anyhow::Result<()> {
+        let (index, bit) = port.bit();
+        let Plain(old) = self.bits.get(&index, 0)?;
+        let new = state.written_to(old, bit);
         if new != old {
-            self.bits.set(index, Record(new), 0)?;
+            self.bits.set(index, Plain(new), 0)?;
         }
         Ok(())
     }
@@ -74,11 +93,11 @@ impl HandbackMaps {
     /// Whether a port's new connections go to the service proxy, though the long lease may still run.
     pub fn is_handed_back(&self, port: Port) -> bool {
         let now = since_boot().as_nanos() as u64;
-        match self.term(port) {
-            Term::LongLease => false,
-            Term::Closing => true,
-            Term::ShortLease => {
-                let seen_at = self.proxy_headers.get(&Record(port), 0).ok();
+        match self.port_state(port) {
+            PortState::LongLease => false,
+            PortState::Closing => true,
+            PortState::ShortLease => {
+                let seen_at = self.proxy_headers.get(&Plain(port), 0).ok();
                 self.short_lease.get(&0, 0).is_ok_and(|deadline| now >= deadline)
                     && !Handback::expects_proxy_header(seen_at, now)
             }
@@ -86,14 +105,15 @@ impl HandbackMaps {
     }
 
     pub fn set_short_lease(&mut self, length: Duration) -> anyhow::Result<()> {
-        Ok(self.short_lease.set(0, u64::try_from((since_boot() + length).as_nanos())?, 0)?)
+        Ok(self.short_lease.set(0, deadline_after(length)?, 0)?)
     }
 
-    pub fn forget_probers(&mut self, port: Port) {
+    pub fn forget_traffic(&mut self, port: Port) {
         // Most ports have never seen a PROXY header.
-        let _ = self.proxy_headers.remove(&Record(port));
+        let _ = self.proxy_headers.remove(&Plain(port));
     }
 
+    /// Leaves the node's facts for the next agent, marked with the deadline of the lease that they go with.
     pub fn set_node(&mut self, facts: &NodeFacts, lease_deadline: u64) -> anyhow::Result<()> {
         let memo = NodeMemo {
             lease_deadline,
@@ -104,11 +124,12 @@ impl HandbackMaps {
             drained: facts.drained.into(),
             ignored: facts.ignored.into(),
         };
-        Ok(self.node.set(0, Record(memo), 0)?)
+        Ok(self.node.set(0, Plain(memo), 0)?)
     }
 
+    /// What the last agent left, given the `ports` that it left answers for.
     pub fn inheritance(&self, ports: impl Iterator<Item = Port>) -> Option<Inheritance> {
-        let Record(memo) = self.node.get(&0, 0).ok()?;
+        let Plain(memo) = self.node.get(&0, 0).ok()?;
         Some(Inheritance {
             node: NodeFacts {
                 proxy_healthy: memo.proxy_healthy != 0,
@@ -118,8 +139,35 @@ impl HandbackMaps {
                 drained: memo.drained != 0,
                 ignored: memo.ignored != 0,
             },
-            confirmed: Destinations::read(&self.confirmed).0,
+            confirmed: Destinations::read(&self.confirmed).by_port,
             handed_back: ports.filter(|port| self.is_handed_back(*port)).collect(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_goes_from_any_state_to_any_other_and_its_neighbours_stay() {
+        const BIT: u64 = 0b100;
+        let states = [PortState::LongLease, PortState::ShortLease, PortState::Closing];
+        let neighbours = Handback { short_lease: 0b01, closing: 0b10 };
+        for from in states {
+            for to in states {
+                let words = to.written_to(from.written_to(neighbours, BIT), BIT);
+                assert_eq!(PortState::read(words, BIT), to);
+                assert_eq!(
+                    Handback { short_lease: words.short_lease & !BIT, closing: words.closing & !BIT },
+                    neighbours
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_new_map_has_every_port_on_the_long_lease() {
+        assert_eq!(PortState::read(Handback { short_lease: 0, closing: 0 }, 1), PortState::LongLease);
     }
 }

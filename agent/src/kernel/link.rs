@@ -1,4 +1,4 @@
-//! What the kernel says of one interface now.
+//! Asking the kernel for one network interface's current attributes.
 
 use std::io;
 

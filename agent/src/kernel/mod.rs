@@ -1,25 +1,33 @@
 //! Loading, pinning and attaching the kernel programs, and writing their maps. The only user of aya.
 
+mod capabilities;
 mod cgroup;
 mod clock;
+mod hook_id;
 mod pins;
+mod plain;
+#[doc(hidden)]
+pub mod record;
 mod ring;
 
-mod maps;
-mod programs;
+mod map_spec;
+mod trie;
 
 mod destinations;
-mod handback;
 mod link;
+mod programs;
 mod routing;
 
-mod filter;
+mod handback;
 mod route_copy;
 mod tcx;
 mod virtio;
 
+mod maps;
+mod targets;
+
+mod filter;
 mod hooks;
-pub mod plan;
 mod tables;
 
 mod attacher;
@@ -28,16 +36,18 @@ mod responder;
 mod tap;
 
 pub(crate) use attacher::Attacher;
+pub use capabilities::missing_capabilities;
 pub use cgroup::cgroup_root;
 pub use clock::since_boot;
 pub use hooks::pinned_attachments;
 pub use maps::{Maps, Traffic, handoffs};
 pub use pins::{PinDir, require_bpffs};
-pub use programs::{Programs, missing_capabilities};
+pub use programs::Programs;
 pub use responder::{Responder, cleanup};
 pub use ring::Ring;
 pub use tables::Tables;
 pub use tap::{Losses, Tap};
+pub use targets::{Datapath, Policy, Target};
 pub(crate) use tcx::has_tcx;
 
-pub use crate::model::Attachment;
+pub use crate::{compat::kernel::*, model::Attachment};

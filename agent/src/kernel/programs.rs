@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
@@ -12,52 +12,34 @@ use aya_log::EbpfLogger;
 use nodepulse_common::layout::VERSION;
 use tracing::{Level, enabled};
 
-use super::{PinDir, maps::Spec, pins::map_path, ring};
+use super::{PinDir, capabilities::require_capabilities, map_spec::MapSpec, ring};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/responder"));
 
+/// What to tell the operator when the kernel refuses a map or a program.
 pub(super) const REMEDY: &str = "nodepulse needs Linux 6.1 or later, with BPF allowed; `nodepulse check` tells more";
 pub(super) const TC_PROGRAM: &str = "nodepulse_tc";
 const XDP_PROGRAM: &str = "nodepulse_xdp";
 
-/// The capabilities that the kernel datapath needs and that this process lacks.
-pub fn missing_capabilities() -> Vec<&'static str> {
-    const NET_ADMIN: u64 = 1 << 12;
-    const SYS_ADMIN: u64 = 1 << 21;
-    const PERFMON: u64 = 1 << 38;
-    const BPF: u64 = 1 << 39;
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let effective = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
-    [("CAP_BPF", BPF | SYS_ADMIN), ("CAP_PERFMON", PERFMON | SYS_ADMIN), ("CAP_NET_ADMIN", NET_ADMIN)]
-        .into_iter()
-        .filter(|(_, any_of)| effective.is_some_and(|effective| effective & any_of == 0))
-        .map(|(name, _)| name)
-        .collect()
-}
-
-pub(super) fn require_capabilities() -> anyhow::Result<()> {
-    match missing_capabilities().as_slice() {
-        [] => Ok(()),
-        missing => bail!("this process lacks {}: run it as root, or grant those capabilities", missing.join(", ")),
-    }
-}
-
-/// The verifier's log runs to megabytes, and its last lines say what is wrong.
-pub(super) fn brief(error: ProgramError) -> anyhow::Error {
+/// Cuts the verifier's log in an error down to its last lines, which say what is wrong. The whole runs to megabytes.
+pub(super) fn shorten_verifier_log(error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
     let log = verifier_log.to_string();
     let lines: Vec<_> = log.lines().collect();
     anyhow!("{io_error}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"))
 }
 
-/// Both programs, verified and not yet attached.
-pub struct Programs(Ebpf);
+/// The responder's TC and XDP programs, which the verifier has accepted.
+pub struct Programs {
+    object: Ebpf,
+}
 
 impl Programs {
+    /// Loads both programs and attaches neither. Pinned maps of the right shape are reused, and the rest are made.
     pub fn load(pins: &PinDir) -> anyhow::Result<Self> {
         require_capabilities()?;
-        // The maps of a version only make sense together: the lease vouches for the answers beside it.
-        if !Spec::ALL.iter().all(|spec| spec.shared || spec.added || spec.is_pinned(pins.root())) {
+        // The maps of a version only make sense together: the lease is valid only for the answers beside it.
+        if !MapSpec::ALL.iter().all(|spec| spec.shared || spec.added || spec.is_pinned(pins.root())) {
             pins.remove_versions(|version| version == VERSION).context("cannot unpin maps of another shape")?;
         }
         pins.prepare().with_context(|| format!("cannot make directories in {}", pins.root().display()))?;
@@ -65,8 +47,8 @@ impl Programs {
         let mut loader = EbpfLoader::new();
         // Nothing here reads kernel structures, so the kernel's own BTF need not be in memory.
         loader.btf(None);
-        for spec in Spec::ALL {
-            let path = map_path(pins.root(), spec.name, spec.shared);
+        for spec in MapSpec::ALL {
+            let path = spec.path(pins.root());
             if !spec.is_pinned(pins.root()) {
                 let _ = fs::remove_file(&path);
             }
@@ -76,26 +58,27 @@ impl Programs {
         let log_level = if enabled!(Level::DEBUG) { u8::MAX } else { 0 };
         loader.override_global(aya_log::LEVEL, &log_level, true);
 
-        let mut programs = Self(loader.load(OBJECT).with_context(|| format!("cannot create the maps ({REMEDY})"))?);
+        let object = loader.load(OBJECT).with_context(|| format!("cannot create the maps ({REMEDY})"))?;
+        let mut programs = Self { object };
         programs
             .tc()?
             .load()
-            .map_err(brief)
+            .map_err(shorten_verifier_log)
             .with_context(|| format!("the kernel refused the TC program ({REMEDY})"))?;
         programs
             .xdp()?
             .load()
-            .map_err(brief)
+            .map_err(shorten_verifier_log)
             .with_context(|| format!("the kernel refused the XDP program ({REMEDY})"))?;
         Ok(programs)
     }
 
     pub fn tc(&mut self) -> anyhow::Result<&mut SchedClassifier> {
-        Ok(self.0.program_mut(TC_PROGRAM).context("the object has no TC program")?.try_into()?)
+        Ok(self.object.program_mut(TC_PROGRAM).context("the object has no TC program")?.try_into()?)
     }
 
     pub fn xdp(&mut self) -> anyhow::Result<&mut Xdp> {
-        Ok(self.0.program_mut(XDP_PROGRAM).context("the object has no XDP program")?.try_into()?)
+        Ok(self.object.program_mut(XDP_PROGRAM).context("the object has no XDP program")?.try_into()?)
     }
 
     /// Loads the TC program anew, on the same maps. Where the earlier copy is attached, it runs on.
@@ -103,23 +86,23 @@ impl Programs {
         let program = self.tc()?;
         // This fails only if the last attempt left nothing loaded.
         let _ = program.unload();
-        program.load().map_err(brief).context("cannot load the TC program again")
+        program.load().map_err(shorten_verifier_log).context("cannot load the TC program again")
     }
 
     pub(super) fn map(&mut self, name: &str) -> anyhow::Result<&mut Map> {
-        self.0.map_mut(name).with_context(|| format!("the object has no map {name}"))
+        self.object.map_mut(name).with_context(|| format!("the object has no map {name}"))
     }
 
     /// Whether every map that should be pinned still is.
     pub(super) fn are_maps_pinned(root: &Path) -> bool {
-        Spec::ALL.iter().all(|spec| map_path(root, spec.name, spec.shared).exists())
+        MapSpec::ALL.iter().all(|spec| spec.path(root).exists())
     }
 
     /// Pins the maps whose pins have been removed, with all that they hold.
     pub(super) fn pin_maps(&mut self, pins: &PinDir) -> anyhow::Result<()> {
         pins.prepare().with_context(|| format!("cannot make directories in {}", pins.root().display()))?;
-        for spec in Spec::ALL {
-            let path = map_path(pins.root(), spec.name, spec.shared);
+        for spec in MapSpec::ALL {
+            let path = spec.path(pins.root());
             if !path.exists() {
                 self.map(spec.name)?.pin(&path).with_context(|| format!("cannot pin {}", path.display()))?;
             }
@@ -130,7 +113,7 @@ impl Programs {
     /// Starts a task that passes the programs' log on to ours, if debug logging is on.
     pub(super) fn forward_log(&mut self) -> anyhow::Result<()> {
         if enabled!(Level::DEBUG) {
-            let mut logger = ring::readable(EbpfLogger::init(&mut self.0)?)?;
+            let mut logger = ring::readable(EbpfLogger::init(&mut self.object)?)?;
             tokio::spawn(async move {
                 while let Ok(mut ready) = logger.readable_mut().await {
                     ready.get_inner_mut().flush();

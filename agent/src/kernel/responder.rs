@@ -4,16 +4,17 @@ use std::net::IpAddr;
 
 use anyhow::Context;
 
-use super::{Attacher, PinDir, Tables, hooks, pins, plan::Policy};
+use super::{Attacher, PinDir, Tables, hooks, pins, targets::Policy};
 use crate::model::{Attachment, Network};
 
+/// The loaded responder: what attaches its programs, and what writes its maps.
 pub struct Responder {
     pub(crate) attacher: Attacher,
     pub tables: Tables,
 }
 
 impl Responder {
-    /// Loads the programs. Nothing that is running is touched yet, so a failure here costs no probe.
+    /// Loads the programs. Nothing that is running is touched yet, so a failure here costs no health check.
     pub fn load(pins: PinDir, policy: Policy) -> anyhow::Result<Self> {
         let root = pins.root().to_owned();
         Ok(Self { attacher: Attacher::load(pins, policy)?, tables: Tables::open(&root)? })
@@ -38,14 +39,14 @@ impl Responder {
 
 /// Detaches every program and unpins every map, of any layout version. Gives the number of hooks freed.
 pub fn cleanup(pins: PinDir) -> anyhow::Result<usize> {
-    let links = pins::links(pins.root());
+    let pinned = pins::pinned_hooks(pins.root());
     if let Ok(mut tables) = Tables::open(pins.root()) {
         tables.wind_down()?;
         std::thread::sleep(tables.maps().lease_left());
     }
-    for (kind, index) in &links {
-        hooks::detach(&pins, kind, *index)?;
+    for hook in &pinned {
+        hooks::detach(&pins, *hook)?;
     }
     pins.remove().context("cannot unpin the maps")?;
-    Ok(links.len())
+    Ok(pinned.len())
 }

@@ -8,18 +8,21 @@ use tokio::io::{Interest, unix::AsyncFd};
 /// Records read before other tasks get a turn.
 const BATCH: usize = 64;
 
-pub struct Ring(AsyncFd<RingBuf<MapData>>);
+/// The reading end of a BPF ring buffer.
+pub struct Ring {
+    buffer: AsyncFd<RingBuf<MapData>>,
+}
 
 impl Ring {
     pub(super) fn new(ring: RingBuf<MapData>) -> io::Result<Self> {
-        readable(ring).map(Self)
+        Ok(Self { buffer: readable(ring)? })
     }
 
     /// Waits until there may be records, and gives some to `take`, each as a header and the bytes after it.
     /// Says whether that was all of them. Cancelling loses none.
     pub async fn read<H: bytemuck::Pod>(&mut self, mut take: impl FnMut(H, &[u8])) -> io::Result<bool> {
         tokio::task::yield_now().await;
-        let mut ready = self.0.readable_mut().await?;
+        let mut ready = self.buffer.readable_mut().await?;
         for _ in 0..BATCH {
             let Some(record) = ready.get_inner_mut().next() else {
                 ready.clear_ready();

@@ -8,24 +8,30 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use aya::maps::lpm_trie::Key;
 use ipnet::IpNet;
 use nodepulse_common::layout::{IpVersion, Lease, MAX_DESTINATIONS, MAX_PORTS, Port, Secret, Source};
 
-use super::{Maps, destinations::Destinations, handback::Term, maps::Record, since_boot};
-use crate::{
-    model::{self, NodeFacts, Offer},
-    verdict::response,
+use super::{
+    Maps,
+    clock::deadline_after,
+    destinations::Destinations,
+    handback::PortState,
+    plain::Plain,
+    record,
+    trie::{TrieKey, source_key},
 };
+use crate::model::{self, NodeFacts, Offer};
 
+/// The only writer of the responder's pinned [`Maps`], with a copy of what it has put in them.
 pub struct Tables {
     maps: Maps,
     /// The ports that the map of answers holds.
     ports: HashSet<Port>,
-    /// The addresses at which each port is answered. Number 0 has the node's own.
+    /// The addresses at which each port is answered. Port number 0 stands for every port, and has the node's own.
     destinations: Destinations,
     /// The endpoints of each port that the service proxy is known to have rules for.
     confirmed: Destinations,
+    /// The revision of the answer that was last written. It starts at random, so as to differ from the last agent's.
     revision: u64,
 }
 
@@ -33,12 +39,13 @@ impl Tables {
     /// Takes over the pinned maps as they are.
     pub fn open(root: &Path) -> anyhow::Result<Self> {
         let mut maps = Maps::open(root)?;
-        if maps.secret.get(&0, 0)?.0 == Secret([0; 2]) {
+        let Plain(secret) = maps.secret.get(&0, 0)?;
+        if secret == Secret([0; 2]) {
             let random = || getrandom::u64().map_err(|error| anyhow!("no randomness for the cookie's secret: {error}"));
-            maps.secret.set(0, Record(Secret([random()?, random()?])), 0)?;
+            maps.secret.set(0, Plain(Secret([random()?, random()?])), 0)?;
         }
         Ok(Self {
-            ports: maps.answers.keys().map(|key| key.map(|key| key.0)).collect::<Result<_, _>>()?,
+            ports: maps.answers.keys().map(|key| key.map(|Plain(port)| port)).collect::<Result<_, _>>()?,
             destinations: Destinations::read(&maps.destinations),
             confirmed: maps
                 .handback
@@ -75,38 +82,46 @@ impl Tables {
         lease: model::Lease,
         confirmed: &[IpAddr],
     ) -> anyhow::Result<()> {
-        let term = if lease == model::Lease::Short { Term::ShortLease } else { Term::LongLease };
-        self.write(offer, term).or_else(|error| self.remove(offer.port).and(Err(error)))?;
+        let state = match lease {
+            model::Lease::Short => PortState::ShortLease,
+            model::Lease::Long => PortState::LongLease,
+        };
+        if let Err(error) = self.write(offer, state) {
+            self.remove(offer.port)?;
+            return Err(error);
+        }
         self.set_confirmed(offer.port, confirmed);
         Ok(())
     }
 
-    fn write(&mut self, offer: &Offer, term: Term) -> anyhow::Result<()> {
+    /// Writes all that a port needs. Its bit comes last, since that is what makes the programs look at the rest.
+    fn write(&mut self, offer: &Offer, state: PortState) -> anyhow::Result<()> {
         let port = offer.port;
         if self.maps.answer(port).is_some_and(|old| old.service != offer.answer.service) {
-            self.forget_probers(port);
+            self.forget_traffic(port);
         }
         self.revision = self.revision.wrapping_add(1);
-        let written = self.maps.answers.insert(Record(port), Record(response::render(offer, self.revision)), 0);
+        let written = self.maps.answers.insert(Plain(port), Plain(record::encode(offer, self.revision)), 0);
         written.with_context(|| format!("no room among the kernel's {} answers", 2 * MAX_PORTS))?;
         self.ports.insert(port);
         self.set_destinations(port, &offer.ingress)?;
-        self.set_term(port, term)?;
-        self.set_bit(port, true)
+        self.set_port_state(port, state)?;
+        self.set_port_bit(port, true)
     }
 
     /// Lets a port's new connections pass, while those under way are still answered.
     pub(crate) fn close(&mut self, port: Port) -> anyhow::Result<()> {
-        self.set_term(port, Term::Closing)
+        self.set_port_state(port, PortState::Closing)
     }
 
+    /// Stops answering a port, for the connections under way too.
     pub fn remove(&mut self, port: Port) -> anyhow::Result<()> {
-        self.set_bit(port, false)?;
+        self.set_port_bit(port, false)?;
         self.set_destinations(port, &[])?;
         self.set_confirmed(port, &[]);
         if self.ports.remove(&port) {
-            self.maps.answers.remove(&Record(port))?;
-            self.forget_probers(port);
+            self.maps.answers.remove(&Plain(port))?;
+            self.forget_traffic(port);
         }
         Ok(())
     }
@@ -119,33 +134,28 @@ impl Tables {
         })
     }
 
-    /// Sets who is answered. No ranges means everyone.
+    /// Sets the source addresses whose health checks are answered. No ranges means all.
     pub fn set_sources(&mut self, ranges: &[IpNet]) -> anyhow::Result<()> {
-        let everyone = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
-        let entry = |range: &IpNet| {
-            let source = Source::new(IpVersion::of(range.addr()), range.network().into());
-            (Source::FAMILY_BITS + u32::from(range.prefix_len()), source)
-        };
-        let wanted: HashSet<_> = if ranges.is_empty() { &everyone } else { ranges }.iter().map(entry).collect();
-        let held = self.maps.sources.keys().map(|key| key.map(|key| (key.prefix_len(), key.data().0)));
+        let wanted = source_keys(ranges);
+        let held = self.maps.sources.keys().map(|key| key.map(|key| TrieKey::from_aya(&key)));
         let held: HashSet<_> = held.collect::<Result<_, _>>()?;
-        for (len, source) in wanted.difference(&held) {
-            self.maps.sources.insert(&Key::new(*len, Record(*source)), 1, 0)?;
+        for key in wanted.difference(&held) {
+            self.maps.sources.insert(&key.to_aya(), 1, 0)?;
         }
-        for (len, source) in held.difference(&wanted) {
-            self.maps.sources.remove(&Key::new(*len, Record(*source)))?;
+        for key in held.difference(&wanted) {
+            self.maps.sources.remove(&key.to_aya())?;
         }
         Ok(())
     }
 
     /// Lets the programs answer for this long from now, and updates the date that they send.
     pub fn set_lease(&mut self, length: Duration) -> anyhow::Result<()> {
-        self.write_lease(deadline(length)?)
+        self.write_lease(deadline_after(length)?)
     }
 
     /// Like [`Tables::set_lease`], and leaves the node's facts for the next agent.
     pub(crate) fn renew_lease(&mut self, length: Duration, facts: &NodeFacts) -> anyhow::Result<()> {
-        let deadline = deadline(length)?;
+        let deadline = deadline_after(length)?;
         self.maps.handback.iter_mut().try_for_each(|handback| handback.set_node(facts, deadline))?;
         self.write_lease(deadline)
     }
@@ -156,12 +166,8 @@ impl Tables {
     }
 
     fn write_lease(&mut self, deadline: u64) -> anyhow::Result<()> {
-        let mut date = [0; 32];
-        // The library knows no year before 1970.
-        let text = httpdate::fmt_http_date(SystemTime::now().max(SystemTime::UNIX_EPOCH));
-        date.iter_mut().zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
-        let lease = Lease { deadline, date: bytemuck::cast(date) };
-        self.maps.lease.set(0, Record(lease), 0).context("cannot renew the lease")
+        let lease = Lease { deadline, date: date_header(SystemTime::now()) };
+        self.maps.lease.set(0, Plain(lease), 0).context("cannot renew the lease")
     }
 
     /// Ends the lease as soon as the connections under way can have finished.
@@ -174,8 +180,8 @@ impl Tables {
         self.destinations.set(&mut self.maps.destinations, port, addresses)
     }
 
-    fn set_term(&mut self, port: Port, term: Term) -> anyhow::Result<()> {
-        self.maps.handback.iter_mut().try_for_each(|handback| handback.set_term(port, term))
+    fn set_port_state(&mut self, port: Port, state: PortState) -> anyhow::Result<()> {
+        self.maps.handback.iter_mut().try_for_each(|handback| handback.set_port_state(port, state))
     }
 
     fn set_confirmed(&mut self, port: Port, addresses: &[IpAddr]) {
@@ -185,13 +191,15 @@ impl Tables {
         }
     }
 
-    fn forget_probers(&mut self, port: Port) {
-        // It is absent until the first probe.
-        let _ = self.maps.probed.remove(&Record(port));
-        self.maps.handback.iter_mut().for_each(|handback| handback.forget_probers(port));
+    /// Forgets what the programs have noted about a port's health checks.
+    fn forget_traffic(&mut self, port: Port) {
+        // It is absent until the first health check.
+        let _ = self.maps.probed.remove(&Plain(port));
+        self.maps.handback.iter_mut().for_each(|handback| handback.forget_traffic(port));
     }
 
-    fn set_bit(&mut self, port: Port, on: bool) -> anyhow::Result<()> {
+    /// Sets or clears a port in the bitmap of health ports.
+    fn set_port_bit(&mut self, port: Port, on: bool) -> anyhow::Result<()> {
         let (index, bit) = port.bit();
         let old = self.maps.ports.get(&index, 0)?;
         let new = if on { old | bit } else { old & !bit };
@@ -202,7 +210,38 @@ impl Tables {
     }
 }
 
-/// When a lease of this length ends, in nanoseconds since boot.
-fn deadline(length: Duration) -> anyhow::Result<u64> {
-    Ok(u64::try_from((since_boot() + length).as_nanos())?)
+/// The keys in the trie of allowed sources. No ranges means every address of both families.
+fn source_keys(ranges: &[IpNet]) -> HashSet<TrieKey<Source>> {
+    let everyone = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
+    let ranges = if ranges.is_empty() { everyone.as_slice() } else { ranges };
+    ranges.iter().copied().map(source_key).collect()
+}
+
+/// The value of the `Date` header as a [`Lease`] holds it, padded with zeros.
+fn date_header(now: SystemTime) -> [u64; 4] {
+    let mut date = [0_u8; 32];
+    // The library knows no year before 1970.
+    let text = httpdate::fmt_http_date(now.max(SystemTime::UNIX_EPOCH));
+    date.iter_mut().zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
+    bytemuck::cast(date)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_ranges_every_source_of_both_families_is_allowed() {
+        let key = |range: &str| source_key(range.parse().unwrap());
+        assert_eq!(source_keys(&[]), HashSet::from([key("0.0.0.0/0"), key("::/0")]));
+        assert_eq!(source_keys(&["10.0.0.0/8".parse().unwrap()]), HashSet::from([key("10.0.0.0/8")]));
+    }
+
+    #[test]
+    fn the_date_is_padded_with_zeros_and_never_before_1970() {
+        let day = Duration::from_secs(86_400);
+        let text = |at: SystemTime| bytemuck::cast::<[u64; 4], [u8; 32]>(date_header(at));
+        assert_eq!(&text(SystemTime::UNIX_EPOCH + day), b"Fri, 02 Jan 1970 00:00:00 GMT\0\0\0");
+        assert_eq!(&text(SystemTime::UNIX_EPOCH - day), b"Thu, 01 Jan 1970 00:00:00 GMT\0\0\0");
+    }
 }

@@ -1,4 +1,4 @@
-//! The mirror's tap. Nothing of it is pinned, so it ends with the agent.
+//! Loading and attaching the tap's programs. Nothing of them is pinned, so they end with the agent.
 
 use std::{collections::HashMap, fs::File, net::SocketAddr, path::Path};
 
@@ -12,23 +12,26 @@ use nodepulse_common::{layout::Destination, sample::MAX_TAPS};
 
 use super::{
     Ring,
-    maps::Record,
-    programs::{REMEDY, brief, require_capabilities},
+    capabilities::require_capabilities,
+    plain::Plain,
+    programs::{REMEDY, shorten_verifier_log},
 };
 use crate::model::Family;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tap"));
 
-/// Replies first, so that no request is seen whose reply is not.
+/// In the order of attaching: egress first, so that no request is seen without its response.
 const PROGRAMS: [(&str, CgroupSkbAttachType); 2] =
     [("nodepulse_out", CgroupSkbAttachType::Egress), ("nodepulse_in", CgroupSkbAttachType::Ingress)];
 
+/// The tap's programs, and the map of the pod ports that they sample.
 pub struct Tap {
     programs: Ebpf,
     cgroup: File,
+    /// One for each of the first [`PROGRAMS`].
     links: Vec<CgroupSkbLink>,
-    map: maps::HashMap<MapData, Record<Destination>, u64>,
-    /// What the map holds.
+    map: maps::HashMap<MapData, Plain<Destination>, u64>,
+    /// A copy of what the map holds.
     thresholds: HashMap<SocketAddr, u64>,
 }
 
@@ -56,27 +59,29 @@ impl Tap {
         let mut programs = loaded.with_context(|| format!("cannot create the maps ({REMEDY})"))?;
         for (name, _) in PROGRAMS {
             let refused = || format!("the kernel refused {name} ({REMEDY})");
-            program(&mut programs, name)?.load().map_err(brief).with_context(refused)?;
+            program(&mut programs, name)?.load().map_err(shorten_verifier_log).with_context(refused)?;
         }
-        let (ring, losses) = (Ring::new(take(&mut programs, "np_samples")?)?, Losses(take(&mut programs, "np_lost")?));
+        let ring = Ring::new(take(&mut programs, "np_samples")?)?;
+        let losses = Losses(take(&mut programs, "np_lost")?);
         let map = take(&mut programs, "np_taps")?;
         Ok((Self { programs, cgroup, links: Vec::new(), map, thresholds: HashMap::new() }, ring, losses))
     }
 
-    /// Taps these pod ports and no others. With none, the programs are detached and cost nothing.
+    /// Taps these pod ports and no others, each at its sampling threshold. With none, the programs are detached and
+    /// cost nothing.
     pub fn set(&mut self, wanted: &HashMap<SocketAddr, u64>) -> anyhow::Result<()> {
-        let key = |at: &SocketAddr| {
-            Record(Destination { address: at.ip().into(), port: Family::of(at.ip()).port(at.port()) })
-        };
+        let key =
+            |at: &SocketAddr| Plain(Destination { address: at.ip().into(), port: Family::of(at.ip()).port(at.port()) });
         for (address, _) in self.thresholds.extract_if(|address, _| !wanted.contains_key(address)) {
             self.map.remove(&key(&address))?;
         }
         if wanted.is_empty() {
             self.links.clear();
+            return Ok(());
         }
-        for (name, direction) in PROGRAMS.into_iter().skip(self.links.len()).filter(|_| !wanted.is_empty()) {
+        for (name, direction) in PROGRAMS.into_iter().skip(self.links.len()) {
             let program = program(&mut self.programs, name)?;
-            // A link stands beside other programs, and the kernel takes no other mode for one.
+            // A link never displaces other programs, despite this mode's name. The kernel takes no other mode for one.
             let link = program.attach(&self.cgroup, direction, CgroupAttachMode::Single);
             self.links.push(program.take_link(link.context("cannot attach to the cgroup")?)?);
         }

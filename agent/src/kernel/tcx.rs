@@ -34,9 +34,14 @@ pub(crate) fn has_tcx() -> bool {
 #[expect(unsafe_code, reason = "aya's query opens each program, which takes CAP_SYS_ADMIN")]
 pub(super) fn programs(index: u32) -> io::Result<Option<Vec<u32>>> {
     let mut ids = vec![0_u32; CHAIN_MAX];
-    let (list, count) = (ids.as_mut_ptr() as u64, CHAIN_MAX as u32);
-    let mut query = Query { index, attach_type: BPF_TCX_INGRESS, ids: list, count, ..Query::default() };
-    // SAFETY: the kernel writes within the query, whose size it is told, and at most `count` IDs to the list.
+    let mut query = Query {
+        index,
+        attach_type: BPF_TCX_INGRESS,
+        ids: ids.as_mut_ptr() as u64,
+        count: CHAIN_MAX as u32,
+        ..Query::default()
+    };
+    // SAFETY: the kernel writes within the query, whose size it is told, and at most `count` IDs to `ids`.
     if unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_QUERY, &raw mut query, size_of::<Query>()) } == 0 {
         ids.truncate(query.count as usize);
         return Ok(Some(ids));

@@ -14,9 +14,39 @@ const RECEIVE_OFFLOADS: [usize; 7] = [1, 7, 8, 9, 10, 54, 55];
 pub(super) fn has_no_offload_to_lose(index: u32) -> Result<(), String> {
     // Unlike /sys/class/net, this is the same from every network namespace. It has a digit for each bit.
     let read = |device| fs::read(format!("/sys/bus/virtio/devices/{device}/features")).ok();
-    match link::device_name(index).ok().flatten().and_then(read) {
+    let features = link::device_name(index).ok().flatten().and_then(read);
+    check_features(features.as_deref())
+}
+
+/// Succeeds if a device's `features` file could be read, and shows no receive offload.
+fn check_features(features: Option<&[u8]>) -> Result<(), String> {
+    match features {
         Some(bits) if RECEIVE_OFFLOADS.iter().all(|bit| bits.get(*bit) == Some(&b'0')) => Ok(()),
         Some(_) => Err("it would turn off the card's receive offloads".into()),
         None => Err("it may turn off the card's receive offloads, which /sys/bus/virtio does not show".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_receive_offload_keeps_xdp_off_and_no_other_feature_does() {
+        for bit in 0..64 {
+            let mut features = [b'0'; 64];
+            features[bit] = b'1';
+            assert_eq!(
+                check_features(Some(features.as_slice())).is_err(),
+                matches!(bit, 1 | 7..=10 | 54 | 55),
+                "{bit}"
+            );
+        }
+    }
+
+    #[test]
+    fn unknown_features_keep_xdp_off() {
+        assert!(check_features(None).is_err());
+        assert!(check_features(Some([b'0'; 32].as_slice())).is_err());
     }
 }

@@ -1,28 +1,30 @@
-//! From the tap's samples to whole requests at a shadow.
+//! The mirror: a consumer of the tap that sends copies of requests to shadows.
 
 mod outcome;
-mod tally;
 
-mod reassembly;
-mod request;
+mod counters;
 
 mod replay;
 mod response;
 
+mod connections;
 mod select;
-mod shadow;
 
-mod pipeline;
+mod queue;
 
-mod supervisor;
+mod dispatch;
 
+pub use counters::MirrorCounters;
+pub(crate) use counters::ServiceCounts;
+pub use dispatch::Limits;
+pub(crate) use dispatch::Mirror;
 pub use outcome::Outcome;
-pub use pipeline::{Limits, run};
-pub use reassembly::{Ended, Reassembler};
-pub use request::Request;
-pub use response::Response;
-pub(crate) use supervisor::Supervisor;
-pub use tally::{Counts, Tally};
+pub use response::ShadowResponse;
+
+pub use crate::compat::mirror::*;
+// For the fuzz target.
+#[doc(hidden)]
+pub use crate::tap::{CaptureError, CaptureLimits, CapturedRequest, Exchange, ExchangeTracker};
 
 #[cfg(test)]
 mod tests;

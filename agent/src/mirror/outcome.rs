@@ -1,16 +1,16 @@
-use serde::Serialize;
+//! What the mirror counts.
 
-/// How a sampled request ended. `docs/mirroring.md` explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
+use serde::{Serialize, Serializer};
+
+use crate::tap::CaptureError;
+
+/// What became of a sampled request. `docs/mirroring.md` explains each outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
-    #[serde(rename = "sent_2xx")]
+    // Sent, by the class of the shadow's status.
     Sent2xx,
-    #[serde(rename = "sent_3xx")]
     Sent3xx,
-    #[serde(rename = "sent_4xx")]
     Sent4xx,
-    #[serde(rename = "sent_5xx")]
     Sent5xx,
 
     // Not wanted.
@@ -39,7 +39,7 @@ pub enum Outcome {
     RateLimited,
     QueueFull,
 
-    // The shadow's doing.
+    // The shadow is missing, or failed.
     NoShadow,
     ShadowUnreachable,
     ShadowTimeout,
@@ -47,8 +47,59 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// The word for it in metrics.
-    pub fn name(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().into()
+    /// The outcome's name in metrics and JSON.
+    pub(crate) const fn as_str(self) -> &'static str {
+        match self {
+            Self::Sent2xx => "sent_2xx",
+            Self::Sent3xx => "sent_3xx",
+            Self::Sent4xx => "sent_4xx",
+            Self::Sent5xx => "sent_5xx",
+            Self::NoMatch => "no_match",
+            Self::Thinned => "thinned",
+            Self::Probe => "probe",
+            Self::AlreadyMirrored => "already_mirrored",
+            Self::RuleGone => "rule_gone",
+            Self::Tls => "tls",
+            Self::Http2 => "http2",
+            Self::Upgrade => "upgrade",
+            Self::Pipelined => "pipelined",
+            Self::Malformed => "malformed",
+            Self::Incomplete => "incomplete",
+            Self::AnsweredEarly => "answered_early",
+            Self::Unanswered => "unanswered",
+            Self::TooLarge => "too_large",
+            Self::RingFull => "ring_full",
+            Self::MemoryFull => "memory_full",
+            Self::RateLimited => "rate_limited",
+            Self::QueueFull => "queue_full",
+            Self::NoShadow => "no_shadow",
+            Self::ShadowUnreachable => "shadow_unreachable",
+            Self::ShadowTimeout => "shadow_timeout",
+            Self::ShadowFailed => "shadow_failed",
+        }
+    }
+}
+
+impl Serialize for Outcome {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_unit_variant("Outcome", *self as u32, self.as_str())
+    }
+}
+
+impl From<CaptureError> for Outcome {
+    fn from(error: CaptureError) -> Self {
+        match error {
+            CaptureError::Tls => Self::Tls,
+            CaptureError::Http2 => Self::Http2,
+            CaptureError::Upgrade => Self::Upgrade,
+            CaptureError::Pipelined => Self::Pipelined,
+            CaptureError::Malformed => Self::Malformed,
+            CaptureError::Incomplete => Self::Incomplete,
+            CaptureError::AnsweredEarly => Self::AnsweredEarly,
+            CaptureError::Unanswered => Self::Unanswered,
+            CaptureError::TooLarge => Self::TooLarge,
+            CaptureError::RingFull => Self::RingFull,
+            CaptureError::MemoryFull => Self::MemoryFull,
+        }
     }
 }

@@ -6,36 +6,43 @@
 use bytes::{Buf, Bytes};
 use hyper::header::HeaderName;
 
-use super::{Request, request::Header};
-use crate::model::Key;
+use crate::{
+    model::Key,
+    tap::{CapturedRequest, Header},
+};
 
-/// Its value is the Service that the request was for.
+/// The header that marks a copy. Its value is the Service that the request was for.
 pub(super) const MARKER: &str = "X-Nodepulse-Mirror";
-/// They concern one connection. `Expect` has been dealt with by the time that there is a copy.
+/// Headers that concern only the client's connection. `Expect` has been dealt with by the time that there is a copy.
 const HOP_BY_HOP: &[&str] = &["connection", "keep-alive", "proxy-connection", "te", "expect"];
+/// Headers that are never left out. Were `Connection: Content-Length` obeyed, the body would become another request.
+const ESSENTIAL: &[&str] = &["host", "content-length", "transfer-encoding"];
 
-pub(super) fn copy(request: &Request, service: &Key, strip: &[HeaderName]) -> impl Buf + Send + use<> {
-    let options: Vec<_> = request.connection_options().collect();
-    let is_kept = |(name, _): &&Header| {
-        let is = |other: &[u8]| other.eq_ignore_ascii_case(name.as_bytes());
-        // Were `Connection: Content-Length` obeyed, the body would become a request of its own.
-        let is_essential = is(b"host") || is(b"content-length") || is(b"transfer-encoding");
-        let unwanted = HOP_BY_HOP.iter().map(|name| name.as_bytes()).chain(strip.iter().map(AsRef::as_ref));
-        is_essential || !unwanted.chain(options.iter().copied()).any(is)
+/// The bytes to send to a shadow: the request with the [`MARKER`], and without hop-by-hop headers or those in `strip`.
+pub(super) fn copy(request: &CapturedRequest, service: &Key, strip: &[HeaderName]) -> impl Buf + Send + use<> {
+    let connection_options: Vec<_> = request.connection_options().collect();
+    let is_kept = |name: &str| {
+        let is_named = |other: &[u8]| other.eq_ignore_ascii_case(name.as_bytes());
+        let is_unwanted = HOP_BY_HOP.iter().any(|other| is_named(other.as_bytes()))
+            || strip.iter().any(|other| is_named(other.as_ref()))
+            || connection_options.iter().any(|other| is_named(other));
+        !is_unwanted || ESSENTIAL.iter().any(|other| is_named(other.as_bytes()))
     };
-    let lines = |headers: &[Header]| -> Vec<u8> {
-        headers
-            .iter()
-            .filter(is_kept)
-            .flat_map(|(name, value)| [name.as_bytes(), b": ", value, b"\r\n"].concat())
-            .collect()
+    let write_headers = |bytes: &mut Vec<u8>, headers: &[Header]| {
+        for (name, value) in headers.iter().filter(|(name, _)| is_kept(name)) {
+            for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+                bytes.extend(part);
+            }
+        }
     };
 
-    let head = [
-        format!("{} {} HTTP/1.{}\r\n", request.method, request.target, request.version).into_bytes(),
-        lines(&request.headers),
-        format!("{MARKER}: {service}\r\n\r\n").into_bytes(),
-    ];
-    let tail = request.trailers.as_ref().map(|trailers| [&lines(trailers)[..], b"\r\n"].concat());
-    Bytes::from(head.concat()).chain(request.body.clone()).chain(Bytes::from(tail.unwrap_or_default()))
+    let mut head = format!("{} {} HTTP/1.{}\r\n", request.method, request.target, request.version).into_bytes();
+    write_headers(&mut head, &request.headers);
+    head.extend(format!("{MARKER}: {service}\r\n\r\n").as_bytes());
+    let mut tail = Vec::new();
+    if let Some(trailers) = &request.trailers {
+        write_headers(&mut tail, trailers);
+        tail.extend(b"\r\n");
+    }
+    Bytes::from(head).chain(request.body.clone()).chain(Bytes::from(tail))
 }

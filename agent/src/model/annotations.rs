@@ -4,30 +4,35 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Key, MirrorOptions, NamedPort, Problem, reader::Reader};
+use super::{Key, MirrorOptions, NamedPort, Problem, reader::AnnotationReader};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceOptions {
+    /// Leave the health port to the service proxy.
     pub ignore: bool,
+    /// The count of local endpoints on every node, whatever the EndpointSlices hold.
     pub assume_endpoints: Option<u32>,
     pub weight_per_endpoint: f64,
+    /// How long a new endpoint takes to reach its full weight.
     pub slow_start: Option<Duration>,
+    /// How often the pods' readiness probes are run. `None` for not at all.
     pub probe_period: Option<Duration>,
     /// How long a node's last endpoint may fail its probe with a status. `None` for as long as the probe declares.
     #[doc(hidden)]
     pub probe_tolerance: Option<Duration>,
     pub mirror: Option<Box<MirrorOptions>>,
+    /// What is wrong with the annotations.
     pub problems: Vec<Problem>,
 }
 
 impl ServiceOptions {
     pub(super) fn read(metadata: &ObjectMeta, ports: &[NamedPort]) -> Self {
         const HOUR: Duration = Duration::from_secs(3600);
-        let mut reader = Reader::new(metadata);
+        let mut reader = AnnotationReader::new(metadata);
         Self {
             ignore: reader.flag("ignore"),
-            assume_endpoints: reader.whole("assume-endpoints", 0),
-            weight_per_endpoint: reader.whole("weight-per-endpoint", 1).unwrap_or(1).into(),
+            assume_endpoints: reader.whole_number("assume-endpoints", 0),
+            weight_per_endpoint: reader.whole_number("weight-per-endpoint", 1).unwrap_or(1).into(),
             slow_start: reader.duration("slow-start", Duration::ZERO, HOUR).filter(|ramp| !ramp.is_zero()),
             probe_period: reader.duration("probe-period", Duration::from_millis(100), HOUR),
             probe_tolerance: reader.duration("probe-tolerance", Duration::ZERO, HOUR),
@@ -46,15 +51,17 @@ impl Default for ServiceOptions {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeOptions {
     pub drain: bool,
+    /// Leave every health port to the service proxy.
     #[doc(hidden)]
     pub ignore: bool,
     pub weight_factor: f64,
+    /// What is wrong with the annotations.
     pub problems: Vec<Problem>,
 }
 
 impl NodeOptions {
     pub(super) fn read(metadata: &ObjectMeta) -> Self {
-        let mut reader = Reader::new(metadata);
+        let mut reader = AnnotationReader::new(metadata);
         let factor = |text: &str| text.parse().ok().filter(|factor| (0.001..=1000.0).contains(factor));
         Self {
             drain: reader.flag("drain"),

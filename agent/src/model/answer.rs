@@ -6,10 +6,11 @@ use serde::Deserialize;
 
 use super::{Key, Memo, Port};
 
+/// The content of the response to a health check.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
     pub service: Key,
-    /// 200 rather than 503.
+    /// Whether the status is 200 rather than 503.
     pub healthy: bool,
     pub local_endpoints: u32,
     pub weight: u32,
@@ -64,7 +65,7 @@ pub enum ProxyReply {
     Answer(Answer),
     /// Something answered, but not for this Service.
     Foreign,
-    /// Refused, or no answer in time.
+    /// The connection was refused, or no answer came in time.
     Unreachable,
 }
 
@@ -78,12 +79,13 @@ impl fmt::Display for ProxyReply {
     }
 }
 
-/// An answer, and where it is to be given.
+/// An answer that the agent gives, and where it gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
     pub port: Port,
     pub answer: Answer,
     /// Load-balancer IPs at which the port is answered, besides the node's own addresses.
     pub ingress: Vec<IpAddr>,
+    /// What the next agent needs, besides the answer, to go on giving it.
     pub memo: Memo,
 }

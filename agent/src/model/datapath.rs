@@ -2,27 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+use super::{Attachment, Port};
 
-use super::Port;
-
-/// What runs on an interface.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Attachment {
-    pub interface: String,
-    /// `tcx`, or `tc-filter` on a kernel without TCX.
-    pub tc: String,
-    pub xdp: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub why_no_xdp: Option<String>,
-}
-
-/// Where the programs are attached now.
+/// Where the responder's programs are attached now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hooks {
+pub struct HookStatus {
     pub attachments: Vec<Attachment>,
-    /// What keeps them off other interfaces, or has taken them off.
+    /// What keeps the programs off other interfaces, or has taken them off.
     pub obstacles: Vec<String>,
 }
 

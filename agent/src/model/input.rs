@@ -1,6 +1,6 @@
 //! Everything that can change the agent's state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{gateway::Gateway, *};
 
@@ -8,11 +8,12 @@ use super::{gateway::Gateway, *};
 pub enum Input {
     /// What an earlier agent left in the pinned maps, under a lease that still runs.
     Restored(Vec<Offer>),
-    /// What that agent left besides, if its release leaves anything. It follows `Restored`.
+    /// What an earlier agent left besides its answers, if its release leaves anything. It follows `Restored`.
     #[doc(hidden)]
     Inherited(Inheritance),
-    /// The cluster is up to date with these changes, which are applied in one step. The first is a complete picture.
+    /// With these changes, which are applied in one step, the state is up to date. The first sync lists every object.
     Synced(Vec<Change>),
+    /// One event of a watch.
     Changed(Change),
     /// The API server or the manifests cannot be read, for this reason.
     SourceLost(String),
@@ -20,60 +21,74 @@ pub enum Input {
     PodsLost(String),
     /// The Gateway API's objects cannot be watched, for this reason.
     GatewayLost(String),
-    /// Where a pod's probe stands. If it fails, the pod refuses connections or hangs.
+    /// Where a pod probe stands. If it fails, the pod refuses connections or hangs.
     Probed(ProbeId, ProbeResult),
-    /// Where a pod's probe stands, after the pod has answered it with a failing status.
+    /// Where a pod probe stands, after the pod has answered it with a failing status.
     #[doc(hidden)]
     ProbedWithFailingStatus(ProbeId, ProbeResult),
     /// A pod has answered a probe with "too many requests".
     #[doc(hidden)]
     ProbeThrottled(ProbeId),
+    /// The node's interfaces and local routes.
     Network(Network),
     /// Whether the service proxy calls itself healthy, or why it cannot be reached.
     ProxyHealth(Result<bool, String>),
-    ProxyReply {
-        service: Key,
-        port: Port,
-        reply: ProxyReply,
-    },
+    /// What the service proxy's own health port has said about a Service.
+    ProxyReply { service: Key, port: Port, reply: ProxyReply },
     /// Another node's Node, or `None` if there is no such object.
     #[doc(hidden)]
     Peer(Box<str>, Option<Node>),
-    /// That Node is no longer watched.
+    /// The other Node of this name is no longer watched.
     #[doc(hidden)]
     PeerForgotten(Box<str>),
-    /// A lease has ended before it was renewed, so the agent has been stopped or starved, and has news to catch up on.
+    /// A lease has ended before it was renewed, so the agent has been stopped or starved, and must catch up.
     #[doc(hidden)]
     LeaseLapsed(Lease),
+    /// How far the engine has published the answers.
     #[doc(hidden)]
     Published(Publication),
+    /// These of a Service's ports have been decided to be drained, and no others.
     #[doc(hidden)]
-    Hooks(Hooks),
-    /// Why the mirror's tap is not where it should be, or `None` once it is.
+    Drained { service: Key, ports: BTreeSet<Port> },
+    /// Where the responder is attached.
+    #[doc(hidden)]
+    Hooks(HookStatus),
+    /// Why the tap is not attached everywhere that it should be, or `None` once it is.
     #[doc(hidden)]
     TapFault(Option<String>),
 }
 
+/// A change to the Kubernetes objects that the agent follows.
 #[derive(Debug)]
 pub enum Change {
-    Services(News<Service>),
-    Slices(News<Slice>),
+    Services(ObjectChange<Service>),
+    Slices(ObjectChange<Slice>),
+    /// The agent's own Node, or `None` if there is no such object.
     Node(Option<Node>),
-    /// Of this node alone.
-    Pods(News<Pod>),
+    /// The Pods of this node alone.
+    Pods(ObjectChange<Pod>),
     Gateway(Gateway),
     /// A shadow Service's endpoints, or why they cannot be had.
     Shadows(Key, Result<Shadows, String>),
+    /// A shadow Service's endpoints are no longer fetched.
     ShadowsGone(Key),
-    /// Those of every Service, as manifests give them.
+    /// The endpoints of every Service that could be a shadow, as manifests give them.
     AllShadows(BTreeMap<Key, Shadows>),
 }
 
-/// News of one kind of object.
+impl Change {
+    /// Whether it is of the kinds of object that a health port's answer is made from.
+    pub(crate) fn affects_answers(&self) -> bool {
+        matches!(self, Self::Services(_) | Self::Slices(_) | Self::Node(_))
+    }
+}
+
+/// A change to the objects of one kind.
 #[derive(Debug)]
-pub enum News<T> {
+pub enum ObjectChange<T> {
+    /// An object has been added or modified.
     Put(T),
     Gone(Key),
-    /// Any other is gone.
+    /// These are all the objects, and any other is gone.
     All(Vec<T>),
 }

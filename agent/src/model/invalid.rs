@@ -31,14 +31,6 @@ pub(super) fn field_of<T: DeserializeOwned + Default>(object: &Value, path: &str
     read.map(Option::unwrap_or_default)
 }
 
-/// Something that a user must fix, and that the agent works around meanwhile.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Problem {
-    /// The reason of the Kubernetes Event.
-    pub reason: &'static str,
-    pub message: String,
-}
-
 /// Text from outside, made safe to show: quoted, escaped, and cut short.
 pub fn quoted(text: &str) -> String {
     const MAX_CHARS: usize = 80;

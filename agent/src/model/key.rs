@@ -3,16 +3,26 @@
 use std::{fmt, net::IpAddr, str::FromStr, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use nodepulse_api::IpFamily;
 use nodepulse_common::layout::{IpVersion, Port};
 use serde::{Deserialize, Serialize};
 
 use super::{Invalid, quoted};
 
+/// The longest DNS label, which names a namespace or a Service.
 const LABEL_MAX: usize = 63;
+/// The longest DNS name, which names most other objects.
+const SUBDOMAIN_MAX: usize = 253;
 
 /// A namespace and a name. Both hold only what Kubernetes allows, so they are safe in JSON, headers and logs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key(Arc<(Box<str>, Box<str>)>);
+pub struct Key(Arc<Parts>);
+
+#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Parts {
+    namespace: Box<str>,
+    name: Box<str>,
+}
 
 impl Key {
     /// The key of a Service.
@@ -22,7 +32,7 @@ impl Key {
 
     /// The key of an object whose name may be as long as a host name.
     pub fn long(namespace: &str, name: &str) -> Result<Self, Invalid> {
-        Self::checked(namespace, name, 253)
+        Self::checked(namespace, name, SUBDOMAIN_MAX)
     }
 
     /// The key of any object.
@@ -45,15 +55,15 @@ impl Key {
                 return Err(Invalid::new(field, cause));
             }
         }
-        Ok(Self(Arc::new((namespace.into(), name.into()))))
+        Ok(Self(Arc::new(Parts { namespace: namespace.into(), name: name.into() })))
     }
 
     pub fn namespace(&self) -> &str {
-        &self.0.0
+        &self.0.namespace
     }
 
     pub fn name(&self) -> &str {
-        &self.0.1
+        &self.0.name
     }
 }
 
@@ -72,6 +82,7 @@ impl FromStr for Key {
     }
 }
 
+/// An IP family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Family {
     #[serde(rename = "IPv4")]
@@ -97,10 +108,28 @@ impl Family {
 
     /// The word that Kubernetes uses.
     pub fn name(self) -> &'static str {
-        if self == Self::V4 { "IPv4" } else { "IPv6" }
+        IpFamily::from(self).name()
     }
 
     pub(super) fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|family| family.name() == name)
+    }
+}
+
+impl From<Family> for IpFamily {
+    fn from(family: Family) -> Self {
+        match family {
+            Family::V4 => Self::IPv4,
+            Family::V6 => Self::IPv6,
+        }
+    }
+}
+
+impl From<IpFamily> for Family {
+    fn from(family: IpFamily) -> Self {
+        match family {
+            IpFamily::IPv4 => Self::V4,
+            IpFamily::IPv6 => Self::V6,
+        }
     }
 }

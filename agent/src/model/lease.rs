@@ -1,14 +1,19 @@
 //! How long an answer outlives the agent, and what the next agent finds beside it.
 
-use std::{collections::HashMap, net::IpAddr, time::Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    time::Instant,
+};
 
 use super::Port;
 
+/// Which of the two leases a port is answered under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lease {
     /// The service proxy would give the same answer, and a live one is better than one that is frozen.
     Short,
-    /// The answer would be lost without us.
+    /// The service proxy would not give this answer, so it must outlast a restart of the agent.
     Long,
 }
 
@@ -19,7 +24,7 @@ pub struct Inheritance {
     /// The local endpoints that the service proxy was known to have rules for.
     pub confirmed: HashMap<Port, Vec<IpAddr>>,
     /// The ports that have gone back to the service proxy since, with the end of the short lease.
-    pub handed_back: Vec<Port>,
+    pub handed_back: BTreeSet<Port>,
 }
 
 /// What one agent tells the next about the whole node.

@@ -6,18 +6,19 @@ use hyper::{Method, header::HeaderName};
 
 use super::{
     Key,
-    reader::{PREFIX, Reader},
+    reader::{AnnotationReader, PREFIX},
 };
 
 /// A share of requests.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rate {
-    /// A request is taken if its 32-bit draw is below this.
+    /// A request is sampled if its 32-bit hash is below this.
     pub threshold: u64,
     text: String,
 }
 
 impl Rate {
+    /// The threshold that every hash is below.
     const ALL: f64 = (1_u64 << 32) as f64;
 
     pub fn percent(percent: f64) -> Option<Self> {
@@ -88,20 +89,17 @@ impl fmt::Display for Backend {
     }
 }
 
-/// What is kept from a shadow.
+/// Which requests and headers must not reach a shadow.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Restraint {
-    /// `None` for all.
+    /// The methods that may be copied. `None` for all.
     pub methods: Option<Vec<Method>>,
+    /// The headers that are removed from every copy.
     pub strip: Vec<HeaderName>,
 }
 
 impl Restraint {
-    pub(super) fn read(reader: &mut Reader) -> Self {
-        fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
-            let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
-            (text.len() <= 1024).then(|| words.map(item).collect())?
-        }
+    pub(super) fn read(reader: &mut AnnotationReader) -> Self {
         let methods = |text: &str| {
             list(text, |word| word.to_ascii_uppercase().parse().ok()).filter(|methods| !methods.is_empty())
         };
@@ -120,13 +118,23 @@ impl Restraint {
         self.methods.as_ref().is_none_or(|methods| methods.iter().any(|allowed| allowed == method))
     }
 
-    /// Keeps back what either does.
+    /// The restraint that keeps from a shadow all that either of the two does.
     #[must_use]
     pub fn and(&self, other: &Self) -> Self {
         let mut methods = self.methods.clone().or_else(|| other.methods.clone());
-        methods.iter_mut().for_each(|methods| methods.retain(|method| other.allows(method.as_str())));
+        if let Some(methods) = &mut methods {
+            methods.retain(|method| other.allows(method.as_str()));
+        }
         Self { methods, strip: [&self.strip[..], &other.strip].concat() }
     }
+}
+
+/// Reads a list with commas. `None` if it is too long, or if an item is invalid.
+fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
+    if text.len() > 1024 {
+        return None;
+    }
+    text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(item).collect()
 }
 
 /// What a Service's `mirror-*` annotations say.
@@ -138,6 +146,7 @@ pub enum MirrorOptions {
     NotUnderstood,
 }
 
+/// The one mirror rule that a Service's annotations can give.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AnnotatedMirror {
     /// The Service's own port whose requests are copied.
@@ -147,50 +156,76 @@ pub struct AnnotatedMirror {
 }
 
 impl MirrorOptions {
-    pub(super) fn read(reader: &mut Reader, namespace: &str, ports: &[NamedPort]) -> Option<Self> {
+    /// `None` for a Service without any such annotation.
+    pub(super) fn read(reader: &mut AnnotationReader, namespace: &str, ports: &[NamedPort]) -> Option<Self> {
         if !reader.has_unread("mirror") {
             return None;
         }
-        let backend = |text: &str| {
-            let (name, port) = text.split_once(':').filter(|(_, port)| (1..=63).contains(&port.len()))?;
-            let port = port.parse().map_or_else(|_| PortRef::Name(port.into()), PortRef::Number);
-            Some(Backend { service: Key::new(namespace, name).ok()?, port })
-        };
-        let percent = |text: &str| Rate::percent(text.strip_suffix('%').unwrap_or(text).trim().parse().ok()?);
-        let fraction = |text: &str| {
-            let (numerator, denominator) = text.split_once('/')?;
-            Rate::fraction(numerator.trim().parse().ok()?, denominator.trim().parse().ok()?)
-        };
-
-        let before = reader.complaints();
-        let backend = reader.read("mirror-to", "a Service and its port, such as \"shadow:80\"", backend);
+        let earlier_problems = reader.problem_count();
+        let backend =
+            reader.read("mirror-to", "a Service and its port, such as \"shadow:80\"", |text| backend(namespace, text));
         let percent = reader.read("mirror-percent", "a number from 0 to 100", percent);
         let fraction = reader.read("mirror-fraction", "a fraction up to 1, such as \"1/1000\"", fraction);
         let restraint = Restraint::read(reader);
-        let both = percent.is_some() && fraction.is_some();
-        let port = ports.iter().find(|port| ports.len() == 1 || backend.as_ref().is_some_and(|to| to.port.is(port)));
-        let cause = match (backend, fraction.or(percent), port.cloned()) {
-            _ if reader.complaints() > before || reader.has_unread("mirror") => {
-                format!("a {PREFIX}mirror annotation is not understood")
-            }
-            (None, None, _) => return Some(Self::Valid { rule: None, restraint }),
-            (None, ..) => format!("{PREFIX}mirror-to is missing"),
-            (_, None, _) => format!("{PREFIX}mirror-to needs {PREFIX}mirror-percent or {PREFIX}mirror-fraction"),
-            (.., None) => {
-                format!("unless the Service has just one TCP port, {PREFIX}mirror-to must name one that it has too")
-            }
-            (Some(backend), Some(rate), Some(port)) => {
-                if both {
-                    reader.complain(format!("{PREFIX}mirror-percent is ignored: {PREFIX}mirror-fraction wins"));
-                }
-                return Some(Self::Valid { rule: Some(AnnotatedMirror { port, backend, rate }), restraint });
-            }
+        let has_two_rates = percent.is_some() && fraction.is_some();
+
+        let rule = if reader.problem_count() > earlier_problems || reader.has_unread("mirror") {
+            Err(format!("a {PREFIX}mirror annotation is not understood"))
+        } else {
+            AnnotatedMirror::new(backend, fraction.or(percent), ports)
         };
-        reader.complain(format!("nothing is mirrored: {cause}"));
-        Some(Self::NotUnderstood)
+        Some(match rule {
+            Ok(rule) => {
+                if has_two_rates {
+                    reader.report(format!("{PREFIX}mirror-percent is ignored: {PREFIX}mirror-fraction wins"));
+                }
+                Self::Valid { rule, restraint }
+            }
+            Err(cause) => {
+                reader.report(format!("nothing is mirrored: {cause}"));
+                Self::NotUnderstood
+            }
+        })
     }
 
     pub fn rule(&self) -> Option<&AnnotatedMirror> {
-        if let Self::Valid { rule, .. } = self { rule.as_ref() } else { None }
+        match self {
+            Self::Valid { rule, .. } => rule.as_ref(),
+            Self::NotUnderstood => None,
+        }
     }
+}
+
+impl AnnotatedMirror {
+    /// The rule for a Service with these `ports`. `None` if the annotations only restrain its routes.
+    fn new(backend: Option<Backend>, rate: Option<Rate>, ports: &[NamedPort]) -> Result<Option<Self>, String> {
+        let (backend, rate) = match (backend, rate) {
+            (Some(backend), Some(rate)) => (backend, rate),
+            (None, None) => return Ok(None),
+            (None, Some(_)) => return Err(format!("{PREFIX}mirror-to is missing")),
+            (Some(_), None) => {
+                return Err(format!("{PREFIX}mirror-to needs {PREFIX}mirror-percent or {PREFIX}mirror-fraction"));
+            }
+        };
+        let port = ports.iter().find(|port| ports.len() == 1 || backend.port.is(port)).ok_or_else(|| {
+            format!("unless the Service has just one TCP port, {PREFIX}mirror-to must name one that it has too")
+        })?;
+        Ok(Some(Self { port: port.clone(), backend, rate }))
+    }
+}
+
+/// Reads `name:port`.
+fn backend(namespace: &str, text: &str) -> Option<Backend> {
+    let (name, port) = text.split_once(':').filter(|(_, port)| (1..=63).contains(&port.len()))?;
+    let port = port.parse().map_or_else(|_| PortRef::Name(port.into()), PortRef::Number);
+    Some(Backend { service: Key::new(namespace, name).ok()?, port })
+}
+
+fn percent(text: &str) -> Option<Rate> {
+    Rate::percent(text.strip_suffix('%').unwrap_or(text).trim().parse().ok()?)
+}
+
+fn fraction(text: &str) -> Option<Rate> {
+    let (numerator, denominator) = text.split_once('/')?;
+    Rate::fraction(numerator.trim().parse().ok()?, denominator.trim().parse().ok()?)
 }

@@ -1,7 +1,9 @@
-//! The slim form of everything that the agent hears, validated where it enters.
+//! Everything that the agent is told, cut down to the fields that it uses and validated where it enters.
 
 mod invalid;
 mod key;
+mod problem;
+
 mod reader;
 
 mod mirror;
@@ -26,19 +28,25 @@ mod input;
 pub use annotations::ServiceOptions;
 pub use answer::{Answer, Offer, ProxyReply};
 #[doc(hidden)]
-pub use datapath::{Attachment, Hooks, Publication};
-pub use input::{Change, Input, News};
-pub use invalid::{Invalid, Problem, quoted};
+pub use datapath::{HookStatus, Publication};
+pub use input::{Change, Input, ObjectChange};
+pub use invalid::{Invalid, quoted};
 pub use key::{Family, Key};
 #[doc(hidden)]
 pub use lease::{Inheritance, Lease, NodeFacts};
 pub use mirror::{AnnotatedMirror, Backend, MirrorOptions, NamedPort, PortRef, Rate, Restraint};
 pub use network::{Link, LinkKind, Network, NodePortAddresses};
 pub use node::Node;
+#[doc(hidden)]
+pub use nodepulse_api::Attachment;
 pub use nodepulse_common::layout::{Memo, Port};
 pub use pod::{Container, Pod};
-pub use probe::{Action, HttpGet, Job, Probe, ProbeId, ProbeKind, ProbeResult};
+pub use probe::{HttpGet, Probe, ProbeAction, ProbeId, ProbeJob, ProbeKind, ProbeResult};
+pub use problem::Problem;
+pub(crate) use problem::ProblemKind;
 pub use reader::{MAX_WEIGHT, PREFIX};
 pub use service::{Exposure, Service};
 pub use shadow::{Shadow, Shadows};
 pub use slice::{Endpoint, SERVICE_LABEL, Slice};
+
+pub use crate::compat::model::*;

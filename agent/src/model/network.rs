@@ -16,15 +16,16 @@ pub enum LinkKind {
     Other,
 }
 
+/// A network interface.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
     pub index: u32,
     pub name: String,
     pub kind: LinkKind,
     pub ethernet: bool,
-    /// Part of a bond or a bridge, which receives its packets.
+    /// Whether it is part of a bond or a bridge, which receives its packets.
     pub enslaved: bool,
-    /// A card on the virtio bus, which the virtio_net driver runs.
+    /// Whether it is a card on the virtio bus, which the virtio_net driver runs.
     pub virtio: bool,
     /// Addresses of global scope.
     pub addresses: Vec<IpNet>,
@@ -58,16 +59,21 @@ impl Network {
         self.links.iter().filter(|link| link.name != "kube-ipvs0").flat_map(|link| &link.addresses).map(IpNet::addr)
     }
 
+    /// Whether packets to `ip` are delivered to the node itself.
     pub fn is_local(&self, ip: IpAddr) -> bool {
         self.local_routes.iter().any(|route| route.contains(&ip))
     }
 
     /// A CNI on this node that can be set to use XDP, known by the links that it makes.
-    pub fn xdp_rival(&self) -> Option<&'static str> {
-        self.links.iter().find_map(|Link { name, .. }| match name {
-            _ if name.starts_with("cilium_") => Some("Cilium"),
-            _ if name.starts_with("cali") || name.ends_with(".cali") || name.ends_with(".calico") => Some("Calico"),
-            _ => None,
+    pub fn xdp_capable_cni(&self) -> Option<&'static str> {
+        self.links.iter().find_map(|Link { name, .. }| {
+            if name.starts_with("cilium_") {
+                Some("Cilium")
+            } else if name.starts_with("cali") || name.ends_with(".cali") || name.ends_with(".calico") {
+                Some("Calico")
+            } else {
+                None
+            }
         })
     }
 }

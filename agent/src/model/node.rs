@@ -1,3 +1,5 @@
+//! Nodes.
+
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as api;
@@ -10,12 +12,12 @@ const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balan
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub uid: String,
-    /// Internal addresses first.
+    /// The addresses in its status, the internal ones first.
     pub addresses: Vec<IpAddr>,
     /// Its taints, in every way that one can be named: `key`, `key=value`, `key:effect` and `key=value:effect`.
     pub taints: Vec<String>,
     pub deleting: bool,
-    /// Its label keeps it out of load balancers.
+    /// Whether a label keeps it out of external load balancers.
     #[doc(hidden)]
     pub excluded: bool,
     pub options: NodeOptions,
@@ -37,7 +39,7 @@ impl From<&api::Node> for Node {
         Self {
             uid: node.metadata.uid.clone().unwrap_or_default(),
             addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
-            taints: taints.flat_map(names).collect(),
+            taints: taints.flat_map(taint_names).collect(),
             deleting: node.metadata.deletion_timestamp.is_some(),
             excluded: node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(EXCLUDE_LABEL)),
             options: NodeOptions::read(&node.metadata),
@@ -45,7 +47,7 @@ impl From<&api::Node> for Node {
     }
 }
 
-fn names(api::Taint { key, value, effect, .. }: &api::Taint) -> [String; 4] {
+fn taint_names(api::Taint { key, value, effect, .. }: &api::Taint) -> [String; 4] {
     let value = value.as_deref().unwrap_or_default();
     [key.clone(), format!("{key}={value}"), format!("{key}:{effect}"), format!("{key}={value}:{effect}")]
 }

@@ -1,3 +1,5 @@
+//! Pods, with the addresses that they own and the probes that they declare.
+
 use std::{
     net::{IpAddr, Ipv6Addr},
     time::SystemTime,
@@ -16,7 +18,7 @@ pub struct Pod {
     pub uid: Box<str>,
     /// The addresses that it owns, the primary one first. A hostNetwork pod owns none, nor does a finished one.
     pub addresses: Vec<IpAddr>,
-    /// Sidecars too.
+    /// Its containers, with those init containers that run as sidecars.
     pub containers: Vec<Container>,
 }
 
@@ -25,8 +27,9 @@ pub struct Container {
     pub name: Box<str>,
     pub running: bool,
     pub running_since: Option<SystemTime>,
-    /// kubelet's word on whether it is past its startup probe.
+    /// Whether it is past its startup probe, if kubelet has reported that.
     pub started: Option<bool>,
+    /// In the order of [`ProbeKind::ALL`].
     probes: [Option<Probe>; 3],
 }
 
@@ -55,11 +58,12 @@ impl TryFrom<&api::Pod> for Pod {
 
         // A finished pod keeps its addresses in its status, while another pod may have them by now.
         let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-        let listed = status.pod_ip.iter().chain(status.pod_ips.iter().flatten().map(|entry| &entry.ip));
-        let mut addresses: Vec<_> = (listed.filter_map(|ip| parse_ip(ip)))
-            .filter(|ip| could_be_a_pods(*ip) && !finished && spec.host_network != Some(true))
-            .collect();
-        addresses.dedup();
+        let mut addresses = Vec::new();
+        if !finished && spec.host_network != Some(true) {
+            let listed = status.pod_ip.iter().chain(status.pod_ips.iter().flatten().map(|entry| &entry.ip));
+            addresses.extend(listed.filter_map(|ip| parse_ip(ip)).filter(|ip| could_be_a_pods(*ip)));
+            addresses.dedup();
+        }
 
         let is_sidecar = |container: &&api::Container| container.restart_policy.as_deref() == Some("Always");
         let containers = spec.init_containers.iter().flatten().filter(is_sidecar).chain(&spec.containers);

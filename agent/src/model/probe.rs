@@ -23,29 +23,39 @@ impl ProbeKind {
     pub const ALL: [Self; 3] = [Self::Readiness, Self::Liveness, Self::Startup];
 
     pub fn name(self) -> &'static str {
-        ["readiness", "liveness", "startup"][self as usize]
+        match self {
+            Self::Readiness => "readiness",
+            Self::Liveness => "liveness",
+            Self::Startup => "startup",
+        }
     }
 
-    /// The last step of its admin route.
+    /// The last segment of the admin route that reports a probe of this kind.
     pub fn route(self) -> &'static str {
-        ["readyz", "livez", "startupz"][self as usize]
+        match self {
+            Self::Readiness => "readyz",
+            Self::Liveness => "livez",
+            Self::Startup => "startupz",
+        }
     }
 }
 
+/// A probe as a container declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
     /// What to do, or why it is not run.
-    pub action: Result<Action, String>,
+    pub action: Result<ProbeAction, String>,
     pub initial_delay: Duration,
     pub period: Duration,
     pub timeout: Duration,
-    /// Results in a row that it takes to fail, and to pass.
+    /// How many attempts in a row must fail for the probe to fail.
     pub failures: u32,
+    /// How many attempts in a row must pass for the probe to pass.
     pub successes: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum ProbeAction {
     Http(HttpGet),
     Tcp { port: u16 },
     Grpc { port: u16, service: String },
@@ -88,37 +98,43 @@ impl Probe {
     }
 }
 
-fn action(probe: &api::Probe, container: &api::Container) -> Result<Action, String> {
-    let port = |port: &IntOrString| {
-        let number = match port {
-            IntOrString::Int(number) => *number,
-            IntOrString::String(name) => (container.ports.iter().flatten())
-                .find(|port| port.name.as_ref() == Some(name))
-                .map_or_else(|| name.parse().ok(), |port| Some(port.container_port))
-                .ok_or_else(|| format!("the container has no port named {}", quoted(name)))?,
-        };
-        u16::try_from(number).ok().filter(|number| *number > 0).ok_or_else(|| format!("{number} is not a port"))
+/// The number of a probe's port, which may be given by the name of one of the container's.
+fn port_number(port: &IntOrString, container: &api::Container) -> Result<u16, String> {
+    let number = match port {
+        IntOrString::Int(number) => *number,
+        IntOrString::String(name) => {
+            let named = container.ports.iter().flatten().find(|port| port.name.as_ref() == Some(name));
+            let number = named.map(|port| port.container_port).or_else(|| name.parse().ok());
+            number.ok_or_else(|| format!("the container has no port named {}", quoted(name)))?
+        }
     };
-    let no_host = |host: &Option<String>| match host.as_deref() {
-        None | Some("") => Ok(()),
-        Some(_) => Err("it sets `host`, and only the pod's own IP is ever dialled".to_owned()),
-    };
+    u16::try_from(number).ok().filter(|number| *number > 0).ok_or_else(|| format!("{number} is not a port"))
+}
 
+fn refuse_host(host: &Option<String>) -> Result<(), String> {
+    match host.as_deref() {
+        None | Some("") => Ok(()),
+        Some(_) => Err("it sets `host`, and only the pod's own IP is ever dialled".into()),
+    }
+}
+
+fn action(probe: &api::Probe, container: &api::Container) -> Result<ProbeAction, String> {
+    let port = |port: &IntOrString| port_number(port, container);
     if let Some(get) = &probe.http_get {
-        no_host(&get.host)?;
+        refuse_host(&get.host)?;
         let path = get.path.as_deref().unwrap_or_default();
         let headers = get.http_headers.iter().flatten();
-        Ok(Action::Http(HttpGet {
+        Ok(ProbeAction::Http(HttpGet {
             tls: get.scheme.as_deref().is_some_and(|scheme| scheme.eq_ignore_ascii_case("https")),
             port: port(&get.port)?,
             path: format!("/{}", path.strip_prefix('/').unwrap_or(path)),
             headers: headers.map(|header| (header.name.clone(), header.value.clone())).collect(),
         }))
     } else if let Some(socket) = &probe.tcp_socket {
-        no_host(&socket.host)?;
-        Ok(Action::Tcp { port: port(&socket.port)? })
+        refuse_host(&socket.host)?;
+        Ok(ProbeAction::Tcp { port: port(&socket.port)? })
     } else if let Some(grpc) = &probe.grpc {
-        Ok(Action::Grpc {
+        Ok(ProbeAction::Grpc {
             port: port(&IntOrString::Int(grpc.port))?,
             service: grpc.service.clone().unwrap_or_default(),
         })
@@ -129,7 +145,7 @@ fn action(probe: &api::Probe, container: &api::Container) -> Result<Action, Stri
     }
 }
 
-/// One declared probe of one pod.
+/// Names one declared probe of one pod.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ProbeId {
     pub pod: Key,
@@ -139,9 +155,9 @@ pub struct ProbeId {
     pub kind: ProbeKind,
 }
 
-/// A probe to run over and over.
+/// A pod probe to run over and over.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Job {
+pub struct ProbeJob {
     pub address: IpAddr,
     pub probe: Probe,
     pub period: Duration,
@@ -156,6 +172,6 @@ pub struct ProbeResult {
     pub passing: Option<bool>,
     /// What the last attempt met. It never holds a header or a body.
     pub reason: String,
-    /// That of the [`Job`].
+    /// When the run of the container began that this result is for.
     pub running_since: Option<SystemTime>,
 }

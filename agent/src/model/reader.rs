@@ -4,30 +4,32 @@ use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Problem, quoted};
+use super::{Problem, ProblemKind, quoted};
 
+/// What the name of every annotation of ours starts with.
 pub const PREFIX: &str = "nodepulse.io/";
 
 /// The largest weight that Google Cloud accepts.
 pub const MAX_WEIGHT: u32 = 1000;
 
-/// Reads one object's annotations, and notes those that nobody asked for.
-pub(super) struct Reader<'a> {
+/// Reads one object's annotations, and reports those that are invalid or unknown.
+pub(super) struct AnnotationReader<'a> {
     unread: BTreeMap<&'a str, &'a str>,
     problems: Vec<Problem>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> AnnotationReader<'a> {
     pub fn new(metadata: &'a ObjectMeta) -> Self {
         let ours = |(name, value): (&'a String, &'a String)| Some((name.strip_prefix(PREFIX)?, value.trim()));
         Self { unread: metadata.annotations.iter().flatten().filter_map(ours).collect(), problems: Vec::new() }
     }
 
+    /// The annotation `name`, if it is there and valid. `expected` tells a user what `parse` accepts.
     pub fn read<T>(&mut self, name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let text = self.unread.remove(name)?;
         let value = parse(text);
         if value.is_none() {
-            self.complain(format!("{PREFIX}{name} is ignored: {} is not {expected}", quoted(text)));
+            self.report(format!("{PREFIX}{name} is ignored: {} is not {expected}", quoted(text)));
         }
         value
     }
@@ -37,7 +39,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A whole number from `min` to [`MAX_WEIGHT`].
-    pub fn whole(&mut self, name: &str, min: u32) -> Option<u32> {
+    pub fn whole_number(&mut self, name: &str, min: u32) -> Option<u32> {
         let expected = format!("a whole number from {min} to {MAX_WEIGHT}");
         self.read(name, &expected, |text| text.parse().ok().filter(|number| (min..=MAX_WEIGHT).contains(number)))
     }
@@ -49,25 +51,24 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Whether an annotation whose name begins with `start` has not been read yet.
     pub fn has_unread(&self, start: &str) -> bool {
         self.unread.keys().any(|name| name.starts_with(start))
     }
 
-    pub fn complaints(&self) -> usize {
+    pub fn problem_count(&self) -> usize {
         self.problems.len()
     }
 
-    pub fn complain(&mut self, message: String) {
-        self.problems.push(Problem { reason: "InvalidAnnotation", message });
+    pub fn report(&mut self, message: String) {
+        self.problems.push(ProblemKind::InvalidAnnotation.with(message));
     }
 
+    /// The problems found, with one for each annotation that an object of this `kind` cannot have.
     pub fn finish(mut self, kind: &str) -> Vec<Problem> {
         // An object can carry thousands of annotations; a few say enough.
         for name in std::mem::take(&mut self.unread).into_keys().take(5) {
-            self.complain(format!(
-                "{} is ignored: a {kind} has no such annotation",
-                quoted(&format!("{PREFIX}{name}"))
-            ));
+            self.report(format!("{} is ignored: a {kind} has no such annotation", quoted(&format!("{PREFIX}{name}"))));
         }
         self.problems
     }

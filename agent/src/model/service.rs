@@ -1,3 +1,5 @@
+//! Services.
+
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as api;
@@ -11,12 +13,13 @@ pub struct Service {
     pub key: Key,
     pub uid: Box<str>,
     pub families: Vec<Family>,
-    /// It has no cluster IP, so no proxy carries its traffic.
+    /// Whether it has no cluster IP, so that no proxy carries its traffic.
     pub headless: bool,
-    /// `externalTrafficPolicy: Local`.
+    /// Whether its `externalTrafficPolicy` is `Local`.
     pub local_policy: bool,
     /// The health port, or why there is none.
     pub health_port: Result<u16, &'static str>,
+    /// Its TCP ports.
     pub ports: Vec<NamedPort>,
     pub exposure: Exposure,
     pub options: ServiceOptions,
@@ -28,7 +31,9 @@ pub struct Exposure {
     pub node_ports: Vec<u16>,
     /// The ports served at `ingress` and `external`.
     pub ports: Vec<u16>,
+    /// The load balancer's IPs, from the Service's status.
     pub ingress: Vec<IpAddr>,
+    /// `spec.externalIPs`.
     pub external: Vec<IpAddr>,
 }
 
@@ -37,6 +42,35 @@ impl Service {
     pub fn claims(&self) -> impl Iterator<Item = u16> {
         self.health_port.into_iter().chain(self.exposure.node_ports.iter().chain(&self.exposure.ports).copied())
     }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum ServiceType {
+    #[default]
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+    ExternalName,
+}
+
+impl ServiceType {
+    const NAMES: &[(&str, Self)] = &[
+        ("ClusterIP", Self::ClusterIp),
+        ("NodePort", Self::NodePort),
+        ("LoadBalancer", Self::LoadBalancer),
+        ("ExternalName", Self::ExternalName),
+    ];
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum TrafficPolicy {
+    #[default]
+    Cluster,
+    Local,
+}
+
+impl TrafficPolicy {
+    const NAMES: &[(&str, Self)] = &[("Cluster", Self::Cluster), ("Local", Self::Local)];
 }
 
 impl TryFrom<&api::Service> for Service {
@@ -48,14 +82,14 @@ impl TryFrom<&api::Service> for Service {
         let no_spec = api::ServiceSpec::default();
         let spec = service.spec.as_ref().unwrap_or(&no_spec);
 
-        let kind = one_of("spec.type", &spec.type_, &["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"])?;
-        let policy = one_of("spec.externalTrafficPolicy", &spec.external_traffic_policy, &["Cluster", "Local"])?;
-        let headless = kind == "ExternalName" || spec.cluster_ip.as_deref() == Some("None");
+        let kind = one_of("spec.type", &spec.type_, ServiceType::NAMES)?;
+        let policy = one_of("spec.externalTrafficPolicy", &spec.external_traffic_policy, TrafficPolicy::NAMES)?;
+        let headless = kind == ServiceType::ExternalName || spec.cluster_ip.as_deref() == Some("None");
         let number = port_number("spec.healthCheckNodePort", spec.health_check_node_port)?;
         let labelled = |label| service.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(label));
-        let health_port = if kind != "LoadBalancer" {
+        let health_port = if kind != ServiceType::LoadBalancer {
             Err("its type is not LoadBalancer")
-        } else if policy != "Local" {
+        } else if policy != TrafficPolicy::Local {
             Err("its externalTrafficPolicy is not Local")
         } else if headless {
             Err("it has no cluster IP")
@@ -65,15 +99,14 @@ impl TryFrom<&api::Service> for Service {
             number.ok_or("its healthCheckNodePort is not set")
         };
 
-        let ports =
-            spec.ports.iter().flatten().filter_map(|port| tcp_port(&port.name, &port.protocol, Some(port.port)));
-        let ports: Vec<_> = ports.collect();
+        let declared = spec.ports.iter().flatten();
+        let ports: Vec<_> = declared.filter_map(|port| tcp_port(&port.name, &port.protocol, Some(port.port))).collect();
         Ok(Self {
             key,
             uid: service.metadata.uid.as_deref().unwrap_or_default().into(),
-            families: if kind == "ExternalName" { Vec::new() } else { families(spec)? },
+            families: if kind == ServiceType::ExternalName { Vec::new() } else { families(spec)? },
             headless,
-            local_policy: policy == "Local",
+            local_policy: policy == TrafficPolicy::Local,
             health_port,
             exposure: exposure(service, spec)?,
             options: ServiceOptions::read(&service.metadata, &ports),
@@ -97,7 +130,7 @@ fn families(spec: &api::ServiceSpec) -> Result<Vec<Family>, Invalid> {
     }
     if families.is_empty() {
         let dual = spec.ip_family_policy.as_deref().is_some_and(|policy| policy.ends_with("DualStack"));
-        families.extend(&Family::ALL[..if dual { 2 } else { 1 }]);
+        families = if dual { Family::ALL.into() } else { vec![Family::V4] };
     }
     families.sort();
     families.dedup();
@@ -124,15 +157,17 @@ fn exposure(service: &api::Service, spec: &api::ServiceSpec) -> Result<Exposure,
     Ok(exposure)
 }
 
-/// A field that takes one of a few words, the first by default.
-fn one_of(field: &str, value: &Option<String>, words: &[&'static str]) -> Result<&'static str, Invalid> {
-    let Some(value) = value.as_deref().filter(|value| !value.is_empty()) else { return Ok(words[0]) };
-    let unknown = || Invalid::new(field, format!("{} is not one of {}", quoted(value), words.join(", ")));
-    words.iter().copied().find(|word| *word == value).ok_or_else(unknown)
+/// Reads a field that takes one of a few `names`, and has its default if it is absent or empty.
+fn one_of<T: Copy + Default>(field: &str, value: &Option<String>, names: &[(&str, T)]) -> Result<T, Invalid> {
+    let Some(value) = value.as_deref().filter(|value| !value.is_empty()) else { return Ok(T::default()) };
+    names.iter().find(|(name, _)| *name == value).map(|(_, choice)| *choice).ok_or_else(|| {
+        let names: Vec<_> = names.iter().map(|(name, _)| *name).collect();
+        Invalid::new(field, format!("{} is not one of {}", quoted(value), names.join(", ")))
+    })
 }
 
 /// A port number, where 0 means none.
-pub(super) fn port_number(field: &str, number: Option<i32>) -> Result<Option<u16>, Invalid> {
+fn port_number(field: &str, number: Option<i32>) -> Result<Option<u16>, Invalid> {
     let Some(number) = number.filter(|number| *number != 0) else { return Ok(None) };
     u16::try_from(number).map(Some).map_err(|_| Invalid::new(field, format!("{number} is not a port from 1 to 65535")))
 }
@@ -149,7 +184,7 @@ fn is_tcp(protocol: &Option<String>) -> bool {
 /// Reads an address as Kubernetes does: IPv4 may have leading zeros, or be mapped into IPv6.
 pub(super) fn parse_ip(text: &str) -> Option<IpAddr> {
     let with_zeros = || {
-        let octet = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
+        let octet = |part: &str| part.parse().ok().filter(|_| part.bytes().all(|byte| byte.is_ascii_digit()));
         let octets: Vec<u8> = text.split('.').map(octet).collect::<Option<_>>()?;
         Some(IpAddr::from(<[u8; 4]>::try_from(octets).ok()?))
     };

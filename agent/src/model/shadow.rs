@@ -14,14 +14,16 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shadow {
     pub address: IpAddr,
-    /// In the slice's own namespace.
+    /// The Pod that the endpoint names, taken to be in the slice's own namespace.
     pub pod: Option<Key>,
     pub ports: Vec<NamedPort>,
 }
 
 impl Shadow {
+    /// The ready endpoints of a slice.
     pub fn all_in(slice: &api::EndpointSlice) -> Vec<Self> {
-        let ((namespace, _), ports) = (Key::parts(&slice.metadata), tcp_ports(slice));
+        let (namespace, _) = Key::parts(&slice.metadata);
+        let ports = tcp_ports(slice);
         let shadow = |endpoint: &api::Endpoint| {
             let address = parse_ip(endpoint.addresses.first().filter(|_| is_ready(endpoint))?)?;
             Some(Self { address, pod: pod_of(endpoint, namespace), ports: ports.clone() })
@@ -30,12 +32,12 @@ impl Shadow {
     }
 }
 
-/// A shadow Service's endpoints, after a look at the Pods.
+/// A shadow Service's endpoints, sorted by whether a Pod vouches for their address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shadows {
-    /// Those whose address a Pod of the Service's namespace owns.
+    /// The endpoints whose address a Pod of the Service's namespace owns.
     pub owned: Vec<Shadow>,
-    /// How many others there are.
+    /// How many endpoints have an address that no such Pod owns.
     pub unowned: usize,
 }
 

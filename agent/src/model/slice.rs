@@ -1,3 +1,5 @@
+//! EndpointSlices.
+
 use std::{
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr},
@@ -7,7 +9,7 @@ use k8s_openapi::api::discovery::v1 as api;
 
 use super::{
     Family, Invalid, Key, NamedPort, quoted,
-    service::{parse_ip, port_number, tcp_port},
+    service::{parse_ip, tcp_port},
 };
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -22,16 +24,20 @@ pub struct Slice {
     pub service: Option<Key>,
     /// `None` for a slice of host names.
     pub family: Option<Family>,
+    /// Whether it is labelled as a headless Service's, which proxies skip.
     pub headless: bool,
+    /// Whether any of its ports has a number.
     pub has_port: bool,
-    /// It holds the made-up endpoint that Cilium gives the Services of its Ingress and Gateway.
+    /// Whether it holds the made-up endpoint that Cilium gives the Services of its Ingress and Gateway.
     pub placeholder: bool,
+    /// The endpoints on this node.
     pub local: Vec<Endpoint>,
-    /// Kept only if there is a local endpoint.
+    /// Its TCP ports, which are kept only if there is a local endpoint.
     pub local_ports: Vec<NamedPort>,
+    /// How many ready endpoints are on other nodes.
     pub remote_ready: u32,
-    /// The nodes of those, each once; an endpoint without a node gives the empty name. Without a local
-    /// endpoint, only the first is kept.
+    /// The other nodes that have a ready endpoint, each once. An endpoint without a node gives the empty name. Without
+    /// a local endpoint, only the first node is kept.
     #[doc(hidden)]
     pub remote_nodes: Vec<Box<str>>,
     /// The API server holds it in a form that we cannot read, so nothing is known of its endpoints.
@@ -72,52 +78,46 @@ impl Slice {
         let (namespace, name) = Key::parts(&slice.metadata);
         let label = |name| slice.metadata.labels.as_ref()?.get(name);
         let family = Family::named(&slice.address_type);
-        let mut slim = Self {
-            key: Key::long(namespace, name)?,
-            service: label(SERVICE_LABEL).and_then(|service| Key::new(namespace, service).ok()),
+        let service = label(SERVICE_LABEL).and_then(|service| Key::new(namespace, service).ok());
+        let mut result = Self {
             family,
             headless: label(HEADLESS_LABEL).is_some(),
-            has_port: false,
-            placeholder: false,
-            local: Vec::new(),
-            local_ports: Vec::new(),
-            remote_ready: 0,
-            remote_nodes: Vec::new(),
-            unreadable: false,
-        };
-        for port in slice.ports.iter().flatten() {
             // The API server lets any number through here, and kube-proxy only asks that it be set.
-            slim.has_port |= port_number("ports", port.port) != Ok(None);
-        }
+            has_port: slice.ports.iter().flatten().any(|port| port.port.is_some_and(|number| number != 0)),
+            ..Self::empty(Key::long(namespace, name)?, service)
+        };
 
-        let Some(family) = family else { return Ok(slim) };
+        let Some(family) = family else { return Ok(result) };
+        let mut remote_nodes = Vec::new();
         for endpoint in &slice.endpoints {
             let Some(address) = address_of(endpoint, family) else { continue };
-            slim.placeholder |= address == CILIUM_PLACEHOLDER;
-            let conditions = endpoint.conditions.clone().unwrap_or_default();
+            result.placeholder |= address == CILIUM_PLACEHOLDER;
             let ready = is_ready(endpoint);
             if endpoint.node_name.as_deref() == Some(node_name) {
+                let terminating = endpoint.conditions.as_ref().and_then(|conditions| conditions.terminating);
                 let pod = pod_of(endpoint, namespace);
-                slim.local.push(Endpoint { address, ready, terminating: conditions.terminating == Some(true), pod });
-            } else {
-                slim.remote_ready += u32::from(ready);
+                result.local.push(Endpoint { address, ready, terminating: terminating == Some(true), pod });
+            } else if ready {
+                result.remote_ready += 1;
+                remote_nodes.push(endpoint.node_name.as_deref().unwrap_or_default());
             }
         }
-        if !slim.local.is_empty() {
-            slim.local_ports = tcp_ports(slice);
+        if result.local.is_empty() {
+            remote_nodes.truncate(1);
+        } else {
+            result.local_ports = tcp_ports(slice);
         }
-        let ready =
-            slice.endpoints.iter().filter(|endpoint| is_ready(endpoint) && address_of(endpoint, family).is_some());
-        let nodes =
-            ready.map(|endpoint| endpoint.node_name.as_deref().unwrap_or_default()).filter(|node| *node != node_name);
-        let kept = if slim.local.is_empty() { 1 } else { usize::MAX };
-        slim.remote_nodes = BTreeSet::from_iter(nodes.take(kept)).into_iter().map(Into::into).collect();
-        Ok(slim)
+        result.remote_nodes = BTreeSet::from_iter(remote_nodes).into_iter().map(Into::into).collect();
+        Ok(result)
     }
 
     /// Stands for a slice of which only the name and the Service could be read.
     #[doc(hidden)]
     pub fn unreadable(key: Key, service: Option<Key>) -> Self {
+        Self { unreadable: true, ..Self::empty(key, service) }
+    }
+
+    fn empty(key: Key, service: Option<Key>) -> Self {
         Self {
             key,
             service,
@@ -129,11 +129,12 @@ impl Slice {
             local_ports: Vec::new(),
             remote_ready: 0,
             remote_nodes: Vec::new(),
-            unreadable: true,
+            unreadable: false,
         }
     }
 }
 
+/// As Kubernetes defines it, an endpoint is ready unless it says that it is not.
 pub(super) fn is_ready(endpoint: &api::Endpoint) -> bool {
     endpoint.conditions.as_ref().is_none_or(|conditions| conditions.ready != Some(false))
 }

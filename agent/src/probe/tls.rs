@@ -17,28 +17,32 @@ use tokio_rustls::{
     },
 };
 
-use super::dial::Trouble;
+use super::error::ProbeError;
 
 static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::new(|| {
     let builder = ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(Trusting)).with_no_client_auth().into())
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate))
+        .with_no_client_auth()
+        .into())
 });
 
-#[expect(deprecated, reason = "kube's client brings ring already, and a probe has no secret to keep")]
+#[expect(deprecated, reason = "kube's client brings ring already, and a pod probe has no secret to keep")]
 fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
-pub async fn secure(stream: TcpStream, pod: IpAddr) -> Result<TlsStream<TcpStream>, Trouble> {
-    let config = CONFIG.clone().map_err(|error| Trouble::Ours(error.to_string()))?;
-    let handshake = TlsConnector::from(config).connect(pod.into(), stream).await;
-    handshake.map_err(|_| Trouble::Pods("the TLS handshake failed".into()))
+pub async fn handshake(stream: TcpStream, pod: IpAddr) -> Result<TlsStream<TcpStream>, ProbeError> {
+    let config = CONFIG.clone().map_err(|error| ProbeError::NotAttempted(error.to_string()))?;
+    let connected = TlsConnector::from(config).connect(pod.into(), stream).await;
+    connected.map_err(|_| ProbeError::NoAnswer("the TLS handshake failed".into()))
 }
 
 #[derive(Debug)]
-struct Trusting;
+struct AcceptAnyCertificate;
 
-impl ServerCertVerifier for Trusting {
+impl ServerCertVerifier for AcceptAnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer,

@@ -19,13 +19,12 @@ use tracing::warn;
 use crate::{
     model::Problem,
     source::{
-        Backoff,
-        request::{self, Failure},
+        backoff::Backoff,
+        request::{self, ApiError},
     },
 };
 
-const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
-/// How often an Event is offered to an API server that is away or busy.
+/// How many times an Event is sent to an API server that is away or busy.
 const TRIES: u32 = 6;
 
 /// The object that has a problem.
@@ -39,17 +38,19 @@ pub struct Subject {
 
 /// Logs problems, and queues them as Events if there is a cluster.
 #[derive(Default)]
-pub struct Reporter(Option<mpsc::Sender<(Subject, Problem)>>);
+pub struct Reporter {
+    queue: Option<mpsc::Sender<(Subject, Problem)>>,
+}
 
 impl Reporter {
     pub fn new(client: Client) -> (Self, impl Future<Output = Infallible>) {
         let (sender, receiver) = mpsc::channel(256);
-        (Self(Some(sender)), run(client, receiver))
+        (Self { queue: Some(sender) }, run(client, receiver))
     }
 
     pub fn report(&self, subject: Subject, problem: &Problem) {
         warn!(kind = subject.kind, namespace = subject.namespace, name = subject.name, "{}", problem.message);
-        if let Some(queue) = &self.0 {
+        if let Some(queue) = &self.queue {
             // When the queue is full, the log and the explain tree still have it.
             let _ = queue.try_send((subject, problem.clone()));
         }
@@ -57,36 +58,39 @@ impl Reporter {
 }
 
 async fn run(client: Client, mut queue: mpsc::Receiver<(Subject, Problem)>) -> Infallible {
-    let mut complained = false;
+    let mut has_logged_failure = false;
     while let Some((subject, problem)) = queue.recv().await {
         // Spreads the nodes' requests, and bounds each node's rate.
         sleep(Duration::from_millis(fastrand::u64(100..1000))).await;
         let namespace = subject.namespace.clone().unwrap_or_else(|| "default".into());
-        if let Err(Failure { cause, .. }) = create(&client, &namespace, &event(subject, problem)).await
-            && !std::mem::replace(&mut complained, true)
+        if let Err(ApiError { cause, .. }) = create(&client, &namespace, &event(subject, problem)).await
+            && !has_logged_failure
         {
+            has_logged_failure = true;
             warn!(cause, "cannot create an Event; problems still show here and in `nodepulse explain`");
         }
     }
     std::future::pending().await
 }
 
-async fn create(client: &Client, namespace: &str, event: &Event) -> Result<(), Failure> {
-    let body = serde_json::to_vec(event).map_err(Failure::caused_by)?;
+async fn create(client: &Client, namespace: &str, event: &Event) -> Result<(), ApiError> {
+    let body = serde_json::to_vec(event).map_err(ApiError::caused_by)?;
     let events = Request::new(Event::url_path(&(), Some(namespace)));
-    let (mut backoff, mut tries) = (RETRY, 0);
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+    let mut tries = 0;
     loop {
-        let post = events.create(&PostParams::default(), body.clone()).map_err(Failure::caused_by)?;
+        let post = events.create(&PostParams::default(), body.clone()).map_err(ApiError::caused_by)?;
         let failure = match request::send(client, post).await {
             Err(failure) if !failure.is(StatusCode::CONFLICT) => failure,
+            // A conflict means that another node has created the Event.
             _ => return Ok(()),
         };
         tries += 1;
-        let may_pass = failure.retry_after.is_some() || failure.code.is_none_or(|code| code.is_server_error());
-        if !may_pass || tries == TRIES {
+        let is_transient = failure.retry_after.is_some() || failure.code.is_none_or(|code| code.is_server_error());
+        if !is_transient || tries == TRIES {
             return Err(failure);
         }
-        sleep(failure.wait(&mut backoff)).await;
+        sleep(failure.retry_delay(&mut backoff)).await;
     }
 }
 

@@ -20,109 +20,132 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    model::gateway::{Objection, Parent, Route},
+    model::gateway::{Condition, ConditionKind, ConditionStatus, Objection, Parent, Route},
     source::{
-        Backoff, Stamped, gateway,
-        request::{self, Failure},
+        Stamped,
+        backoff::Backoff,
+        gateway,
+        request::{self, ApiError},
     },
     state::{Settings, State},
     verdict::mirror::admission,
 };
 
 const CONTROLLER: &str = "nodepulse.io/mirror";
-/// How long a write that failed waits.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a write that has failed waits to be tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub async fn run(client: Client, mut inputs: mpsc::Receiver<Stamped>) -> Infallible {
-    let (mut state, mut batch) = (State::new(Settings::default()), Vec::new());
-    let mut retry_at = None;
+    let mut state = State::new(Settings::default());
+    let mut batch = Vec::new();
+    // When the statuses must be written next. `None` while they are up to date.
+    let mut due_at = None;
     loop {
-        let _ = timeout(PATIENCE, inputs.recv_many(&mut batch, 256)).await;
-        batch.drain(..).for_each(|(at, input)| state.apply(input, at));
-        // No verdicts are decided here, and the keys would pile up.
-        state.take_dirty();
-        // With an old picture of the Services, a backend could be reported missing that is not.
-        if state.is_stale()
-            || state.gateway_lost.is_some()
-            || !state.take_replan() && retry_at.is_none_or(|at| Instant::now() < at)
-        {
-            continue;
-        }
-        retry_at = None;
-        for route in &state.gateway.routes {
-            let parents = parents(&state, route);
-            if parents != route.status
-                && let Err(failure) = write(&client, route, parents).await
-            {
-                warn!(route = %route.key, cause = failure.cause, "cannot write a route's status; retrying");
-                retry_at = Some(Instant::now() + PATIENCE);
-                // An API server that asks for a pause is not sent the other routes meanwhile.
-                if failure.retry_after.is_some() {
-                    sleep(failure.wait(&mut Backoff::new(Duration::from_secs(1), PATIENCE))).await;
-                    retry_at = Some(Instant::now());
-                    break;
-                }
+        let _ = timeout(RETRY_AFTER, inputs.recv_many(&mut batch, 256)).await;
+        for (arrived_at, input) in batch.drain(..) {
+            if state.update([input], arrived_at).plans {
+                due_at = Some(arrived_at);
             }
         }
+        // With stale Services, a backend could be reported missing that is not.
+        let is_current = !state.is_stale() && state.mirroring.gateway_freshness().is_current();
+        if is_current && due_at.is_some_and(|at| at <= Instant::now()) {
+            due_at = write_all(&client, &state).await;
+        }
     }
+}
+
+/// Writes the status of every route that needs another. Says when to try again if a write has failed.
+async fn write_all(client: &Client, state: &State) -> Option<Instant> {
+    let mut retry_at = None;
+    for route in &state.mirroring.gateway().routes {
+        let parents = parents(state, route);
+        if parents != route.status
+            && let Err(failure) = write(client, route, parents).await
+        {
+            warn!(route = %route.key, cause = failure.cause, "cannot write a route's status; retrying");
+            // An API server that asks for a pause is not sent the other routes meanwhile.
+            if failure.retry_after.is_some() {
+                sleep(failure.retry_delay(&mut Backoff::new(Duration::from_secs(1), RETRY_AFTER))).await;
+                return Some(Instant::now());
+            }
+            retry_at = Some(Instant::now() + RETRY_AFTER);
+        }
+    }
+    retry_at
 }
 
 /// The route's `status.parents` with our entries brought up to date, and every entry where it was.
 fn parents(state: &State, route: &Route) -> Vec<Value> {
+    let is_ours = |entry: &Value| entry["controllerName"] == CONTROLLER;
     let mut unwritten: Vec<_> = route.parents.iter().collect();
     let mut entries = Vec::new();
     for old in &route.status {
-        if old["controllerName"] != CONTROLLER {
+        if !is_ours(old) {
             entries.push(old.clone());
         } else if let Some(at) = unwritten.iter().position(|parent| parent.reference == old["parentRef"]) {
-            entries.push(entry(state, route, unwritten.remove(at), old));
+            let parent = unwritten.remove(at);
+            entries.push(entry(route, &parent.reference, conditions(state, route, parent), old));
         }
     }
-    entries.extend(unwritten.into_iter().map(|parent| entry(state, route, parent, &Value::Null)));
+    for parent in unwritten {
+        entries.push(entry(route, &parent.reference, conditions(state, route, parent), &Value::Null));
+    }
     // A route that has lost its label or its parents may get them back.
     if route.parents.is_empty()
-        && let Some(old) = route.status.iter().find(|old| old["controllerName"] == CONTROLLER)
-        && let Some(mark) = lost_rate_mark(state, route, old)
+        && let Some(old) = route.status.iter().find(|entry| is_ours(entry))
+        && let Some(mark) = lost_rate_mark(state, route)
     {
-        entries.push(json!({ "parentRef": old["parentRef"], "controllerName": CONTROLLER, "conditions": [mark] }));
+        entries.push(entry(route, &old["parentRef"], vec![mark], old));
     }
     entries
 }
 
-fn entry(state: &State, route: &Route, parent: &Parent, old: &Value) -> Value {
-    let unless = |kind, objection, fine: &str| match objection {
-        Some(Objection { reason, message }) => condition(route, old, kind, "False", reason, &message),
-        None => condition(route, old, kind, "True", kind, fine),
+/// An entry of `status.parents`. A condition keeps its time from the `old` entry unless its status has changed.
+fn entry(route: &Route, parent_ref: &Value, mut conditions: Vec<Condition>, old: &Value) -> Value {
+    for condition in &mut conditions {
+        let unchanged = Condition::all_in(old).find(|old| old.kind == condition.kind && old.status == condition.status);
+        condition.last_transition_time =
+            unchanged.map_or_else(|| json!(Time(Timestamp::now())), |old| old.last_transition_time);
+        condition.observed_generation = route.generation;
+    }
+    json!({ "parentRef": parent_ref, "controllerName": CONTROLLER, "conditions": conditions })
+}
+
+fn conditions(state: &State, route: &Route, parent: &Parent) -> Vec<Condition> {
+    let accepted = match admission::accept(state, route, parent) {
+        Ok(_) => {
+            let warning = admission::mesh_warning(state, route, parent).map(|text| format!("; warning: {text}"));
+            let message = format!("requests are mirrored by a passive tap{}", warning.unwrap_or_default());
+            holds(ConditionKind::Accepted, "Accepted", &message)
+        }
+        Err(objection) => fails(ConditionKind::Accepted, objection),
     };
-    let warning = admission::mesh_warning(state, route, parent).map(|text| format!("; warning: {text}"));
-    let accepted = format!("requests are mirrored by a passive tap{}", warning.unwrap_or_default());
-    let mut conditions = vec![
-        unless("Accepted", admission::accept(state, route, parent).err(), &accepted),
-        unless("ResolvedRefs", admission::unresolved(state, route), "no mirror's backend is missing"),
-    ];
-    conditions.extend(lost_rate_mark(state, route, old));
-    json!({ "parentRef": parent.reference, "controllerName": CONTROLLER, "conditions": conditions })
+    let resolved = match admission::unresolved(state, route) {
+        None => holds(ConditionKind::ResolvedRefs, "ResolvedRefs", "no mirror's backend is missing"),
+        Some(objection) => fails(ConditionKind::ResolvedRefs, objection),
+    };
+    [accepted, resolved].into_iter().chain(lost_rate_mark(state, route)).collect()
 }
 
 /// The mark is a condition of its own, so that no other objection to the route displaces it.
-fn lost_rate_mark(state: &State, route: &Route, old: &Value) -> Option<Value> {
+fn lost_rate_mark(state: &State, route: &Route) -> Option<Condition> {
     admission::has_lost_rate(state, route)
-        .then(|| condition(route, old, admission::RATE_DROPPED, "True", "StoredUnderOldCRD", admission::DROPS_RATES))
+        .then(|| holds(ConditionKind::RateDropped, "StoredUnderOldCRD", admission::DROPS_RATES))
 }
 
-/// A condition, which keeps its time from the `old` entry unless its status has changed.
-fn condition(route: &Route, old: &Value, kind: &str, status: &str, reason: &str, message: &str) -> Value {
-    let mut conditions = old["conditions"].as_array().into_iter().flatten();
-    let unchanged = conditions.find(|old| old["type"] == kind && old["status"] == status);
-    let since = unchanged.map_or_else(|| json!(Time(Timestamp::now())), |old| old["lastTransitionTime"].clone());
-    json!({
-        "type": kind, "status": status, "reason": reason, "message": message,
-        "observedGeneration": route.generation, "lastTransitionTime": since,
-    })
+fn holds(kind: ConditionKind, reason: &str, message: &str) -> Condition {
+    let status = ConditionStatus::True;
+    Condition { kind, status, reason: reason.into(), message: message.into(), ..Condition::default() }
 }
 
-/// The version in the patch keeps it from undoing another controller's write.
-async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<(), Failure> {
+fn fails(kind: ConditionKind, Objection { reason, message }: Objection) -> Condition {
+    Condition { kind, status: ConditionStatus::False, reason: reason.into(), message, ..Condition::default() }
+}
+
+/// Writes a route's `status.parents`. The resource version in the patch keeps this from undoing another controller's
+/// write.
+async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<(), ApiError> {
     let routes = DynamicObject::url_path(&gateway::resource("HTTPRoute", "v1"), Some(route.key.namespace()));
     let patch = json!({ "metadata": { "resourceVersion": route.resource_version }, "status": { "parents": parents } });
     let patch = Request::new(routes).patch_subresource(
@@ -131,7 +154,7 @@ async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<()
         &PatchParams::default(),
         &Patch::Merge(patch),
     );
-    match request::send(client, patch.map_err(Failure::caused_by)?).await {
+    match request::send(client, patch.map_err(ApiError::caused_by)?).await {
         Ok(_) => info!(route = %route.key, "wrote a route's status"),
         // The watch is about to bring the newer version, or the route's end.
         Err(failure) if failure.is(StatusCode::NOT_FOUND) || failure.is(StatusCode::CONFLICT) => {}

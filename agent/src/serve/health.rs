@@ -16,7 +16,7 @@ use crate::{
     verdict::{self, PortDecision, response},
 };
 
-/// Connections served at once, from handoffs and from listeners each.
+/// The most connections that are served at once. Handoffs and listeners each have this many.
 const CONNECTIONS: usize = 1024;
 
 #[derive(Clone)]
@@ -48,8 +48,9 @@ impl HealthServer {
             return http::response(503, "text/plain", "this is no longer a health port\n");
         };
         let answer = &decision.offer.answer;
-        self.traffic.note_probe(&answer.service, port, from);
-        if answer.healthy { &self.telemetry.healthy } else { &self.telemetry.unhealthy }.inc();
+        self.traffic.note_health_check(&answer.service, port, from);
+        let answered = if answer.healthy { &self.telemetry.healthy } else { &self.telemetry.unhealthy };
+        answered.inc();
         with_headers(answer, if verbose { verbose_body(decision, &snapshot.state) } else { response::body(answer) })
     }
 }
@@ -64,7 +65,8 @@ fn with_headers(answer: &Answer, body: String) -> Response {
     reply
 }
 
-/// Health ports are often open to a wide network, so this has checks and counts, and no name or address.
+/// The body for `?verbose`. Health ports are often open to a wide network, so it has checks and counts, and no
+/// name or address of a pod or a node.
 fn verbose_body(decision: &PortDecision, state: &State) -> String {
     let (offer, answer) = (&decision.offer, &decision.offer.answer);
     let body = json!({

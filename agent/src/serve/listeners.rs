@@ -8,91 +8,99 @@ use std::{
 };
 
 use socket2::{Domain, Socket, Type};
-use tokio::{net::TcpListener, runtime::Handle, task::AbortHandle};
+use tokio::{net::TcpListener, runtime::Handle, time::sleep};
 use tracing::{info, warn};
 
 use super::HealthServer;
 use crate::{
     descriptors, http,
     model::{Family, Port},
+    tasks::TaskSet,
 };
 
-const RETRY: Duration = Duration::from_secs(1);
+/// How often an address that could not be bound is tried again.
+const BIND_RETRY: Duration = Duration::from_secs(1);
 
+/// A listening task for each address of each health port.
 pub struct Listeners {
     server: HealthServer,
     /// Where the connections are served.
     runtime: Handle,
-    tasks: HashMap<Port, Vec<(IpAddr, AbortHandle)>>,
-    /// How many more listeners the descriptors allow.
-    room: usize,
+    tasks: HashMap<Port, TaskSet<IpAddr>>,
+    /// How many more listeners may be opened.
+    spare_descriptors: usize,
 }
 
-/// The listeners have used up their share of the descriptors.
-pub struct NoRoom;
+/// The listeners have used up their share of the file descriptors.
+#[derive(Debug, PartialEq, Eq)]
+pub struct OutOfDescriptors;
 
 impl Listeners {
     pub fn new(server: HealthServer, runtime: Handle) -> Self {
-        Self { server, runtime, tasks: HashMap::new(), room: descriptors::for_listeners() }
+        Self { server, runtime, tasks: HashMap::new(), spare_descriptors: descriptors::for_listeners() }
     }
 
-    /// Listens on a port at these addresses, or at all if `None`, and no others.
-    pub fn open(&mut self, port: Port, addresses: Option<Vec<IpAddr>>) -> Result<(), NoRoom> {
-        let any = if Family::of_port(port) == Family::V4 {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
-        };
-        let addresses = addresses.unwrap_or_else(|| vec![any]);
+    /// Listens on a port at these addresses and no others. `None` stands for the wildcard address. After an error, the
+    /// port is open at as many of the addresses as there were descriptors for.
+    pub fn open(&mut self, port: Port, addresses: Option<Vec<IpAddr>>) -> Result<(), OutOfDescriptors> {
+        let addresses = addresses.unwrap_or_else(|| vec![wildcard_address(port)]);
         let tasks = self.tasks.entry(port).or_default();
-        for (_, task) in tasks.extract_if(.., |(ip, _)| !addresses.contains(ip)) {
-            task.abort();
-            self.room += 1;
-        }
+        let limit = tasks.len() + self.spare_descriptors;
         let _runtime = self.runtime.enter();
-        for ip in addresses {
-            if !tasks.iter().any(|(listening, _)| *listening == ip) {
-                self.room = self.room.checked_sub(1).ok_or(NoRoom)?;
-                let address = SocketAddr::new(ip, port.number);
-                // The first attempt is made here, so that the port is open by the time that the agent is ready.
-                let task = run(listen(address, true), address, port, self.server.clone());
-                tasks.push((ip, tokio::spawn(task).abort_handle()));
-            }
-        }
-        Ok(())
+        let reconciled = tasks.reconcile_keys(&addresses, limit, |ip| {
+            let address = SocketAddr::new(*ip, port.number);
+            // The first attempt is made here, so that the port is open by the time that the agent is ready.
+            accept_connections(listen(address, true), address, port, self.server.clone())
+        });
+        self.spare_descriptors = limit - tasks.len();
+        if reconciled.hit_limit { Err(OutOfDescriptors) } else { Ok(()) }
     }
 
+    /// Stops listening on a port. The connections that it has accepted are still answered.
     pub fn close(&mut self, port: Port) {
-        for (_, task) in self.tasks.remove(&port).into_iter().flatten() {
-            task.abort();
-            self.room += 1;
+        if let Some(tasks) = self.tasks.remove(&port) {
+            self.spare_descriptors += tasks.len();
         }
     }
 }
 
-async fn run(mut attempt: io::Result<TcpListener>, address: SocketAddr, port: Port, server: HealthServer) {
-    let mut complained = false;
-    let listener = loop {
-        match attempt {
-            Ok(listener) => break listener,
-            Err(error) if !std::mem::replace(&mut complained, true) => {
-                warn!(%address, %error, "cannot listen; retrying quietly (beside a proxy, use --mode beside-proxy)");
-            }
-            Err(_) => {}
-        }
-        tokio::time::sleep(RETRY).await;
-        attempt = listen(address, true);
-    };
-    if complained {
-        info!(%address, "listening");
+fn wildcard_address(port: Port) -> IpAddr {
+    match Family::of_port(port) {
+        Family::V4 => Ipv4Addr::UNSPECIFIED.into(),
+        Family::V6 => Ipv6Addr::UNSPECIFIED.into(),
     }
+}
+
+async fn accept_connections(
+    first_attempt: io::Result<TcpListener>,
+    address: SocketAddr,
+    port: Port,
+    server: HealthServer,
+) {
+    let listener = match first_attempt {
+        Ok(listener) => listener,
+        Err(error) => {
+            warn!(%address, %error, "cannot listen; retrying quietly (beside a proxy, use --mode beside-proxy)");
+            listen_when_possible(address).await
+        }
+    };
     loop {
         let (stream, peer) = http::accept(&listener).await;
         server.serve(stream, Vec::new(), port, peer.ip());
     }
 }
 
-/// A listener. Unless it is for `one_family`, one at `[::]` takes IPv4 too.
+async fn listen_when_possible(address: SocketAddr) -> TcpListener {
+    loop {
+        sleep(BIND_RETRY).await;
+        if let Ok(listener) = listen(address, true) {
+            info!(%address, "listening");
+            return listener;
+        }
+    }
+}
+
+/// Binds a listener. Unless it is for `one_family`, a listener at `[::]` takes IPv4 too.
 pub fn listen(address: SocketAddr, one_family: bool) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
@@ -104,4 +112,96 @@ pub fn listen(address: SocketAddr, one_family: bool) -> io::Result<TcpListener> 
     socket.bind(&address.into())?;
     socket.listen(1024)?;
     TcpListener::from_std(socket.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{net::TcpStream, time::timeout};
+
+    use super::*;
+    use crate::{serve::TrafficLog, snapshot, telemetry::Telemetry};
+
+    fn listeners(spare_descriptors: usize) -> Listeners {
+        let (_, snapshots) = snapshot::channel();
+        let server = HealthServer::new(snapshots, TrafficLog::default(), Telemetry::default());
+        Listeners { spare_descriptors, ..Listeners::new(server, Handle::current()) }
+    }
+
+    fn loopback(host: u8) -> IpAddr {
+        Ipv4Addr::new(127, 0, 0, host).into()
+    }
+
+    /// A port that is free at the other loopback addresses, and the socket at 127.0.0.1 that keeps it so.
+    fn reserve_port() -> (Port, TcpListener) {
+        let reservation = listen(SocketAddr::new(loopback(1), 0), true).unwrap();
+        (Family::V4.port(reservation.local_addr().unwrap().port()), reservation)
+    }
+
+    /// Which of 127.0.0.2 to 127.0.0.4 accept connections.
+    async fn open_hosts(port: Port) -> Vec<u8> {
+        let mut open = Vec::new();
+        for host in 2..=4 {
+            if TcpStream::connect((loopback(host), port.number)).await.is_ok() {
+                open.push(host);
+            }
+        }
+        open
+    }
+
+    async fn wait_for_open_hosts(port: Port, expected: &[u8]) {
+        let poll = async {
+            while open_hosts(port).await != expected {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        timeout(Duration::from_secs(10), poll).await.unwrap_or_else(|_| panic!("not open at exactly {expected:?}"));
+    }
+
+    #[tokio::test]
+    async fn a_port_opens_at_once_and_follows_its_addresses() {
+        let (port, _reservation) = reserve_port();
+        let mut listeners = listeners(10);
+        listeners.open(port, Some(vec![loopback(2), loopback(3)])).unwrap();
+        // This blocks, so no task has run yet.
+        assert!(std::net::TcpStream::connect((loopback(2), port.number)).is_ok());
+        assert_eq!(open_hosts(port).await, [2, 3]);
+
+        listeners.open(port, Some(vec![loopback(3), loopback(4)])).unwrap();
+        wait_for_open_hosts(port, &[3, 4]).await;
+        listeners.close(port);
+        wait_for_open_hosts(port, &[]).await;
+    }
+
+    #[tokio::test]
+    async fn ports_share_the_descriptors_and_give_them_back() {
+        let (first, _first_reservation) = reserve_port();
+        let (second, _second_reservation) = reserve_port();
+        let two_addresses = || Some(vec![loopback(2), loopback(3)]);
+        let mut listeners = listeners(3);
+        assert_eq!(listeners.open(first, two_addresses()), Ok(()));
+        assert_eq!(listeners.open(second, two_addresses()), Err(OutOfDescriptors));
+        assert_eq!(open_hosts(second).await, [2]);
+
+        assert_eq!(listeners.open(first, Some(vec![loopback(4)])), Ok(()));
+        assert_eq!(listeners.open(second, two_addresses()), Ok(()));
+        assert_eq!(listeners.open(first, two_addresses()), Err(OutOfDescriptors));
+        listeners.close(second);
+        assert_eq!(listeners.open(first, Some(vec![loopback(2), loopback(3), loopback(4)])), Ok(()));
+    }
+
+    #[tokio::test]
+    async fn an_address_in_use_is_taken_once_it_is_free() {
+        let (port, _reservation) = reserve_port();
+        let occupant = listen(SocketAddr::new(loopback(2), port.number), true).unwrap();
+        let mut listeners = listeners(1);
+        listeners.open(port, Some(vec![loopback(2)])).unwrap();
+        drop(occupant);
+        wait_for_open_hosts(port, &[2]).await;
+    }
+
+    #[test]
+    fn the_wildcard_address_is_of_the_ports_family() {
+        assert_eq!(wildcard_address(Family::V4.port(1)).to_string(), "0.0.0.0");
+        assert_eq!(wildcard_address(Family::V6.port(1)).to_string(), "::");
+    }
 }

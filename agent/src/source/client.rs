@@ -3,6 +3,7 @@
 //! kube's own client speaks only HTTP/1.1 and sends no keep-alives, so a dead watch looks like a quiet one.
 
 use std::{
+    path::Path,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -19,32 +20,48 @@ use hyper_util::{
 use kube::{
     Client, Config,
     client::{Body, ConfigExt},
+    config::{KubeConfigOptions, Kubeconfig},
 };
 use tower::{BoxError, ServiceBuilder};
 
-/// How long a connection may be quiet before it is asked for a sign of life.
-const QUIET: Duration = Duration::from_secs(2);
-/// How long the answer to an HTTP/2 ping may take. Pings also find a frozen server, and one behind a TCP proxy.
+/// How long a connection may be quiet before a TCP keep-alive or an HTTP/2 ping is sent.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the answer to an HTTP/2 ping may take. Pings also find a frozen server, even behind a TCP proxy.
 const PING_TIMEOUT: Duration = Duration::from_millis(2500);
 /// How long TCP may go unacknowledged, which is all that there is to go by with a peer that lacks HTTP/2.
 const TCP_TIMEOUT: Duration = Duration::from_secs(4);
-/// For the name, TCP and TLS together.
+/// How long the DNS look-up and the TCP and TLS handshakes may take together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Requests under way on one HTTP/2 connection. Servers allow as few as 100, and further ones would wait for a watch
 /// to end.
-const STREAMS: usize = 64;
+const MAX_STREAMS: usize = 64;
 
 type Connector = TimeoutConnector<HttpsConnector<HttpConnector>>;
 type Pool = Arc<legacy::Client<Connector, Body>>;
 
-pub(super) fn new(config: &Config) -> anyhow::Result<Client> {
+/// A client for `kubeconfig`, or else for `KUBECONFIG`, or else for the cluster that the agent runs in.
+pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+    let config = match kubeconfig {
+        Some(path) => {
+            let file = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+            config.with_context(|| format!("cannot use {}", path.display()))?
+        }
+        None => Config::infer().await.context(
+            "found no cluster: give --kubeconfig FILE, set KUBECONFIG, run in a pod, or use --manifests PATH",
+        )?,
+    };
+    build_client(&config).context("cannot make a client for the API server")
+}
+
+fn build_client(config: &Config) -> anyhow::Result<Client> {
     ensure!(config.proxy_url.is_none(), "a proxy is not supported: remove `proxy-url`, or unset HTTPS_PROXY");
     let pools = Arc::new(Pools { connector: connector(config)?, pools: Mutex::default() });
     let send = move |request: Request<Body>| {
-        let pool = pools.with_room();
+        let pool = pools.with_free_stream();
         async move {
             let response = pool.request(request).await?;
-            // The pool counts the request until its body is dropped.
+            // The body owns this closure, and so a reference to the pool. The request counts until the body is dropped.
             let holding_pool = move |error| {
                 let _ = &pool;
                 BoxError::from(error)
@@ -65,7 +82,7 @@ fn connector(config: &Config) -> anyhow::Result<Connector> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    tcp.set_keepalive(Some(QUIET));
+    tcp.set_keepalive(Some(KEEP_ALIVE_INTERVAL));
     tcp.set_keepalive_interval(Some(Duration::from_secs(1)));
     tcp.set_tcp_user_timeout(Some(TCP_TIMEOUT));
 
@@ -87,9 +104,10 @@ struct Pools {
 }
 
 impl Pools {
-    fn with_room(&self) -> Pool {
+    /// A pool whose connection can take another request. It is made if there is none.
+    fn with_free_stream(&self) -> Pool {
         let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(pool) = pools.iter().find(|pool| Arc::strong_count(pool) <= STREAMS) {
+        if let Some(pool) = pools.iter().find(|pool| Arc::strong_count(pool) <= MAX_STREAMS) {
             return pool.clone();
         }
         let pool = legacy::Client::builder(TokioExecutor::new())
@@ -97,7 +115,7 @@ impl Pools {
             // To the pool, a connection that carries only old watches is idle.
             .pool_idle_timeout(None)
             .pool_max_idle_per_host(2)
-            .http2_keep_alive_interval(QUIET)
+            .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
             .http2_keep_alive_timeout(PING_TIMEOUT)
             .http2_keep_alive_while_idle(true)
             .build(self.connector.clone());

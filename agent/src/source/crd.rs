@@ -8,43 +8,58 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::request::{self, Failure, PATIENCE};
+use super::request::{self, ApiError, RESPONSE_TIMEOUT};
 use crate::model::gateway::GROUP;
 
+/// The versions that the agent can read, newest first.
+const KNOWN_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
+
 pub(super) struct Crd {
-    /// The newest that is served, and that we know.
+    /// The newest of the [`KNOWN_VERSIONS`] that is served.
     pub version: &'static str,
     /// A mirror's `percent` and `fraction` are stored, and not dropped as unknown fields.
     pub has_rates: bool,
 }
 
 impl Crd {
-    /// `None` until it is installed and served.
-    pub async fn fetch(client: &Client, plural: &str) -> Result<Option<Self>, Failure> {
+    /// Reads the CRD of a kind. `None` means that it is not installed, or serves no version that the agent knows.
+    pub async fn fetch(client: &Client, plural: &str) -> Result<Option<Self>, ApiError> {
         // From the API server's cache, since it is large and every node asks.
         let url = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.{GROUP}?resourceVersion=0");
         let body = match request::get(client, &url).await {
-            Err(failure) if failure.is(StatusCode::NOT_FOUND) => return Ok(None),
+            Err(error) if error.is(StatusCode::NOT_FOUND) => return Ok(None),
             response => response?,
         };
-        let text = timeout(PATIENCE, body.collect_bytes()).await.map_err(Failure::caused_by)?;
-        let Definition { spec, status } =
-            serde_json::from_slice(&text.map_err(Failure::caused_by)?).map_err(Failure::caused_by)?;
-        let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        let established =
-            conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True");
-        Ok(["v1", "v1beta1"].into_iter().filter(|_| established).find_map(|name| {
-            let version = spec.versions.iter().find(|version| version.served && version.name == name)?;
-            let has = |rate| version.schema.keeps(&["spec", "rules", "filters", "requestMirror", rate]);
-            Some(Self { version: name, has_rates: has("percent") && has("fraction") })
-        }))
+        let body = timeout(RESPONSE_TIMEOUT, body.collect_bytes()).await.map_err(ApiError::caused_by)?;
+        let body = body.map_err(ApiError::caused_by)?;
+        let definition = serde_json::from_slice(&body).map_err(ApiError::caused_by)?;
+        Ok(Self::from_definition(&definition))
+    }
+
+    fn from_definition(definition: &Definition) -> Option<Self> {
+        if !definition.is_established() {
+            return None;
+        }
+        KNOWN_VERSIONS.into_iter().find_map(|name| {
+            let version = definition.spec.versions.iter().find(|version| version.served && version.name == name)?;
+            let stores = |field| version.schema.stores(&["spec", "rules", "filters", "requestMirror", field]);
+            Some(Self { version: name, has_rates: stores("percent") && stores("fraction") })
+        })
     }
 }
 
+/// The parts of a CustomResourceDefinition that are read.
 #[derive(Deserialize)]
 struct Definition {
     spec: Spec,
     status: Value,
+}
+
+impl Definition {
+    fn is_established(&self) -> bool {
+        let mut conditions = self.status["conditions"].as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+    }
 }
 
 #[derive(Deserialize)]
@@ -63,20 +78,22 @@ struct Version {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Schema {
+    /// The schema that this one wraps: a version's root, or that of an array's items.
     #[serde(rename = "openAPIV3Schema", alias = "items")]
     inner: Option<Box<Schema>>,
     properties: HashMap<String, Schema>,
     #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
-    keeps_all: bool,
+    preserves_unknown_fields: bool,
 }
 
 impl Schema {
-    fn keeps(&self, path: &[&str]) -> bool {
+    /// Whether the API server stores the field at `path`, rather than pruning it.
+    fn stores(&self, path: &[&str]) -> bool {
         let Some((field, rest)) = path.split_first() else { return true };
         match (&self.inner, self.properties.get(*field)) {
-            (Some(inner), _) => inner.keeps(path),
-            (None, Some(property)) => property.keeps(rest),
-            (None, None) => self.keeps_all,
+            (Some(inner), _) => inner.stores(path),
+            (None, Some(property)) => property.stores(rest),
+            (None, None) => self.preserves_unknown_fields,
         }
     }
 }

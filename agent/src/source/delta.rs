@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Key, News};
+use crate::model::{Key, ObjectChange};
 
 pub(super) struct Delta<T> {
-    /// It began with a list, so any other object is gone.
+    /// The changes began with a list, so any object that is not among them is gone.
     is_complete: bool,
-    /// `None` for one that is gone.
+    /// `None` for an object that is gone.
     objects: BTreeMap<Key, Option<T>>,
 }
 
@@ -23,6 +23,7 @@ impl<T> Delta<T> {
         Self { is_complete: true, ..Self::default() }
     }
 
+    /// Notes the latest form of an object, or with `None` that it is gone.
     pub fn set(&mut self, key: Key, object: Option<T>) {
         if self.is_complete && object.is_none() {
             self.objects.remove(&key);
@@ -31,11 +32,14 @@ impl<T> Delta<T> {
         }
     }
 
+    /// Applies `later` changes on top of these.
     pub fn merge(&mut self, later: Self) {
         if later.is_complete {
             *self = later;
         } else {
-            later.objects.into_iter().for_each(|(key, object)| self.set(key, object));
+            for (key, object) in later.objects {
+                self.set(key, object);
+            }
         }
     }
 
@@ -43,11 +47,56 @@ impl<T> Delta<T> {
         self.objects.values().flatten()
     }
 
-    /// One `News::All`, or else one piece of news for each object.
-    pub fn into_news(self) -> Vec<News<T>> {
+    /// One `ObjectChange::All` after a list, and otherwise a `ObjectChange::Put` or a `ObjectChange::Gone` for each object.
+    pub fn into_changes(self) -> Vec<ObjectChange<T>> {
         if self.is_complete {
-            return vec![News::All(self.objects.into_values().flatten().collect())];
+            return vec![ObjectChange::All(self.objects.into_values().flatten().collect())];
         }
-        self.objects.into_iter().map(|(key, object)| object.map_or(News::Gone(key), News::Put)).collect()
+        self.objects
+            .into_iter()
+            .map(|(key, object)| object.map_or(ObjectChange::Gone(key), ObjectChange::Put))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(mut delta: Delta<u8>, changes: &[(&str, Option<u8>)]) -> Delta<u8> {
+        for (name, object) in changes {
+            delta.set(Key::new("default", name).unwrap(), *object);
+        }
+        delta
+    }
+
+    fn describe(delta: Delta<u8>) -> Vec<String> {
+        let describe = |change: ObjectChange<u8>| match change {
+            ObjectChange::Put(object) => format!("put {object}"),
+            ObjectChange::Gone(key) => format!("gone {}", key.name()),
+            ObjectChange::All(objects) => format!("all {objects:?}"),
+        };
+        delta.into_changes().into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn only_the_latest_change_of_each_object_is_kept() {
+        let changes = [("a", Some(1)), ("b", Some(2)), ("c", None), ("a", Some(3)), ("b", None), ("c", Some(4))];
+        assert_eq!(describe(with(Delta::default(), &changes)), ["put 3", "gone b", "put 4"]);
+    }
+
+    #[test]
+    fn changes_after_a_list_are_folded_into_it() {
+        let mut delta = with(Delta::cleared(), &[("a", Some(1)), ("b", Some(2))]);
+        delta.merge(with(Delta::default(), &[("a", None), ("c", Some(3))]));
+        assert_eq!(delta.objects.len(), 2, "a deleted object takes no memory");
+        assert_eq!(describe(delta), ["all [2, 3]"]);
+    }
+
+    #[test]
+    fn a_list_replaces_all_that_came_before_even_if_it_is_empty() {
+        let mut delta = with(Delta::default(), &[("a", Some(1))]);
+        delta.merge(Delta::cleared());
+        assert_eq!(describe(delta), ["all []"]);
     }
 }

@@ -2,24 +2,26 @@
 //!
 //! A field that `model` starts to use must be added here.
 
-use std::{collections::BTreeMap, fmt};
-
 use k8s_openapi::{
     api::{core::v1 as core, discovery::v1 as discovery},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use serde::{
-    Deserialize, Deserializer,
-    de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
-};
-use serde_json::{Map, Value};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::field_filter::FieldTree;
 
 /// A kind of Kubernetes object.
-pub(super) trait Object: DeserializeOwned + 'static {
-    /// Dotted paths, apart from the metadata's. A path leads through lists, and covers all that is below it.
+pub(super) trait Kind: DeserializeOwned + 'static {
+    /// Dotted paths, apart from those in [`METADATA`]. A path leads through lists, and covers all that is below it.
     const FIELDS: &[&str];
+
+    fn field_tree() -> FieldTree {
+        FieldTree::default().with_paths(METADATA).with_paths(Self::FIELDS)
+    }
 }
 
+/// The fields that are read of every kind.
 const METADATA: &[&str] = &[
     "apiVersion",
     "kind",
@@ -34,7 +36,7 @@ const METADATA: &[&str] = &[
     "metadata.uid",
 ];
 
-impl Object for core::Service {
+impl Kind for core::Service {
     const FIELDS: &[&str] = &[
         "spec.clusterIP",
         "spec.clusterIPs",
@@ -52,7 +54,7 @@ impl Object for core::Service {
     ];
 }
 
-impl Object for discovery::EndpointSlice {
+impl Kind for discovery::EndpointSlice {
     const FIELDS: &[&str] = &[
         "addressType",
         "endpoints.addresses",
@@ -66,11 +68,11 @@ impl Object for discovery::EndpointSlice {
     ];
 }
 
-impl Object for core::Node {
+impl Kind for core::Node {
     const FIELDS: &[&str] = &["spec.taints.effect", "spec.taints.key", "spec.taints.value", "status.addresses"];
 }
 
-impl Object for core::Pod {
+impl Kind for core::Pod {
     const FIELDS: &[&str] = &[
         "spec.containers.livenessProbe",
         "spec.containers.name",
@@ -99,129 +101,26 @@ impl Object for core::Pod {
 
 /// An object of a CRD.
 #[derive(Deserialize)]
-pub(super) struct Custom {
+pub(super) struct CustomObject {
     pub metadata: ObjectMeta,
+    /// All fields but `metadata`.
     #[serde(flatten)]
     pub rest: Value,
 }
 
-impl Object for Custom {
+impl Kind for CustomObject {
     const FIELDS: &[&str] = &["spec", "status.parents"];
-}
-
-/// The times that are read. Kubernetes stores some that `Time` refuses, such as the last day of the year 9999.
-const TIMES: &[&str] = &["creationTimestamp", "deletionTimestamp", "startedAt"];
-/// Stands in for such a time, since it matters more that a time is set than what it is.
-const LONG_AGO: &str = "1970-01-01T00:00:00Z";
-/// What is nested deeper is read as `null`. It would otherwise reach the parser's limit, and fail a whole list.
-const MAX_DEPTH: u8 = 64;
-
-/// A tree of the fields to keep. A leaf keeps all that is below it.
-#[derive(Default)]
-pub(super) struct Fields(BTreeMap<&'static str, Fields>);
-
-impl Fields {
-    pub fn of<K: Object>() -> Self {
-        Self::default().and(METADATA).and(K::FIELDS)
-    }
-
-    pub fn and(mut self, paths: &[&'static str]) -> Self {
-        for path in paths {
-            path.split('.').fold(&mut self, |fields, name| fields.0.entry(name).or_default());
-        }
-        self
-    }
-
-    /// These fields, in an object that is itself the field `name`.
-    pub fn within(self, name: &'static str) -> Self {
-        Self([(name, self)].into())
-    }
-
-    /// Reads any value, and builds only these fields of it.
-    pub fn filter(&self) -> Filter<'_> {
-        Filter { fields: self, depth: 0 }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Filter<'a> {
-    fields: &'a Fields,
-    depth: u8,
-}
-
-impl<'de> DeserializeSeed<'de> for Filter<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        if self.depth == MAX_DEPTH {
-            return IgnoredAny::deserialize(deserializer).map(|_| Value::Null);
-        }
-        deserializer.deserialize_any(Self { depth: self.depth + 1, ..self })
-    }
-}
-
-impl<'de> Visitor<'de> for Filter<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let mut kept = Map::new();
-        while let Some(name) = map.next_key::<String>()? {
-            let value = if self.fields.0.is_empty() {
-                map.next_value_seed(self)?
-            } else if let Some(fields) = self.fields.0.get(name.as_str()) {
-                let value = map.next_value_seed(Self { fields, ..self })?;
-                let is_odd_time = TIMES.contains(&name.as_str()) && Option::<Time>::deserialize(&value).is_err();
-                if is_odd_time { LONG_AGO.into() } else { value }
-            } else {
-                map.next_value::<IgnoredAny>()?;
-                continue;
-            };
-            kept.insert(name, value);
-        }
-        Ok(kept.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde::de::DeserializeSeed;
     use serde_json::json;
 
     use super::*;
 
-    fn read<K: Object>(text: &str) -> K {
-        let kept = Fields::of::<K>().filter().deserialize(&mut serde_json::Deserializer::from_str(text));
+    fn read<K: Kind>(text: &str) -> K {
+        let kept = K::field_tree().filter().deserialize(&mut serde_json::Deserializer::from_str(text));
         K::deserialize(kept.unwrap()).unwrap()
     }
 
@@ -235,7 +134,8 @@ mod tests {
     #[test]
     fn nesting_fails_nothing_whether_it_is_kept_or_skipped() {
         let deep = "[".repeat(5000) + &"]".repeat(5000);
-        let object: Custom = read(&format!(r#"{{"metadata": {{"managedFields": {deep}}}, "spec": [7, {deep}]}}"#));
+        let object: CustomObject =
+            read(&format!(r#"{{"metadata": {{"managedFields": {deep}}}, "spec": [7, {deep}]}}"#));
         assert_eq!(object.rest["spec"][0], 7);
     }
 }

@@ -8,126 +8,142 @@ use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::{
-    Backoff, Watcher,
+    Watcher,
+    backoff::{Backoff, jitter, spread},
     crd::Crd,
-    fields::Custom,
+    error_log::ErrorLog,
+    fields::CustomObject,
     query::Query,
-    reflector::RETRY,
-    watch::{Complaints, Status},
+    request::read_backoff,
+    watch::WatchStatus,
 };
 use crate::model::{
     Change, Input,
     gateway::{GROUP, Gateway, Grant, LABEL, Route},
 };
 
-/// How often absent CRDs are looked for. The agent may get them, but not watch them.
-const RECHECK: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(300));
+/// The first wait before absent CRDs are looked for again. The agent has permission to get them, but not to watch them.
+const MIN_RECHECK: Duration = Duration::from_millis(500);
+/// The longest wait before absent CRDs are looked for again.
+const MAX_RECHECK: Duration = Duration::from_secs(300);
 /// One edit of a route can make every node fetch the CRD. Their requests are spread over this long.
 const FETCH_SPREAD: Duration = Duration::from_secs(1);
 
+/// Which HTTPRoutes to watch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Routes {
+    /// Those that have opted in with our label.
     Labelled,
-    /// A route that has lost its label may still have our entry in its status.
+    /// Every route, since one that has lost its label may still have our entry in its status.
     All,
 }
 
+/// Names a version of one of the Gateway API's kinds.
 pub fn resource(kind: &str, version: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, version, kind))
 }
 
+/// Watches HTTPRoutes and ReferenceGrants, whenever their CRDs are installed.
 pub async fn watch(watcher: Watcher, routes: Routes) -> Infallible {
     loop {
-        let (route_crd, grant_crd) = installed_crds(&watcher).await;
-        follow(&watcher, routes, &route_crd, &grant_crd).await;
-        sleep(Backoff::jitter(FETCH_SPREAD)).await;
+        let (route_crd, grant_crd) = wait_for_crds(&watcher).await;
+        watch_objects(&watcher, routes, &route_crd, &grant_crd).await;
+        sleep(jitter(FETCH_SPREAD)).await;
     }
 }
 
 /// Waits for the CRDs of HTTPRoutes and of ReferenceGrants.
-async fn installed_crds(watcher: &Watcher) -> (Crd, Crd) {
-    let (mut recheck, mut announced) = (RECHECK, false);
+async fn wait_for_crds(watcher: &Watcher) -> (Crd, Crd) {
+    let mut recheck = Backoff::new(MIN_RECHECK, MAX_RECHECK);
+    let mut has_logged = false;
     loop {
-        if let Some(grant_crd) = fetch(watcher, "referencegrants").await
-            && let Some(route_crd) = fetch(watcher, "httproutes").await
+        if let Some(grant_crd) = fetch_crd(watcher, "referencegrants").await
+            && let Some(route_crd) = fetch_crd(watcher, "httproutes").await
         {
             return (route_crd, grant_crd);
         }
-        // Each time, since it is also the all-clear after a fetch that failed.
+        // Sent each time, since it also ends the `GatewayLost` of a fetch that failed.
         watcher.inputs.send(Input::Changed(Change::Gateway(Gateway::default()))).await;
-        if !std::mem::replace(&mut announced, true) {
+        if !has_logged {
+            has_logged = true;
             info!("the HTTPRoute and ReferenceGrant CRDs are not both installed; routes are read once they are");
         }
         sleep(recheck.next_wait()).await;
     }
 }
 
-/// Tries until the API server has answered. Meanwhile the routes count as lost.
-async fn fetch(watcher: &Watcher, plural: &str) -> Option<Crd> {
-    let (mut backoff, mut complaints) = (RETRY, Complaints::new(format!("reading the CRD of {plural}"), watcher));
+/// Reads a CRD, and tries until the API server has answered. Meanwhile the routes count as lost.
+async fn fetch_crd(watcher: &Watcher, plural: &str) -> Option<Crd> {
+    let mut backoff = read_backoff();
+    let mut errors = ErrorLog::new(format!("reading the CRD of {plural}"), watcher.telemetry.clone());
     loop {
-        let failure = match Crd::fetch(&watcher.client, plural).await {
+        let error = match Crd::fetch(&watcher.client, plural).await {
             Ok(crd) => return crd,
-            Err(failure) => complaints.note(failure),
+            Err(error) => errors.record(error),
         };
-        watcher.inputs.send(Input::GatewayLost(failure.cause.clone())).await;
-        sleep(failure.wait(&mut backoff)).await;
+        watcher.inputs.send(Input::GatewayLost(error.cause.clone())).await;
+        sleep(error.retry_delay(&mut backoff)).await;
     }
 }
 
-/// Follows routes and grants until these versions of them are no longer served.
-async fn follow(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &Crd) {
-    let query = |kind, crd: &Crd| Query::<Custom>::custom(resource(kind, crd.version));
-    let routes = query("HTTPRoute", route_crd);
-    let routes = if which == Routes::All { routes } else { routes.with_label(LABEL, "true") };
-    let mut routes = watcher.watch(routes, |route| Route::new(&route.metadata, &route.rest));
+/// Watches routes and grants until these versions of them are no longer served.
+async fn watch_objects(watcher: &Watcher, which: Routes, route_crd: &Crd, grant_crd: &Crd) {
+    let query = |kind, crd: &Crd| Query::<CustomObject>::of_resource(resource(kind, crd.version));
+    let route_query = match which {
+        Routes::All => query("HTTPRoute", route_crd),
+        Routes::Labelled => query("HTTPRoute", route_crd).with_label(LABEL, "true"),
+    };
+    let mut routes = watcher.watch(route_query, |route| Route::new(&route.metadata, &route.rest));
     let mut grants =
         watcher.watch(query("ReferenceGrant", grant_crd), |grant| Grant::new(&grant.metadata, &grant.rest));
-    let mut told = None::<Gateway>;
+    let mut reported: Option<Gateway> = None;
     loop {
         tokio::select! {
             () = routes.changed() => {}
             () = grants.changed() => {}
         }
-        let must_fetch = told.as_ref().is_some_and(|told| routes.objects().any(|route| depends_on_crd(told, route)));
-        if must_fetch {
-            // One fetch then serves a whole burst of edits.
+        let must_refetch_crd =
+            reported.as_ref().is_some_and(|reported| routes.objects().any(|route| depends_on_crd(reported, route)));
+        if must_refetch_crd {
+            // Edits are gathered during the wait, so that one fetch serves a whole burst of them.
             let gather = async {
-                while *routes.status() == Status::Current {
+                while *routes.status() == WatchStatus::Current {
                     routes.changed().await;
                 }
             };
-            let _ = timeout(Backoff::spread(FETCH_SPREAD), gather).await;
+            let _ = timeout(spread(FETCH_SPREAD), gather).await;
         }
         match routes.status().and(grants.status()) {
-            Status::Starting => continue,
-            Status::Lost(failure) => {
-                watcher.inputs.send(Input::GatewayLost(failure.cause.clone())).await;
-                if failure.is(StatusCode::NOT_FOUND) {
+            WatchStatus::Starting => continue,
+            WatchStatus::Lost(error) => {
+                watcher.inputs.send(Input::GatewayLost(error.cause.clone())).await;
+                if error.is(StatusCode::NOT_FOUND) {
                     return;
                 }
                 continue;
             }
-            Status::Current => {}
+            WatchStatus::Current => {}
         }
         let mut gateway = Gateway {
             routes: routes.objects().cloned().collect(),
             grants: grants.objects().cloned().collect(),
-            drops_rates: told.as_ref().map_or(!route_crd.has_rates, |told| told.drops_rates),
+            drops_rates: reported.as_ref().map_or(!route_crd.has_rates, |reported| reported.drops_rates),
         };
-        if must_fetch {
-            gateway.drops_rates = fetch(watcher, "httproutes").await.is_none_or(|crd| !crd.has_rates);
+        if must_refetch_crd {
+            gateway.drops_rates = fetch_crd(watcher, "httproutes").await.is_none_or(|crd| !crd.has_rates);
         }
         watcher.inputs.send(Input::Changed(Change::Gateway(gateway.clone()))).await;
-        told = Some(gateway);
+        reported = Some(gateway);
     }
 }
 
-/// Whether a route has been stored that must be judged by the CRD as it is now. A change of the CRD shows in no
-/// watch on its objects, and matters only then: after an upgrade a rate counts again, and after a downgrade every
-/// rate looks like none.
+/// Whether a route is new or edited since `before`, and means something else if the CRD has changed meanwhile.
+///
+/// A change of the CRD shows in no watch on its objects, and matters only to routes that are stored after it. After an
+/// upgrade a mirror's rate counts again, and after a downgrade every rate looks like none.
 fn depends_on_crd(before: &Gateway, route: &Route) -> bool {
     let old = before.routes.binary_search_by_key(&&route.key, |old| &old.key).map(|at| &before.routes[at]);
     let is_unchanged = old.is_ok_and(|old| (old.generation, &old.rules) == (route.generation, &route.rules));
-    !is_unchanged && !route.parents.is_empty() && (before.drops_rates || route.omits_rate)
+    let crd_may_have_changed = before.drops_rates || route.omits_rate;
+    !is_unchanged && !route.parents.is_empty() && crd_may_have_changed
 }

@@ -25,16 +25,18 @@ use tracing::debug;
 use super::Inputs;
 use crate::model::{Input, Link, LinkKind, Network};
 
-/// Changes come in bursts, and one look after each burst is enough.
-const SETTLE: Duration = Duration::from_millis(50);
+/// Changes come in bursts, and one dump after each burst is enough.
+const DEBOUNCE: Duration = Duration::from_millis(50);
 const LOCAL_TABLE: u32 = 255;
 
+/// Sends the node's network at once, and again after every change. It fails if the first dump does.
 pub async fn watch(inputs: Inputs) -> anyhow::Result<Infallible> {
     use MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv6Ifaddr, Ipv6Route, Link};
     let groups = [Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route];
     let (connection, _handle, events) = rtnetlink::new_multicast_connection(&groups).context("cannot open netlink")?;
     tokio::spawn(connection);
-    // A node may have thousands of routes to pods. Anything else is worth a look, a lost message above all.
+    // A node may have thousands of routes to pods, which are ignored. Anything else leads to a dump, above all the
+    // notice that messages were lost.
     let mut events = events.filter(|(message, _)| {
         std::future::ready(match &message.payload {
             NetlinkPayload::InnerMessage(
@@ -44,27 +46,31 @@ pub async fn watch(inputs: Inputs) -> anyhow::Result<Infallible> {
         })
     });
 
-    let mut last = None;
+    let mut reported = None;
     loop {
         match read().await {
-            Ok(network) if last.as_ref() == Some(&network) => {}
+            Ok(network) if reported.as_ref() == Some(&network) => {}
             Ok(network) => {
-                last = Some(network.clone());
+                reported = Some(network.clone());
                 inputs.send(Input::Network(network)).await;
             }
-            Err(error) if last.is_none() => return Err(error.context("cannot list the node's interfaces")),
             Err(error) => {
+                if reported.is_none() {
+                    return Err(error.context("cannot list the node's interfaces"));
+                }
                 debug!(%error, "listing the node's interfaces again");
                 sleep(Duration::from_secs(1)).await;
                 continue;
             }
         }
         events.next().await.context("netlink has closed")?;
-        sleep(SETTLE).await;
+        sleep(DEBOUNCE).await;
+        // The next dump covers the events that are waiting.
         while let Some(Some(_)) = events.next().now_or_never() {}
     }
 }
 
+/// Dumps the node's network once.
 pub async fn read() -> anyhow::Result<Network> {
     // Strict checking makes the kernel leave out the routes of other tables.
     let (connection, handle, _) = rtnetlink::new_connection_with_strict_check()?;
@@ -75,27 +81,29 @@ pub async fn read() -> anyhow::Result<Network> {
 }
 
 async fn dump(handle: &Handle) -> anyhow::Result<Network> {
-    let mut links: Vec<_> = handle.link().get().execute().map_ok(link).try_collect().await?;
+    let mut links: Vec<_> = handle.link().get().execute().map_ok(parse_link).try_collect().await?;
     for message in handle.address().get().execute().try_collect::<Vec<_>>().await? {
         if let Some(link) = links.iter_mut().find(|link| link.index == message.header.index) {
-            link.addresses.extend(address(&message));
+            link.addresses.extend(usable_global_address(&message));
         }
     }
 
     let mut local_routes = Vec::new();
-    let (v4, v6) = (RouteMessageBuilder::<Ipv4Addr>::new(), RouteMessageBuilder::<Ipv6Addr>::new());
-    for mut filter in [v4.table_id(LOCAL_TABLE).build(), v6.table_id(LOCAL_TABLE).build()] {
-        (filter.header.kind, filter.header.protocol) = (RouteType::Local, RouteProtocol::Unspec);
-        // A node without a family has no table for it, and that is an error here.
+    let v4 = RouteMessageBuilder::<Ipv4Addr>::new().table_id(LOCAL_TABLE).build();
+    let v6 = RouteMessageBuilder::<Ipv6Addr>::new().table_id(LOCAL_TABLE).build();
+    for mut filter in [v4, v6] {
+        filter.header.kind = RouteType::Local;
+        filter.header.protocol = RouteProtocol::Unspec;
+        // Errors are skipped: the kernel gives one for an IP family that the node lacks.
         let routes = handle.route().get(filter).execute().filter_map(|route| std::future::ready(route.ok()));
-        local_routes.extend(routes.collect::<Vec<_>>().await.iter().filter_map(local_route));
+        local_routes.extend(routes.collect::<Vec<_>>().await.iter().filter_map(route_destination));
     }
     local_routes.sort();
     local_routes.dedup();
     Ok(Network { links, local_routes })
 }
 
-fn link(message: LinkMessage) -> Link {
+fn parse_link(message: LinkMessage) -> Link {
     let mut link = Link {
         index: message.header.index,
         name: String::new(),
@@ -134,23 +142,28 @@ fn link(message: LinkMessage) -> Link {
     link
 }
 
-fn address(message: &AddressMessage) -> Option<IpNet> {
+fn usable_global_address(message: &AddressMessage) -> Option<IpNet> {
     let header = &message.header;
-    let usable = !header.flags.intersects(AddressHeaderFlags::Tentative | AddressHeaderFlags::Dadfailed);
-    let (mut local, mut other) = (None, None);
+    let is_usable = !header.flags.intersects(AddressHeaderFlags::Tentative | AddressHeaderFlags::Dadfailed);
+    let is_global = matches!(header.scope, AddressScope::Universe | AddressScope::Site);
+    if !is_usable || !is_global {
+        return None;
+    }
+    let mut local = None;
+    let mut local_or_peer = None;
     for attribute in &message.attributes {
         match attribute {
             AddressAttribute::Local(ip) => local = Some(*ip),
-            // On a point-to-point link this is the far end's.
-            AddressAttribute::Address(ip) => other = Some(*ip),
+            // On a point-to-point link this is the peer's address.
+            AddressAttribute::Address(ip) => local_or_peer = Some(*ip),
             _ => {}
         }
     }
-    let global = matches!(header.scope, AddressScope::Universe | AddressScope::Site);
-    IpNet::new(local.or(other).filter(|_| usable && global)?, header.prefix_len).ok()
+    IpNet::new(local.or(local_or_peer)?, header.prefix_len).ok()
 }
 
-fn local_route(route: &RouteMessage) -> Option<IpNet> {
+/// `None` for a link-local destination.
+fn route_destination(route: &RouteMessage) -> Option<IpNet> {
     let destination = route.attributes.iter().find_map(|attribute| match attribute {
         RouteAttribute::Destination(RouteAddress::Inet(ip)) => Some(IpAddr::from(*ip)),
         RouteAttribute::Destination(RouteAddress::Inet6(ip)) if !ip.is_unicast_link_local() => Some((*ip).into()),

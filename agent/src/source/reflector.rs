@@ -19,52 +19,62 @@ use tokio::{
 };
 
 use super::{
-    Backoff,
-    decode::{self, Event, EventType, Events},
+    backoff::{Backoff, jitter, spread},
     delta::Delta,
-    fields::{Fields, Object},
+    events::{EventStream, EventType, WatchEvent},
+    fields::Kind,
+    list::{Page, read_page},
     query::Query,
-    request::{self, Failure, PATIENCE},
+    request::{self, ApiError, RESPONSE_TIMEOUT, read_backoff},
 };
 use crate::model::Key;
 
-pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 /// Objects in one page of a list. The API server's cache ignores it, and an API server without one needs it.
-const PAGE: &str = "500";
-/// How many requests in a row the API server may put off before that is called a failure.
-const DEFERRALS: u32 = 3;
+const PAGE_SIZE: &str = "500";
+/// How many requests in a row may get "too many requests" before the watch is reported as lost.
+const MAX_THROTTLED: u32 = 3;
 /// When an API server restarts, every node's version expires at once. Their lists are spread over this long.
 const RELIST_SPREAD: Duration = Duration::from_secs(2);
 /// A watch lasts from half of this to all of it.
-const WATCH_SECONDS: u64 = 600;
+const MAX_WATCH_SECONDS: u64 = 600;
 /// The shortest watch that can be asked for.
 const SHORT_WATCH: Duration = Duration::from_secs(1);
-/// A renewal that takes longer is a loss.
-const RENEWAL: Duration = Duration::from_secs(2);
-/// A watch gets a bookmark every minute. One that gets nothing is renewed, since a proxy that answers pings itself
-/// may have lost the API server.
-const SILENCE: Duration = Duration::from_secs(90);
+/// A watch whose renewal takes longer than this is reported as lost.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// A watch gets a bookmark every minute. One that gets nothing is renewed, since an HTTP proxy that answers pings
+/// itself may have lost the API server.
+const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// If a watch goes unread for this long, as in a stopped process, what waits in its socket is old.
-const UNREAD: Duration = Duration::from_secs(5);
+const MAX_UNREAD: Duration = Duration::from_secs(5);
 
+/// What a [`Reflector`] sends.
 pub(super) enum Update<T> {
     /// The objects are current as of these changes, and until the next `Lost`.
     Current(Delta<T>),
+    /// An object has changed, or with `None` is gone.
     Changed(Key, Option<T>),
-    Lost(Failure),
+    /// The objects may be out of date, until the next `Current`.
+    Lost(ApiError),
 }
 
-/// Makes an object's key and its slim form, which is `None` for an object that is to be taken as absent.
+/// Gives an object's key and its form in `model`, which is `None` if the object is to be taken as absent. An object
+/// without a valid key gives nothing at all.
 pub(super) type Convert<T> = Arc<dyn Fn(&Value) -> Option<(Key, Option<T>)> + Send + Sync>;
 
+/// How far a [`Reflector`] has read.
 enum Position {
     Unlisted,
-    /// Within a list, with the token of its next page.
-    Listing(String),
-    /// After a list, with the version that a watch resumes from.
-    At(String),
+    /// Between two pages of a list.
+    MidList {
+        continue_token: String,
+    },
+    /// After a list. A watch resumes from this resource version.
+    Listed {
+        version: String,
+    },
 }
 
+/// Lists and watches the objects of one query for ever, and sends what happens to them.
 pub(super) struct Reflector<K, T> {
     client: Client,
     query: Query<K>,
@@ -72,7 +82,7 @@ pub(super) struct Reflector<K, T> {
     updates: mpsc::Sender<Update<T>>,
     position: Position,
     /// The version that was reached before it expired. An older list would go back in time.
-    expired: Option<String>,
+    expired_version: Option<String>,
     /// What has arrived while the objects were not current. It is held back until they are.
     backlog: Delta<T>,
     is_current: bool,
@@ -81,7 +91,7 @@ pub(super) struct Reflector<K, T> {
     failures: u32,
 }
 
-impl<K: Object, T: Send + Sync + 'static> Reflector<K, T> {
+impl<K: Kind, T: Send + Sync + 'static> Reflector<K, T> {
     pub fn new(client: Client, query: Query<K>, convert: Convert<T>, updates: mpsc::Sender<Update<T>>) -> Self {
         Self {
             client,
@@ -89,89 +99,99 @@ impl<K: Object, T: Send + Sync + 'static> Reflector<K, T> {
             convert,
             updates,
             position: Position::Unlisted,
-            expired: None,
+            expired_version: None,
             backlog: Delta::default(),
             is_current: false,
-            backoff: RETRY,
+            backoff: read_backoff(),
             failures: 0,
         }
     }
 
     pub async fn run(mut self) -> Infallible {
         loop {
-            let Err(failure) = self.follow().await;
-            let mut wait = failure.wait(&mut self.backoff);
-            if failure.is(StatusCode::GONE) {
-                if let Position::At(version) = mem::replace(&mut self.position, Position::Unlisted) {
-                    self.expired = Some(version);
+            let Err(error) = self.sync_and_watch().await;
+            let mut wait = error.retry_delay(&mut self.backoff);
+            if error.is(StatusCode::GONE) {
+                if let Position::Listed { version } = mem::replace(&mut self.position, Position::Unlisted) {
+                    self.expired_version = Some(version);
                 }
-                wait += Backoff::spread(RELIST_SPREAD);
+                wait += spread(RELIST_SPREAD);
             }
             self.failures += 1;
-            let is_deferral = failure.is(StatusCode::TOO_MANY_REQUESTS) && self.failures <= DEFERRALS;
-            if mem::take(&mut self.is_current) || !is_deferral {
-                self.tell(Update::Lost(failure)).await;
+            let is_briefly_throttled = error.is(StatusCode::TOO_MANY_REQUESTS) && self.failures <= MAX_THROTTLED;
+            let was_current = mem::take(&mut self.is_current);
+            if was_current || !is_briefly_throttled {
+                self.send(Update::Lost(error)).await;
             }
             sleep(wait).await;
         }
     }
 
-    async fn tell(&mut self, update: Update<T>) {
+    async fn send(&mut self, update: Update<T>) {
         // When the receiver goes, this task is ended too.
         let _ = self.updates.send(update).await;
     }
 
-    fn note_progress(&mut self) {
-        (self.backoff, self.failures) = (RETRY, 0);
+    fn reset_backoff(&mut self) {
+        self.backoff = read_backoff();
+        self.failures = 0;
     }
 
     fn version(&self) -> Option<&str> {
-        if let Position::At(version) = &self.position { Some(version) } else { None }
+        if let Position::Listed { version } = &self.position { Some(version) } else { None }
     }
 
     /// Becomes current, and stays so until something fails.
-    async fn follow(&mut self) -> Result<Infallible, Failure> {
+    async fn sync_and_watch(&mut self) -> Result<Infallible, ApiError> {
         let started = Instant::now();
         self.catch_up().await?;
         // What took this long is old again by now.
-        if started.elapsed() > UNREAD {
+        if started.elapsed() > MAX_UNREAD {
             self.catch_up().await?;
         }
-        let lifetime = || Duration::from_secs(fastrand::u64(WATCH_SECONDS / 2..=WATCH_SECONDS));
-        let mut events = self.open(lifetime()).await?;
-        let (backlog, since) = (mem::take(&mut self.backlog), Instant::now());
+        let lifetime = || Duration::from_secs(fastrand::u64(MAX_WATCH_SECONDS / 2..=MAX_WATCH_SECONDS));
+        let mut events = self.open_watch(lifetime()).await?;
+        let backlog = mem::take(&mut self.backlog);
+        let current_since = Instant::now();
         self.is_current = true;
-        self.tell(Update::Current(backlog)).await;
+        self.send(Update::Current(backlog)).await;
         loop {
             let forwarded = self.forward(events).await;
-            if since.elapsed() > PATIENCE {
-                self.note_progress();
+            // A watch that keeps breaking soon after it starts is no progress.
+            if current_since.elapsed() > RESPONSE_TIMEOUT {
+                self.reset_backoff();
             }
             forwarded?;
-            let renewal = timeout(RENEWAL, self.open(lifetime())).await;
-            events = renewal.map_err(|_| Failure::new("the API server is slow to renew the watch"))??;
+            let renewal = timeout(RENEWAL_TIMEOUT, self.open_watch(lifetime())).await;
+            events = renewal.map_err(|_| ApiError::new("the API server is slow to renew the watch"))??;
         }
     }
 
     /// Gathers in the backlog all that has happened until now.
-    async fn catch_up(&mut self) -> Result<(), Failure> {
-        if let Position::Listing(_) = self.position {
+    async fn catch_up(&mut self) -> Result<(), ApiError> {
+        if let Position::MidList { .. } = self.position {
             self.list().await?;
         }
         // Asking also brings the API server's cache up to date, so a list that follows seldom needs more.
-        let (asked, mut newest) = (Instant::now(), self.newest_version().await?);
+        let asked_at = Instant::now();
+        let mut newest = self.newest_version().await?;
         // The API server does not refuse a watch from the future. It sends nothing until it gets there.
         if self.version().is_some_and(|version| is_older(&newest, version)) {
             let cause = "the API server has gone back in time, as after a restore";
-            return Err(Failure { code: Some(StatusCode::GONE), ..Failure::new(cause) });
+            return Err(ApiError { code: Some(StatusCode::GONE), ..ApiError::new(cause) });
         }
         if self.version().is_none() {
             self.list().await?;
-            if asked.elapsed() > SHORT_WATCH {
+            if asked_at.elapsed() > SHORT_WATCH {
                 newest = self.newest_version().await?;
             }
         }
-        while self.is_behind(&newest) && self.read_backlog(&newest).await? {}
+        while self.is_behind(&newest) {
+            let may_have_more = self.read_backlog(&newest).await?;
+            if !may_have_more {
+                break;
+            }
+        }
         Ok(())
     }
 
@@ -179,38 +199,45 @@ impl<K: Object, T: Send + Sync + 'static> Reflector<K, T> {
         self.version().is_none_or(|version| version != newest && !is_older(newest, version))
     }
 
-    async fn newest_version(&mut self) -> Result<String, Failure> {
+    async fn newest_version(&mut self) -> Result<String, ApiError> {
         let body = request::get(&self.client, &self.query.newest_version_url()).await?;
-        let (metadata, _) = decode::page(body, Fields::of::<K>().into(), |_| None::<()>).await?;
-        Ok(metadata.resource_version)
+        let page = read_page(body, K::field_tree(), |_| None::<()>).await?;
+        Ok(page.metadata.resource_version)
     }
 
     /// Lists, or goes on from the page at which the last try failed.
-    async fn list(&mut self) -> Result<(), Failure> {
+    async fn list(&mut self) -> Result<(), ApiError> {
         let mut from_cache = true;
         loop {
             let url = match &self.position {
-                Position::At(_) => return Ok(()),
-                Position::Listing(token) => self.query.url(&[("limit", PAGE), ("continue", token)]),
-                Position::Unlisted if from_cache => self.query.url(&[("limit", PAGE), ("resourceVersion", "0")]),
-                Position::Unlisted => self.query.url(&[("limit", PAGE)]),
+                Position::Listed { .. } => return Ok(()),
+                Position::MidList { continue_token } => {
+                    self.query.url(&[("limit", PAGE_SIZE), ("continue", continue_token)])
+                }
+                Position::Unlisted if from_cache => self.query.url(&[("limit", PAGE_SIZE), ("resourceVersion", "0")]),
+                Position::Unlisted => self.query.url(&[("limit", PAGE_SIZE)]),
             };
-            let (body, convert) = (request::get(&self.client, &url).await?, self.convert.clone());
-            let (metadata, items) = decode::page(body, Fields::of::<K>().into(), move |item| convert(item)).await?;
+            let body = request::get(&self.client, &url).await?;
+            let convert = self.convert.clone();
+            let Page { metadata, items } = read_page(body, K::field_tree(), move |item| convert(item)).await?;
             if let Position::Unlisted = self.position {
-                if from_cache && self.expired.as_ref().is_some_and(|seen| is_older(&metadata.resource_version, seen)) {
+                let goes_back_in_time =
+                    self.expired_version.as_ref().is_some_and(|seen| is_older(&metadata.resource_version, seen));
+                if from_cache && goes_back_in_time {
                     from_cache = false;
                     continue;
                 }
                 self.backlog = Delta::cleared();
             }
-            items.into_iter().for_each(|(key, object)| self.backlog.set(key, object));
-            match metadata.token.filter(|token| !token.is_empty()) {
-                Some(token) => {
-                    self.position = Position::Listing(token);
-                    self.note_progress();
+            for (key, object) in items {
+                self.backlog.set(key, object);
+            }
+            match metadata.continue_token.filter(|token| !token.is_empty()) {
+                Some(continue_token) => {
+                    self.position = Position::MidList { continue_token };
+                    self.reset_backoff();
                 }
-                None => self.position = Position::At(metadata.resource_version),
+                None => self.position = Position::Listed { version: metadata.resource_version },
             }
         }
     }
@@ -219,15 +246,21 @@ impl<K: Object, T: Send + Sync + 'static> Reflector<K, T> {
     ///
     /// Nothing marks the end of a backlog, and a quiet kind never gets to the newest version, which all kinds share.
     /// But a watch that the API server ends with nothing sent shows that there was nothing to send.
-    async fn read_backlog(&mut self, newest: &str) -> Result<bool, Failure> {
-        let (opened, mut has_changes) = (Instant::now(), false);
-        let mut events = self.open(SHORT_WATCH).await?;
+    async fn read_backlog(&mut self, newest: &str) -> Result<bool, ApiError> {
+        let opened = Instant::now();
+        let mut has_changes = false;
+        let mut events = self.open_watch(SHORT_WATCH).await?;
         while self.is_behind(newest) {
-            let event = timeout(PATIENCE, events.next()).await.map_err(|_| Failure::new("the watch has stalled"))??;
+            let event = timeout(RESPONSE_TIMEOUT, events.next())
+                .await
+                .map_err(|_| ApiError::new("the watch has stalled"))??;
             let Some(event) = event else {
-                return if has_changes { Ok(true) } else { ended_after(opened).map(|()| false) };
+                if !has_changes {
+                    check_duration(opened)?;
+                }
+                return Ok(has_changes);
             };
-            has_changes |= !matches!(event.kind, EventType::Bookmark);
+            has_changes |= event.kind != EventType::Bookmark;
             if let Some((key, object)) = self.advance(&event) {
                 self.backlog.set(key, object);
             }
@@ -236,38 +269,41 @@ impl<K: Object, T: Send + Sync + 'static> Reflector<K, T> {
     }
 
     /// Passes events on until the watch is due for renewal.
-    async fn forward(&mut self, mut events: Events) -> Result<(), Failure> {
-        let (opened, silence) = (Instant::now(), Backoff::jitter(SILENCE));
-        let (mut last_read, mut last_event) = (opened, opened);
-        while last_event.elapsed() < silence {
-            let read = timeout(UNREAD / 2, events.next()).await;
-            if mem::replace(&mut last_read, Instant::now()).elapsed() > UNREAD {
-                return Err(Failure::new("the agent has been held up, and may have missed changes"));
+    async fn forward(&mut self, mut events: EventStream) -> Result<(), ApiError> {
+        let max_silence = jitter(MAX_SILENCE);
+        let opened = Instant::now();
+        let mut last_read = opened;
+        let mut last_event = opened;
+        while last_event.elapsed() < max_silence {
+            let read = timeout(MAX_UNREAD / 2, events.next()).await;
+            if last_read.elapsed() > MAX_UNREAD {
+                return Err(ApiError::new("the agent has been held up, and may have missed changes"));
             }
+            last_read = Instant::now();
             let Ok(event) = read else { continue };
-            let Some(event) = event? else { return ended_after(opened) };
+            let Some(event) = event? else { return check_duration(opened) };
             last_event = last_read;
             if let Some((key, object)) = self.advance(&event) {
-                self.tell(Update::Changed(key, object)).await;
+                self.send(Update::Changed(key, object)).await;
             }
         }
         Ok(())
     }
 
-    async fn open(&mut self, lifetime: Duration) -> Result<Events, Failure> {
+    async fn open_watch(&mut self, lifetime: Duration) -> Result<EventStream, ApiError> {
         let url = self.query.url(&[
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", self.version().unwrap_or_default()),
             ("timeoutSeconds", &lifetime.as_secs().to_string()),
         ]);
-        Ok(Events::new(request::get(&self.client, &url).await?, Fields::of::<K>()))
+        Ok(EventStream::new(request::get(&self.client, &url).await?, K::field_tree()))
     }
 
     /// Moves the position past an event, and gives the change that it brings.
-    fn advance(&mut self, Event { kind, object }: &Event) -> Option<(Key, Option<T>)> {
+    fn advance(&mut self, WatchEvent { kind, object }: &WatchEvent) -> Option<(Key, Option<T>)> {
         if let Some(version) = object["metadata"]["resourceVersion"].as_str() {
-            self.position = Position::At(version.into());
+            self.position = Position::Listed { version: version.into() };
         }
         match kind {
             EventType::Added | EventType::Modified => (self.convert)(object),
@@ -277,9 +313,9 @@ impl<K: Object, T: Send + Sync + 'static> Reflector<K, T> {
     }
 }
 
-/// A watch that ends at once proves nothing, and must not be opened again at once.
-fn ended_after(opened: Instant) -> Result<(), Failure> {
-    if opened.elapsed() < SHORT_WATCH.mul_f64(0.9) { Err(Failure::new("the watch was ended at once")) } else { Ok(()) }
+/// Fails for a watch that has ended right after it was `opened`. That proves nothing, and calls for a back-off.
+fn check_duration(opened: Instant) -> Result<(), ApiError> {
+    if opened.elapsed() < SHORT_WATCH.mul_f64(0.9) { Err(ApiError::new("the watch was ended at once")) } else { Ok(()) }
 }
 
 /// Whether one resource version is known to be older than another.

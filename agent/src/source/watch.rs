@@ -1,13 +1,7 @@
-//! Following Kubernetes objects in their slim form.
+//! Watching Kubernetes objects, each converted to its type in `model`.
 
-use std::{
-    convert::Infallible,
-    mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{convert::Infallible, mem, sync::Arc};
 
-use hyper::StatusCode;
 use kube::Client;
 use serde_json::Value;
 use tokio::{sync::mpsc, task::JoinSet};
@@ -16,13 +10,14 @@ use tracing::warn;
 use super::{
     Inputs,
     delta::Delta,
-    fields::Object,
+    error_log::ErrorLog,
+    fields::Kind,
     query::Query,
     reflector::{Reflector, Update, key_of},
-    request::Failure,
+    request::ApiError,
 };
 use crate::{
-    model::{Invalid, Key, News},
+    model::{Invalid, Key, ObjectChange},
     telemetry::Telemetry,
 };
 
@@ -36,60 +31,61 @@ pub struct Watcher {
 
 impl Watcher {
     /// Starts a watch. An object that cannot be read is named in the log, and taken to be absent.
-    pub(super) fn watch<K: Object, T: Send + Sync + 'static>(
+    pub(super) fn watch<K: Kind, T: Send + Sync + 'static>(
         &self,
         query: Query<K>,
-        slim: impl Fn(&K) -> Result<T, Invalid> + Send + Sync + 'static,
+        to_model: impl Fn(&K) -> Result<T, Invalid> + Send + Sync + 'static,
     ) -> Watch<T> {
-        self.watch_or(query, slim, |_, _| None)
+        self.watch_with_fallback(query, to_model, |_, _| None)
     }
 
-    /// Like [`Watcher::watch`], where `unreadable` gives what stands in for an object that cannot be read.
-    pub(super) fn watch_or<K: Object, T: Send + Sync + 'static>(
+    /// Starts a watch. An object that cannot be read is named in the log, and replaced with what `fallback` gives.
+    pub(super) fn watch_with_fallback<K: Kind, T: Send + Sync + 'static>(
         &self,
         query: Query<K>,
-        slim: impl Fn(&K) -> Result<T, Invalid> + Send + Sync + 'static,
-        unreadable: fn(&Key, &Value) -> Option<T>,
+        to_model: impl Fn(&K) -> Result<T, Invalid> + Send + Sync + 'static,
+        fallback: fn(&Key, &Value) -> Option<T>,
     ) -> Watch<T> {
         let plural = query.plural().to_owned();
-        let kind = plural.clone();
+        let errors = ErrorLog::new(format!("watching {plural}"), self.telemetry.clone());
         let convert = move |object: &Value| {
-            let typed = serde_path_to_error::deserialize::<_, K>(object).map_err(|error| {
-                // A parser's message can quote a whole value.
-                Invalid::new(error.path().to_string(), error.inner().to_string().chars().take(300).collect::<String>())
-            });
-            let read = typed.and_then(|typed| slim(&typed)).inspect_err(|invalid| {
-                let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
-                warn!(kind, namespace, name, cause = invalid.to_string(), "cannot read an object");
-            });
+            let converted = deserialize(object).and_then(|typed| to_model(&typed));
+            if let Err(invalid) = &converted {
+                let namespace = object["metadata"]["namespace"].as_str();
+                let name = object["metadata"]["name"].as_str();
+                warn!(kind = plural, namespace, name, cause = invalid.to_string(), "cannot read an object");
+            }
             let key = key_of(object)?;
-            let slim = read.ok().or_else(|| unreadable(&key, object));
-            Some((key, slim))
+            let converted = converted.ok().or_else(|| fallback(&key, object));
+            Some((key, converted))
         };
-        let ((sender, updates), mut task) = (mpsc::channel(16), JoinSet::new());
-        task.spawn(Reflector::new(self.client.clone(), query, Arc::new(convert), sender).run());
-        Watch {
-            complaints: Complaints::new(format!("watching {plural}"), self),
-            updates,
-            _task: task,
-            status: Status::Starting,
-            gathered: Delta::default(),
-        }
+        let (sender, updates) = mpsc::channel(16);
+        let mut reflector = JoinSet::new();
+        reflector.spawn(Reflector::new(self.client.clone(), query, Arc::new(convert), sender).run());
+        Watch { updates, _reflector: reflector, status: WatchStatus::Starting, untaken: Delta::default(), errors }
     }
 }
 
-/// Whether what a watch has given can be relied on.
+fn deserialize<K: Kind>(object: &Value) -> Result<K, Invalid> {
+    serde_path_to_error::deserialize(object).map_err(|error| {
+        // A parser's message can quote a whole value.
+        let cause: String = error.inner().to_string().chars().take(300).collect();
+        Invalid::new(error.path().to_string(), cause)
+    })
+}
+
+/// Whether the objects of a watch can be relied on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Status {
+pub(super) enum WatchStatus {
     /// The first list is under way.
     Starting,
     Current,
-    /// Known or suspected to be behind.
-    Lost(Failure),
+    /// The watch is known or suspected to be behind the API server.
+    Lost(ApiError),
 }
 
-impl Status {
-    /// The status of two watches together.
+impl WatchStatus {
+    /// The status of two watches together, which is the worse of the two.
     pub fn and<'a>(&'a self, other: &'a Self) -> &'a Self {
         match (self, other) {
             (Self::Current, _) | (Self::Starting, Self::Lost(_)) => other,
@@ -98,16 +94,18 @@ impl Status {
     }
 }
 
-/// A running watch, which recovers from any failure by itself and ends when this is dropped.
+/// A running watch, which recovers from any error by itself and ends when this is dropped.
 ///
-/// Call [`Watch::changed`] in a loop. After it, look at [`Watch::status`], and either take the news or look at all the
-/// objects.
+/// Call [`Watch::changed`] in a loop. After it, look at [`Watch::status`], and use either [`Watch::take_changes`] or
+/// [`Watch::objects`], but never both on one watch.
 pub(super) struct Watch<T> {
     updates: mpsc::Receiver<Update<T>>,
-    _task: JoinSet<Infallible>,
-    status: Status,
-    gathered: Delta<T>,
-    complaints: Complaints,
+    /// Aborts the task when it is dropped.
+    _reflector: JoinSet<Infallible>,
+    status: WatchStatus,
+    /// The changes since the last [`Watch::take_changes`].
+    untaken: Delta<T>,
+    errors: ErrorLog,
 }
 
 impl<T> Watch<T> {
@@ -115,56 +113,41 @@ impl<T> Watch<T> {
     pub async fn changed(&mut self) {
         match self.updates.recv().await.expect("the task runs until the watch is dropped") {
             Update::Current(backlog) => {
-                self.gathered.merge(backlog);
-                self.status = Status::Current;
+                self.untaken.merge(backlog);
+                self.status = WatchStatus::Current;
             }
-            Update::Changed(key, object) => self.gathered.set(key, object),
-            Update::Lost(failure) => self.status = Status::Lost(self.complaints.note(failure)),
+            Update::Changed(key, object) => self.untaken.set(key, object),
+            Update::Lost(error) => self.status = WatchStatus::Lost(self.errors.record(error)),
         }
     }
 
-    pub fn status(&self) -> &Status {
+    pub fn status(&self) -> &WatchStatus {
         &self.status
     }
 
-    /// What has changed since the last call. A list comes as one `News::All`, with its backlog applied.
-    pub fn take_news(&mut self) -> Vec<News<T>> {
-        mem::take(&mut self.gathered).into_news()
+    /// What has changed since the last call. A list comes as one `ObjectChange::All`, with its backlog applied.
+    pub fn take_changes(&mut self) -> Vec<ObjectChange<T>> {
+        mem::take(&mut self.untaken).into_changes()
     }
 
-    /// All the objects in the order of their keys, provided that the news is never taken.
+    /// All the objects in the order of their keys, provided that [`Watch::take_changes`] is never called.
     pub fn objects(&self) -> impl Iterator<Item = &T> {
-        self.gathered.objects()
+        self.untaken.objects()
     }
 }
 
-/// Counts the failures of one activity, and logs one a minute.
-pub(super) struct Complaints {
-    activity: String,
-    telemetry: Telemetry,
-    logged: Option<(Instant, Option<StatusCode>)>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Complaints {
-    pub fn new(activity: String, watcher: &Watcher) -> Self {
-        Self { activity, telemetry: watcher.telemetry.clone(), logged: None }
-    }
-
-    /// Gives the failure back, with the activity named in its cause.
-    pub fn note(&mut self, failure: Failure) -> Failure {
-        let cause = format!("{}: {}", self.activity, failure.cause);
-        // An expired version is routine.
-        if !failure.is(StatusCode::GONE) {
-            self.telemetry.source_errors.inc();
-            // A refusal that follows a broken connection is news.
-            let is_repeat = |(at, code): (Instant, _)| {
-                at.elapsed() < Duration::from_secs(60) && (code == failure.code || !failure.is(StatusCode::FORBIDDEN))
-            };
-            if !self.logged.is_some_and(is_repeat) {
-                warn!(cause, "the API server cannot be watched; retrying");
-                self.logged = Some((Instant::now(), failure.code));
+    #[test]
+    fn two_watches_have_the_worse_status() {
+        let best_to_worst = [WatchStatus::Current, WatchStatus::Starting, WatchStatus::Lost(ApiError::new("why"))];
+        for (rank, better) in best_to_worst.iter().enumerate() {
+            for worse in &best_to_worst[rank..] {
+                assert_eq!(better.and(worse), worse);
+                assert_eq!(worse.and(better), worse);
             }
         }
-        Failure { cause, ..failure }
     }
 }

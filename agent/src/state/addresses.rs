@@ -1,24 +1,70 @@
-//! The addresses at which probes are answered, and at which the service proxy is asked.
+//! The addresses at which health checks are answered, and at which the service proxy is asked.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
 };
 
-use super::State;
-use crate::model::{Family, NodePortAddresses, Service};
+use super::{State, Touched};
+use crate::model::{Family, Network, NodePortAddresses};
+
+#[derive(Clone, Default)]
+pub(crate) struct Addresses {
+    network: Option<Arc<Network>>,
+    served: Option<Arc<[IpAddr]>>,
+}
+
+impl Addresses {
+    /// The node's interfaces and local routes, once they have been read.
+    pub fn network(&self) -> Option<&Arc<Network>> {
+        self.network.as_ref()
+    }
+
+    /// The node's addresses that health ports are answered at, once they are known.
+    pub fn served(&self) -> Option<&Arc<[IpAddr]>> {
+        self.served.as_ref()
+    }
+}
 
 impl State {
-    pub fn node_addresses(&self) -> &[IpAddr] {
-        self.node.as_ref().map_or(&[], |node| &node.addresses)
+    pub(super) fn apply_network(&mut self, network: Network) -> Touched {
+        // Links come and go with every pod, and matter to no verdict. Local routes and the uplinks' addresses do.
+        let is_same =
+            |old: &Arc<Network>| old.local_routes == network.local_routes && old.addresses().eq(network.addresses());
+        let changed = !self.addresses.network().is_some_and(is_same);
+        self.addresses.network = Some(network.into());
+        let mut touched = Touched::every_health_port().and_plans().only_if(changed);
+        touched |= self.update_served_addresses();
+        touched
+    }
+
+    pub(super) fn update_served_addresses(&mut self) -> Touched {
+        let served = self.addresses_to_serve();
+        if served == self.addresses.served {
+            return Touched::nothing();
+        }
+        self.addresses.served = served;
+        Touched::every_health_port()
+    }
+
+    /// `None` while too little is known.
+    fn addresses_to_serve(&self) -> Option<Arc<[IpAddr]>> {
+        let needs_node = self.settings.node_port_addresses.contains(&NodePortAddresses::Primary);
+        if needs_node && !self.freshness.has_synced() {
+            return None;
+        }
+        let mut addresses: Vec<_> = self.addresses.network()?.addresses().filter(|ip| self.allows(*ip)).collect();
+        addresses.sort();
+        addresses.dedup();
+        Some(addresses.into())
     }
 
     fn primary_address(&self, family: Family) -> Option<IpAddr> {
         self.node_addresses().iter().copied().find(|address| Family::of(*address) == family)
     }
 
-    /// Whether `--node-port-addresses` narrows a family down. As with kube-proxy, one that it does not mention keeps
-    /// all of its addresses.
+    /// Whether `--node-port-addresses` narrows a family down. As with kube-proxy, a family that the flag does not
+    /// mention keeps all of its addresses.
     fn is_narrowed(&self, family: Family) -> bool {
         let rules = &self.settings.node_port_addresses;
         let mentions = |rule: &NodePortAddresses| match rule {
@@ -40,37 +86,31 @@ impl State {
         !self.is_narrowed(Family::of(ip)) || self.settings.node_port_addresses.iter().any(covers)
     }
 
-    pub(super) fn addresses_to_serve(&self) -> Option<Arc<[IpAddr]>> {
-        if !self.synced && self.settings.node_port_addresses.contains(&NodePortAddresses::Primary) {
-            return None;
-        }
-        let mut addresses: Vec<_> = self.network.as_ref()?.addresses().filter(|ip| self.allows(*ip)).collect();
-        addresses.sort();
-        addresses.dedup();
-        Some(addresses.into())
-    }
-
     /// The node's addresses that a standalone agent listens at, or `None` for all that a family has.
     pub(crate) fn listen_addresses(&self, family: Family) -> Option<Vec<IpAddr>> {
+        if !self.is_narrowed(family) {
+            return None;
+        }
+        let served = self.addresses.served().into_iter().flat_map(|served| served.iter().copied());
         let loopback =
             [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into_iter().filter(|ip| self.allows(*ip));
-        let served = self.served.iter().flat_map(|served| served.iter().copied());
-        self.is_narrowed(family).then(|| served.chain(loopback).filter(|ip| Family::of(*ip) == family).collect())
+        Some(served.chain(loopback).filter(|ip| Family::of(*ip) == family).collect())
     }
 
-    /// A Service's load-balancer IPs that are routed to this node itself. Google Cloud probes those.
-    pub fn local_ingress(&self, service: &Service, family: Family) -> Vec<IpAddr> {
-        let Some(network) = &self.network else { return Vec::new() };
+    /// Those of a Service's load-balancer IPs that are routed to this node itself. Google Cloud sends its health
+    /// checks to them.
+    pub(crate) fn routed_here(&self, ingress: &[IpAddr], family: Family) -> Vec<IpAddr> {
+        let Some(network) = self.addresses.network() else { return Vec::new() };
         // Naming one of the node's own addresses does not lift `--node-port-addresses`.
         let is_extra =
             |ip: &IpAddr| network.is_local(*ip) && !ip.is_loopback() && !network.addresses().any(|own| own == *ip);
-        service.exposure.ingress.iter().copied().filter(|ip| Family::of(*ip) == family).filter(is_extra).collect()
+        ingress.iter().copied().filter(|ip| Family::of(*ip) == family).filter(is_extra).collect()
     }
 
     /// Where the service proxy may listen, likeliest first. In nftables mode that is the Node's address alone.
     pub fn proxy_addresses(&self, family: Family) -> Vec<IpAddr> {
         const MAX: usize = 4;
-        let Some(network) = &self.network else { return Vec::new() };
+        let Some(network) = self.addresses.network() else { return Vec::new() };
         let named = self.node_addresses();
         let on_uplinks = network.links.iter().filter(|link| link.is_uplink(named)).flat_map(|link| &link.addresses);
         let mut addresses = Vec::new();

@@ -44,7 +44,7 @@ impl State {
         self.counted_slices(service, family).map(|slice| slice.remote_ready).sum()
     }
 
-    /// Other nodes that have a ready endpoint, though not always all of them.
+    /// Other nodes that have a ready endpoint. Of a slice with no local endpoint, only one such node is known.
     pub(crate) fn nodes_elsewhere(&self, service: &Service, family: Family) -> BTreeSet<&str> {
         self.counted_slices(service, family).flat_map(|slice| &slice.remote_nodes).map(AsRef::as_ref).collect()
     }

@@ -1,270 +1,237 @@
-//! All that the agent knows, and which Services each piece of news touches.
+//! All that the agent knows. Each feature has a part of its own, which says what an input has made out of date.
 
-mod objects;
-mod proxy;
+mod freshness;
+mod last_reply;
 mod settings;
+mod touched;
+
+mod datapath;
+mod mirroring;
+mod nodes;
+mod objects;
 
 mod addresses;
 mod endpoints;
 mod history;
+mod known_service;
 mod pods;
 mod probes;
-mod restore;
+mod proxy;
+mod takeover;
 
-use std::{
-    collections::{HashMap, HashSet},
-    net::IpAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
+use addresses::Addresses;
+use datapath::DatapathStatus;
 pub use endpoints::exclusion;
-use history::History;
-pub(crate) use history::RULES_DELAY;
+use freshness::CatchUp;
+pub(crate) use freshness::Freshness;
+pub(crate) use history::{History, RULES_DELAY};
+pub(crate) use known_service::KnownService;
+pub use last_reply::{LastReply, ProxyCount};
+use mirroring::Mirroring;
+use nodes::Nodes;
+pub(crate) use nodes::Peer;
 pub use objects::Objects;
 pub use pods::Pods;
-pub(crate) use probes::Failure;
-pub use probes::{Finding, Probes};
-pub use proxy::{Heard, Said};
-use restore::Restored;
-use rpds::{HashTrieMapSync, HashTrieSetSync};
+pub(crate) use probes::{ProbeFailure, ProbedPod};
+pub use probes::{ProbeStatus, Probes};
+use proxy::ProxyHealth;
+use rpds::HashTrieMapSync;
 pub use settings::{Mode, Settings};
+pub(crate) use takeover::InheritedService;
+use takeover::Takeover;
+#[doc(hidden)]
+pub use touched::Touched;
 
-use crate::model::{gateway::Gateway, *};
+pub use crate::compat::state::*;
+use crate::model::{Change, Input, Key};
 
-/// How long after a lapsed lease the state is not trusted. By then a watch has delivered its backlog, or its connection
-/// is known to be dead.
-const CATCH_UP: Duration = Duration::from_secs(6);
-
-/// Whatever grows with the cluster is shared between clones, so that readers can be given one after every change.
+/// The agent's knowledge, which changes only by inputs. Whatever grows with the cluster is shared between clones, so
+/// that readers can be given one after every change.
 #[derive(Clone, Default)]
 pub struct State {
     pub settings: Settings,
     pub objects: Objects,
-    /// The Node as it was last seen. It stays when the object is deleted, since traffic still arrives.
-    pub node: Option<Node>,
-    /// The other Nodes that are being watched. `None` stands for a name that no Node has had.
-    pub(crate) peers: Arc<HashMap<Box<str>, Option<Node>>>,
-    pub network: Option<Arc<Network>>,
-    /// A complete picture of the cluster has arrived at least once.
-    pub synced: bool,
-    /// Since when, and why, that picture is not kept up to date.
-    pub lost: Option<(Instant, String)>,
-    /// When the cluster's objects last changed the state.
+    pub(crate) nodes: Nodes,
+    /// How well `objects` and the agent's own Node follow the cluster.
+    pub(crate) freshness: Freshness,
+    pub(crate) catch_up: CatchUp,
+    /// When a Service, an EndpointSlice or the Node last changed.
     pub(crate) updated_at: Option<Instant>,
-    /// Until when the state is not trusted with the long lease, which has lapsed. If the source is lost by then, it is
-    /// for as long as that lasts.
-    pub(crate) long_catch_up: Option<Instant>,
-    /// Until when the state is not trusted with the short lease, which has lapsed.
-    pub(crate) short_catch_up: Option<Instant>,
-    /// Whether the service proxy calls itself healthy.
-    pub proxy: Heard<bool>,
-    /// Why the service proxy's health could not be fetched.
-    pub proxy_error: Option<String>,
-    /// What an earlier agent left, until the first sync.
-    pub(crate) restored: Option<Arc<Restored>>,
-    /// An earlier agent was answering when this one started.
-    pub(crate) took_over: bool,
-    /// The addresses that health ports are answered at, once they are known.
-    pub served: Option<Arc<[IpAddr]>>,
-    pub(crate) publication: Arc<Publication>,
-    /// `None` without kernel programs.
-    pub(crate) hooks: Option<Arc<Hooks>>,
-    pub pods: Arc<Pods>,
-    pub probes: Arc<Probes>,
-    pub gateway: Arc<Gateway>,
-    /// Why that is not up to date.
-    pub gateway_lost: Option<String>,
-    pub shadows: HashTrieMapSync<Key, Result<Shadows, String>>,
-    /// Why the mirror's tap is not where it should be.
-    pub(crate) tap_fault: Option<String>,
-    /// The Services whose annotations ask for mirroring.
-    pub mirrored: HashTrieSetSync<Key>,
-    /// The Services that routes name.
-    pub routed: Arc<HashSet<Key>>,
-    history: HashTrieMapSync<Key, History>,
-    dirty: HashSet<Key>,
-    /// Which probes run, or what is mirrored, may have changed.
-    replan: bool,
+    pub(crate) takeover: Takeover,
+    pub(crate) addresses: Addresses,
+    pub(crate) proxy: ProxyHealth,
+    /// One for each Service that has a health port.
+    histories: HashTrieMapSync<Key, History>,
+    pub(crate) datapath: DatapathStatus,
+    pub(crate) pods: Arc<Pods>,
+    pub(crate) probes: Arc<Probes>,
+    pub(crate) mirroring: Mirroring,
+    /// What the deprecated [`State::apply`] has touched, until its caller takes it.
+    pub(crate) untaken: Touched,
 }
 
 impl State {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, gateway_lost: Some("they have not been listed yet".into()), ..Self::default() }
-    }
-
-    pub fn apply(&mut self, input: Input, now: Instant) {
-        if self.lost.is_none() {
-            self.long_catch_up.take_if(|until| *until <= now);
-        }
-        match input {
-            Input::Restored(offers) => {
-                self.took_over = true;
-                self.restore(offers);
-            }
-            Input::Inherited(inheritance) => self.inherit(inheritance),
-            Input::Synced(changes) => self.sync(changes, now),
-            Input::Changed(change) => {
-                let touched = self.change(change, now);
-                self.refresh(touched, Some(now));
-            }
-            Input::SourceLost(reason) => {
-                if self.lost.is_none() {
-                    self.replan = true;
-                    Arc::make_mut(&mut self.probes).retime_vetoes(true, now);
-                    self.touch_health_ports();
-                }
-                self.lost = Some((self.lost.as_ref().map_or(now, |(since, _)| *since), reason));
-            }
-            Input::PodsLost(reason) => self.replan |= Arc::make_mut(&mut self.pods).lost.replace(reason).is_none(),
-            Input::GatewayLost(reason) => self.replan |= self.gateway_lost.replace(reason).is_none(),
-            Input::Probed(id, result) => self.hear_probe(id, result, Failure::NoAnswer, now),
-            Input::ProbedWithFailingStatus(id, result) => self.hear_probe(id, result, Failure::Status, now),
-            Input::ProbeThrottled(id) => self.throttle_probes(&id),
-            Input::Network(network) => {
-                self.note_network(&network);
-                self.network = Some(network.into());
-                self.update_served();
-            }
-            Input::ProxyHealth(health) => self.hear_proxy_health(health, now),
-            Input::ProxyReply { service, port, reply } => self.hear_port(service, port, &reply, now),
-            Input::Peer(name, node) => {
-                let node = node.or_else(|| self.peers.get(&name)?.as_ref().map(Node::deleted));
-                if self.peers.get(&name) != Some(&node) {
-                    Arc::make_mut(&mut self.peers).insert(name, node);
-                    self.touch_health_ports();
-                }
-            }
-            Input::PeerForgotten(name) => {
-                Arc::make_mut(&mut self.peers).remove(&name);
-                self.touch_health_ports();
-            }
-            Input::LeaseLapsed(Lease::Long) => self.long_catch_up = Some(now + CATCH_UP),
-            Input::LeaseLapsed(Lease::Short) => self.short_catch_up = Some(now + CATCH_UP),
-            Input::Published(publication) => self.publication = publication.into(),
-            Input::Hooks(hooks) => self.hooks = Some(hooks.into()),
-            Input::TapFault(fault) => self.tap_fault = fault,
-        }
+        Self { settings, ..Self::default() }
     }
 
     /// Whether the objects may be out of date, so that the service proxy knows better.
     pub fn is_stale(&self) -> bool {
-        !self.synced || self.lost.is_some()
+        !self.freshness.is_current()
     }
 
-    /// Whether the Node's `ignore` annotation has ended the agent's part. Standalone there is nobody to hand it to.
-    pub(crate) fn is_ignored(&self) -> bool {
-        let annotated = match &self.restored {
-            Some(restored) => restored.node.ignored,
-            None => self.node.as_ref().is_some_and(|node| node.options.ignore),
-        };
-        annotated && self.settings.mode == Mode::BesideProxy
-    }
-
-    /// The Services whose verdict may have changed since the last call.
-    pub fn take_dirty(&mut self) -> HashSet<Key> {
-        std::mem::take(&mut self.dirty)
-    }
-
-    /// Whether the probes to run, the mirror's plan or a route's status may have changed since the last call.
-    pub fn take_replan(&mut self) -> bool {
-        if self.replan {
+    /// Applies inputs that have arrived together, and says what must be worked out again.
+    #[doc(hidden)]
+    pub fn update(&mut self, inputs: impl IntoIterator<Item = Input>, now: Instant) -> Touched {
+        let mut touched = Touched::nothing();
+        for input in inputs {
+            self.catch_up.forget_if_over(&self.freshness, now);
+            touched |= self.dispatch(input, now);
+        }
+        // An endpoint that moves between two EndpointSlices is in neither for a moment, and must keep its veto.
+        if touched.plans {
             self.choose_probed_pods();
         }
-        std::mem::take(&mut self.replan)
+        touched
     }
 
-    /// Has every health port decided again.
-    pub fn touch_health_ports(&mut self) {
-        self.dirty.extend(self.history.keys().cloned());
+    /// Every Service whose verdict is out of date.
+    pub(crate) fn touched_services(&self, touched: Touched) -> HashSet<Key> {
+        let mut services = touched.services;
+        if touched.every_health_port {
+            services.extend(self.histories.keys().cloned());
+        }
+        services
     }
 
-    /// The Services that have a health port.
-    pub(crate) fn health_port_services(&self) -> Vec<Key> {
-        self.history.keys().cloned().collect()
+    fn dispatch(&mut self, input: Input, now: Instant) -> Touched {
+        match input {
+            Input::Restored(offers) => self.inherit_answers(offers),
+            Input::Inherited(inheritance) => self.inherit_context(inheritance),
+            Input::Synced(changes) => self.sync(changes, now),
+            Input::Changed(change) => self.apply_watch_event(change, now),
+            Input::SourceLost(cause) => self.lose_source(cause, now),
+            Input::PodsLost(cause) => Arc::make_mut(&mut self.pods).lose(cause, now),
+            Input::GatewayLost(cause) => self.mirroring.lose_gateway(cause, now),
+            Input::Probed(id, result) => self.apply_probe_result(id, result, ProbeFailure::NoAnswer, now),
+            Input::ProbedWithFailingStatus(id, result) => {
+                self.apply_probe_result(id, result, ProbeFailure::Status, now)
+            }
+            Input::ProbeThrottled(id) => self.throttle_probes(&id),
+            Input::Network(network) => self.apply_network(network),
+            Input::ProxyHealth(health) => self.apply_proxy_health(health, now),
+            Input::ProxyReply { service, port, reply } => self.apply_proxy_reply(service, port, &reply, now),
+            Input::Peer(name, node) => self.nodes.apply_peer(name, node),
+            Input::PeerForgotten(name) => self.nodes.forget_peer(&name),
+            // The node is assessed anew at every step, so the inputs that concern nothing else touch nothing.
+            Input::LeaseLapsed(lease) => {
+                self.catch_up.begin(lease, now);
+                Touched::nothing()
+            }
+            Input::Published(publication) => {
+                self.datapath.set_publication(publication);
+                Touched::nothing()
+            }
+            Input::Hooks(hooks) => {
+                self.datapath.set_hooks(hooks);
+                Touched::nothing()
+            }
+            Input::TapFault(fault) => {
+                self.mirroring.set_tap_fault(fault);
+                Touched::nothing()
+            }
+            // Deciding again would give the decision that this input records.
+            Input::Drained { service, ports } => {
+                if let Some(history) = self.histories.get_mut(&service) {
+                    history.set_drained(ports);
+                }
+                Touched::nothing()
+            }
+        }
     }
 
-    fn sync(&mut self, changes: Vec<Change>, now: Instant) {
-        let (began, was_stale) = (self.synced.then_some(now), self.is_stale());
-        (self.synced, self.lost, self.restored, self.updated_at) = (true, None, None, Some(now));
-        let mut touched: HashSet<_> = changes.into_iter().flat_map(|change| self.change(change, now)).collect();
+    fn sync(&mut self, changes: Vec<Change>, now: Instant) -> Touched {
+        let changed_at = self.freshness.has_synced().then_some(now);
+        let was_stale = self.is_stale();
+        self.freshness = Freshness::Current;
+        self.takeover.complete();
+        self.updated_at = Some(now);
+
+        let mut touched = Touched::nothing();
+        let mut changed_services = HashSet::new();
+        for change in changes {
+            touched |= self.apply_change(change, &mut changed_services, now);
+        }
         // While the source was away the counts were the proxy's; now they are ours again.
         if was_stale {
-            self.replan = true;
-            Arc::make_mut(&mut self.probes).retime_vetoes(false, now);
-            touched.extend(self.health_port_services());
+            Arc::make_mut(&mut self.probes).resume_veto_clocks(now);
+            changed_services.extend(self.health_port_services());
+            touched |= Touched::plans();
         }
-        self.update_served();
-        self.refresh(touched, began);
+        touched |= self.update_served_addresses();
+        touched |= self.follow_services(changed_services, changed_at);
+        touched
     }
 
-    /// Links come and go with every pod, and matter to no verdict. Local routes and the uplinks' addresses do.
-    fn note_network(&mut self, new: &Network) {
-        if self
-            .network
-            .as_ref()
-            .is_none_or(|old| old.local_routes != new.local_routes || !old.addresses().eq(new.addresses()))
-        {
-            self.replan = true;
-            self.touch_health_ports();
-        }
+    fn apply_watch_event(&mut self, change: Change, now: Instant) -> Touched {
+        let mut changed_services = HashSet::new();
+        let mut touched = self.apply_change(change, &mut changed_services, now);
+        touched |= self.follow_services(changed_services, Some(now));
+        touched
     }
 
-    fn update_served(&mut self) {
-        let served = self.addresses_to_serve();
-        if served != self.served {
-            self.served = served;
-            self.touch_health_ports();
+    fn lose_source(&mut self, cause: String, now: Instant) -> Touched {
+        let is_new_outage = self.freshness.outage().is_none();
+        self.freshness.fail(cause, now);
+        if is_new_outage {
+            Arc::make_mut(&mut self.probes).stop_veto_clocks(now);
         }
+        Touched::every_health_port().and_plans().only_if(is_new_outage)
     }
 
-    /// Gives the Services whose own objects it changed.
-    fn change(&mut self, change: Change, now: Instant) -> Vec<Key> {
-        if matches!(change, Change::Services(_) | Change::Slices(_) | Change::Node(_)) {
+    /// Stores a change. The Services whose own objects it changes are added to `changed_services`, and must be given
+    /// to [`State::follow_services`] once all changes of a sync are stored.
+    fn apply_change(&mut self, change: Change, changed_services: &mut HashSet<Key>, now: Instant) -> Touched {
+        if change.affects_answers() {
             self.updated_at = Some(now);
         }
         match change {
-            Change::Services(news) => return self.objects.apply_services(news),
-            Change::Slices(news) => return self.objects.apply_slices(news),
+            Change::Services(change) => {
+                changed_services.extend(self.objects.apply_services(change));
+                Touched::nothing()
+            }
+            Change::Slices(change) => {
+                changed_services.extend(self.objects.apply_slices(change));
+                Touched::nothing()
+            }
             Change::Node(node) => {
-                let node = node.or_else(|| self.node.as_ref().map(Node::deleted));
-                if node != self.node {
-                    self.node = node;
-                    self.update_served();
-                    self.touch_health_ports();
-                }
+                let mut touched = self.nodes.apply_own(node).and_plans();
+                touched |= self.update_served_addresses();
+                touched
             }
-            Change::Pods(news) => {
-                let addresses = Arc::make_mut(&mut self.pods).apply(news);
-                self.touch_users_of(&addresses);
+            Change::Pods(change) => {
+                let addresses = Arc::make_mut(&mut self.pods).apply(change);
+                self.touch_probed_services_at(&addresses).and_plans()
             }
-            Change::Gateway(gateway) => {
-                (self.routed, self.gateway, self.gateway_lost) = (gateway.services().into(), gateway.into(), None);
-            }
-            Change::Shadows(key, shadows) => self.shadows.insert_mut(key, shadows),
-            Change::ShadowsGone(key) => drop(self.shadows.remove_mut(&key)),
-            Change::AllShadows(all) => {
-                self.shadows = all.into_iter().map(|(key, shadows)| (key, Ok(shadows))).collect();
-            }
+            Change::Gateway(gateway) => self.mirroring.apply_gateway(gateway),
+            Change::Shadows(service, shadows) => self.mirroring.put_shadows(service, shadows),
+            Change::ShadowsGone(service) => self.mirroring.remove_shadows(&service),
+            Change::AllShadows(all) => self.mirroring.replace_shadows(all),
         }
-        self.replan = true;
-        Vec::new()
     }
 
-    /// Brings all that follows from these Services' objects up to date. Endpoints that are new became ready at `began`.
-    fn refresh(&mut self, touched: impl IntoIterator<Item = Key>, began: Option<Instant>) {
-        for key in touched {
-            self.replan |=
-                self.mirrored.contains(&key) || self.routed.contains(&key) || self.shadows.contains_key(&key);
-            if self.objects.service(&key).is_some_and(|service| service.options.mirror.is_some()) {
-                self.mirrored.insert_mut(key.clone());
-                self.replan = true;
-            } else {
-                self.mirrored.remove_mut(&key);
-            }
-            self.update_probed_service(&key);
-            self.update_history(&key, began);
-            self.dirty.insert(key);
+    /// Lets each part follow the Services whose objects have changed. `changed_at` is `None` for the first sync, whose
+    /// changes happened before the agent started.
+    fn follow_services(&mut self, services: HashSet<Key>, changed_at: Option<Instant>) -> Touched {
+        let mut touched = Touched::nothing();
+        for key in &services {
+            touched |= self.mirroring.update_service(key, self.objects.service(key));
+            touched |= self.update_probed_service(key);
+            self.update_history(key, changed_at);
         }
+        touched |= Touched { services, ..Touched::nothing() };
+        touched
     }
 }

@@ -1,4 +1,4 @@
-//! Services and EndpointSlices, indexed. Each change gives the Services that it touches.
+//! Services and EndpointSlices, indexed. Applying a change gives the Services whose verdict it may affect.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -8,16 +8,16 @@ use std::{
 
 use rpds::{HashTrieMapSync, HashTrieSetSync};
 
-use crate::model::{Key, News, Service, Slice};
+use crate::model::{Key, ObjectChange, Service, Slice};
 
 /// The maps share their memory with their clones, so a clone costs the same for any size of cluster.
 #[derive(Clone, Default)]
 pub struct Objects {
     services: HashTrieMapSync<Key, Arc<Service>>,
-    /// By Service, which need not exist yet, in the order of their names.
+    /// Each Service's slices, in the order of their names. The Service need not exist yet.
     slices: HashTrieMapSync<Key, Vec<Slice>>,
     /// The Service of each slice.
-    owners: HashTrieMapSync<Key, Key>,
+    service_of_slice: HashTrieMapSync<Key, Key>,
     /// The Services that have any use for a port number.
     claims: HashTrieMapSync<u16, HashTrieSetSync<Key>>,
     /// The Services that name a port number as their health port.
@@ -29,6 +29,7 @@ impl Objects {
         self.services.get(key).map(AsRef::as_ref)
     }
 
+    /// The keys of all Services, in no particular order.
     pub fn keys(&self) -> impl Iterator<Item = Key> {
         self.services.keys().cloned()
     }
@@ -49,19 +50,19 @@ impl Objects {
         services
     }
 
-    pub(super) fn apply_services(&mut self, news: News<Service>) -> Vec<Key> {
-        match news {
-            News::Put(service) => self.put_service(service),
-            News::Gone(key) => self.remove_service(&key),
-            News::All(services) => self.replace_services(services),
+    pub(super) fn apply_services(&mut self, change: ObjectChange<Service>) -> Vec<Key> {
+        match change {
+            ObjectChange::Put(service) => self.put_service(service),
+            ObjectChange::Gone(key) => self.remove_service(&key),
+            ObjectChange::All(services) => self.replace_services(services),
         }
     }
 
-    pub(super) fn apply_slices(&mut self, news: News<Slice>) -> Vec<Key> {
-        match news {
-            News::Put(slice) => self.put_slice(slice),
-            News::Gone(key) => self.remove_slice(&key),
-            News::All(slices) => self.replace_slices(slices),
+    pub(super) fn apply_slices(&mut self, change: ObjectChange<Slice>) -> Vec<Key> {
+        match change {
+            ObjectChange::Put(slice) => self.put_slice(slice),
+            ObjectChange::Gone(key) => self.remove_slice(&key),
+            ObjectChange::All(slices) => self.replace_slices(slices),
         }
     }
 
@@ -71,7 +72,7 @@ impl Objects {
         }
         let mut touched = self.remove_service(&service.key);
         touched.push(service.key.clone());
-        touched.extend(self.neighbours(&service));
+        touched.extend(self.health_ports_in_conflict(&service));
         for number in service.claims() {
             upsert(&mut self.claims, number, |keys| keys.insert_mut(service.key.clone()));
         }
@@ -86,18 +87,28 @@ impl Objects {
         let Some(service) = self.services.get(key).cloned() else { return Vec::new() };
         self.services.remove_mut(key);
         for number in service.claims() {
-            if self.claims.get_mut(&number).is_some_and(|keys| keys.remove_mut(key) && keys.is_empty()) {
+            self.remove_claim(number, key);
+        }
+        self.health_ports_in_conflict(&service).chain([key.clone()]).collect()
+    }
+
+    fn remove_claim(&mut self, number: u16, service: &Key) {
+        if let Some(keys) = self.claims.get_mut(&number) {
+            keys.remove_mut(service);
+            if keys.is_empty() {
                 self.claims.remove_mut(&number);
             }
-            if self.health_claims.get_mut(&number).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+        }
+        if let Some(keys) = self.health_claims.get_mut(&number) {
+            keys.remove(service);
+            if keys.is_empty() {
                 self.health_claims.remove_mut(&number);
             }
         }
-        self.neighbours(&service).chain([key.clone()]).collect()
     }
 
-    /// The Services whose health port this one may be in the way of.
-    fn neighbours(&self, service: &Service) -> impl Iterator<Item = Key> {
+    /// The Services whose health port has a number that this Service has a use for.
+    fn health_ports_in_conflict(&self, service: &Service) -> impl Iterator<Item = Key> {
         service.claims().filter_map(|number| self.health_claims.get(&number)).flatten().cloned()
     }
 
@@ -114,8 +125,9 @@ impl Objects {
         }
         let mut touched = self.remove_slice(&slice.key);
         if let Some(service) = slice.service.clone() {
-            self.owners.insert_mut(slice.key.clone(), service.clone());
+            self.service_of_slice.insert_mut(slice.key.clone(), service.clone());
             upsert(&mut self.slices, service.clone(), |slices| {
+                // Most Services have one slice, and a vector would otherwise make room for four.
                 slices.reserve_exact(1);
                 slices.insert(slices.partition_point(|other| other.key < slice.key), slice);
             });
@@ -125,8 +137,8 @@ impl Objects {
     }
 
     fn remove_slice(&mut self, key: &Key) -> Vec<Key> {
-        let Some(service) = self.owners.get(key).cloned() else { return Vec::new() };
-        self.owners.remove_mut(key);
+        let Some(service) = self.service_of_slice.get(key).cloned() else { return Vec::new() };
+        self.service_of_slice.remove_mut(key);
         if let Some(slices) = self.slices.get_mut(&service) {
             slices.retain(|slice| slice.key != *key);
             if slices.is_empty() {
@@ -137,7 +149,7 @@ impl Objects {
     }
 
     fn replace_slices(&mut self, slices: Vec<Slice>) -> Vec<Key> {
-        let gone = missing(self.owners.keys(), slices.iter().map(|slice| &slice.key));
+        let gone = missing(self.service_of_slice.keys(), slices.iter().map(|slice| &slice.key));
         let mut touched: Vec<_> = gone.iter().flat_map(|key| self.remove_slice(key)).collect();
         touched.extend(slices.into_iter().flat_map(|slice| self.put_slice(slice)));
         touched

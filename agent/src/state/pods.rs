@@ -1,25 +1,20 @@
-//! This node's Pods, and who owns which address.
+//! This node's Pods, and which of them owns each address.
 
 use std::{
     collections::{BTreeMap, HashMap},
     net::IpAddr,
+    time::Instant,
 };
 
-use super::State;
-use crate::model::{Key, News, Pod};
+use super::{Freshness, State, Touched, objects::missing};
+use crate::model::{Key, ObjectChange, Pod};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Pods {
     by_key: BTreeMap<Key, Pod>,
+    /// The Pods that have each address in their status.
     claims: HashMap<IpAddr, Vec<Key>>,
-    /// Why they are not up to date.
-    pub lost: Option<String>,
-}
-
-impl Default for Pods {
-    fn default() -> Self {
-        Self { by_key: BTreeMap::new(), claims: HashMap::new(), lost: Some("they have not been listed yet".into()) }
-    }
+    freshness: Freshness,
 }
 
 impl Pods {
@@ -27,14 +22,24 @@ impl Pods {
         self.by_key.get(key)
     }
 
+    pub(crate) fn freshness(&self) -> &Freshness {
+        &self.freshness
+    }
+
+    pub(super) fn lose(&mut self, cause: String, now: Instant) -> Touched {
+        let was_current = self.freshness.is_current();
+        self.freshness.fail(cause, now);
+        Touched::plans().only_if(was_current)
+    }
+
     /// Gives the addresses whose Pod has changed.
-    pub(super) fn apply(&mut self, news: News<Pod>) -> Vec<IpAddr> {
-        match news {
-            News::Put(pod) => self.put(pod),
-            News::Gone(key) => self.remove(&key),
-            News::All(pods) => {
-                self.lost = None;
-                let gone = super::objects::missing(self.by_key.keys(), pods.iter().map(|pod| &pod.key));
+    pub(super) fn apply(&mut self, change: ObjectChange<Pod>) -> Vec<IpAddr> {
+        match change {
+            ObjectChange::Put(pod) => self.put(pod),
+            ObjectChange::Gone(key) => self.remove(&key),
+            ObjectChange::All(pods) => {
+                self.freshness = Freshness::Current;
+                let gone = missing(self.by_key.keys(), pods.iter().map(|pod| &pod.key));
                 let mut touched: Vec<_> = gone.iter().flat_map(|key| self.remove(key)).collect();
                 touched.extend(pods.into_iter().flat_map(|pod| self.put(pod)));
                 touched
@@ -70,14 +75,16 @@ impl Pods {
 impl State {
     /// The Pod behind one of a Service's local endpoints, or why the address may be neither dialled nor tapped.
     pub fn pod_at(&self, service: &Key, address: IpAddr) -> Result<&Pod, &'static str> {
-        if self.network.as_ref().is_none_or(|network| network.is_local(address)) {
+        if self.addresses.network().is_none_or(|network| network.is_local(address)) {
             return Err("the address is the node's own, as a hostNetwork pod's is");
         }
-        match self.pods.claims.get(&address).map(Vec::as_slice) {
-            Some([key]) if key.namespace() == service.namespace() => self.pods.get(key),
-            Some([_, _, ..]) => return Err("several Pods claim the address"),
-            _ => None,
+        let claimants = self.pods.claims.get(&address).map_or(&[][..], Vec::as_slice);
+        if claimants.len() > 1 {
+            return Err("several Pods claim the address");
         }
-        .ok_or("no Pod of the Service's namespace owns the address on this node")
+        let owner = claimants.first().filter(|key| key.namespace() == service.namespace());
+        owner
+            .and_then(|key| self.pods.get(key))
+            .ok_or("no Pod of the Service's namespace owns the address on this node")
     }
 }

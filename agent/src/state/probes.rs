@@ -7,47 +7,58 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::State;
+use super::{State, Touched};
 use crate::model::{Key, Pod, ProbeId, ProbeKind, ProbeResult, Service};
 
-/// How much longer a veto may hold while kubelet cannot be heard. By then the pod may have been replaced unseen.
+/// How much longer a veto may hold while the API server is away. By then the pod may have been replaced unseen.
 const STALE_GRACE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Default)]
 pub struct Probes {
-    /// The shortest `probe-period` among each pod's Services.
-    pub periods: BTreeMap<Key, Duration>,
-    /// The pods that are probed no more often than they declare, since they belong to a throttled Service.
-    pub(crate) slowed: BTreeSet<Key>,
-    /// The Services that ask for probes, and have an endpoint on this node.
+    /// The Services that ask for pod probes, and have an endpoint on this node.
     services: BTreeSet<Key>,
     /// The Services of which a pod has answered "too many requests", each with the `probe-period` that it had then.
     throttled: BTreeMap<Key, Duration>,
-    /// They outlast a container's restart, so that a veto holds until the slices have caught up.
-    findings: HashMap<ProbeId, Finding>,
+    pods: BTreeMap<Key, ProbedPod>,
+    /// A status outlasts its container's restart, so that a veto holds until the EndpointSlices have caught up.
+    statuses: HashMap<ProbeId, ProbeStatus>,
 }
 
+/// How often a pod's readiness is probed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ProbedPod {
+    /// The shortest `probe-period` among the pod's Services.
+    pub period: Duration,
+    /// One of the pod's Services is throttled, so the pod is probed no more often than it declares.
+    pub is_throttled: bool,
+}
+
+/// Where one pod probe stands.
 #[derive(Clone)]
-pub struct Finding {
+pub struct ProbeStatus {
     pub result: ProbeResult,
-    /// While a readiness probe that has passed before is failing. It stays when it has lapsed.
-    pub veto: Option<Veto>,
+    /// Set while a readiness probe that has passed before is failing, even after the veto has lapsed.
+    pub veto: Option<ProbeVeto>,
     has_passed: bool,
 }
 
+/// A failing readiness probe's claim to take its endpoint out of the count before kubelet does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Veto {
+pub struct ProbeVeto {
+    /// When the veto lapses.
     pub until: Instant,
+    /// When the probe began to fail.
     pub(crate) since: Instant,
-    pub(crate) failure: Failure,
-    /// The time that kubelet needs to agree.
-    window: Duration,
-    latest: Instant,
+    pub(crate) failure: ProbeFailure,
+    /// The time that kubelet needs to find the same failure and report it.
+    kubelet_window: Duration,
+    /// When the veto lapses even if the API server is away.
+    until_at_most: Instant,
 }
 
 /// How a pod fails its probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
+pub(crate) enum ProbeFailure {
     /// It refuses connections or hangs, so it cannot serve.
     NoAnswer,
     /// It answers with a failing status, and may be serving all the same.
@@ -55,111 +66,154 @@ pub(crate) enum Failure {
 }
 
 impl Probes {
-    pub fn finding(&self, id: &ProbeId) -> Option<&Finding> {
-        self.findings.get(id)
+    pub(crate) fn status(&self, id: &ProbeId) -> Option<&ProbeStatus> {
+        self.statuses.get(id)
+    }
+
+    /// The pods whose probes are run.
+    pub(crate) fn pods(&self) -> &BTreeMap<Key, ProbedPod> {
+        &self.pods
     }
 
     pub(crate) fn is_throttled(&self, service: &Key) -> bool {
         self.throttled.contains_key(service)
     }
 
-    /// Stops the clock of the vetoes that hold while the state is `stale`, and restarts it afterwards.
-    pub(super) fn retime_vetoes(&mut self, stale: bool, now: Instant) {
-        for veto in self.findings.values_mut().flat_map(|finding| &mut finding.veto).filter(|veto| now < veto.until) {
-            veto.until = if stale { veto.latest } else { veto.latest.min(now + veto.window) };
+    /// Lets the vetoes hold for as long as they may, since kubelet's own finding cannot reach us during an outage.
+    pub(super) fn stop_veto_clocks(&mut self, now: Instant) {
+        for veto in self.vetoes_in_force(now) {
+            veto.until = veto.until_at_most;
         }
+    }
+
+    /// Gives kubelet its whole window again, after an outage.
+    pub(super) fn resume_veto_clocks(&mut self, now: Instant) {
+        for veto in self.vetoes_in_force(now) {
+            veto.until = veto.until_at_most.min(now + veto.kubelet_window);
+        }
+    }
+
+    fn vetoes_in_force(&mut self, now: Instant) -> impl Iterator<Item = &mut ProbeVeto> {
+        self.statuses.values_mut().filter_map(|status| status.veto.as_mut()).filter(move |veto| now < veto.until)
     }
 }
 
 impl State {
     /// The Pod that a probe belongs to, unless that probe should have stopped.
     fn probed_pod(&self, id: &ProbeId) -> Option<&Pod> {
-        self.pods.get(&id.pod).filter(|pod| pod.uid == id.uid && self.probes.periods.contains_key(&pod.key))
+        self.pods.get(&id.pod).filter(|pod| pod.uid == id.uid && self.probes.pods.contains_key(&pod.key))
     }
 
-    /// The probed Services with an endpoint at one of these addresses.
-    fn users_of<'a>(&'a self, addresses: &'a [IpAddr]) -> impl Iterator<Item = &'a Service> {
-        let services = self.probes.services.iter().filter_map(|key| self.objects.service(key));
-        services
-            .filter(|service| self.local_endpoints(service).any(|(_, endpoint)| addresses.contains(&endpoint.address)))
+    fn probed_services(&self) -> impl Iterator<Item = &Service> {
+        self.probes.services.iter().filter_map(|key| self.objects.service(key))
     }
 
-    /// Has the probed Services with an endpoint at one of these addresses decided again.
-    pub(super) fn touch_users_of(&mut self, addresses: &[IpAddr]) {
-        let users: Vec<_> = self.users_of(addresses).map(|service| service.key.clone()).collect();
-        self.dirty.extend(users);
+    fn has_endpoint_at(&self, service: &Service, addresses: &[IpAddr]) -> bool {
+        self.local_endpoints(service).any(|(_, endpoint)| addresses.contains(&endpoint.address))
     }
 
-    pub(super) fn hear_probe(&mut self, id: ProbeId, result: ProbeResult, failure: Failure, now: Instant) {
-        let Some(pod) = self.probed_pod(&id) else { return };
-        let container = pod.containers.iter().find(|container| container.name == id.container);
-        let probe = container.and_then(|container| container.probe(id.kind));
-        let new_veto = probe.filter(|_| id.kind == ProbeKind::Readiness).map(|probe| {
-            let window = probe.kubelet_window();
-            let latest = now + window + STALE_GRACE;
-            Veto { until: if self.is_stale() { latest } else { now + window }, since: now, failure, window, latest }
-        });
-        let old = self.probes.finding(&id);
-        let has_passed = result.passing == Some(true) || old.is_some_and(|old| old.has_passed);
+    /// Touches the probed Services that have an endpoint at one of these addresses.
+    pub(super) fn touch_probed_services_at(&self, addresses: &[IpAddr]) -> Touched {
+        let services = self.probed_services().filter(|service| self.has_endpoint_at(service, addresses));
+        Touched::services(services.map(|service| service.key.clone()))
+    }
+
+    /// `failure` tells how the pod failed, if `result` says that it did.
+    pub(super) fn apply_probe_result(
+        &mut self,
+        id: ProbeId,
+        result: ProbeResult,
+        failure: ProbeFailure,
+        now: Instant,
+    ) -> Touched {
+        let Some(pod) = self.probed_pod(&id) else { return Touched::nothing() };
+        let old = self.probes.status(&id);
         let old_veto = old.and_then(|old| old.veto);
-        let veto = match result.passing {
-            Some(true) => None,
-            Some(false) => old_veto.map(|veto| Veto { failure, ..veto }).or(new_veto.filter(|_| has_passed)),
-            None => old_veto,
+        let has_passed = result.passing == Some(true) || old.is_some_and(|old| old.has_passed);
+        let veto = match (result.passing, old_veto) {
+            (None, _) => old_veto,
+            (Some(true), _) => None,
+            (Some(false), Some(veto)) => Some(ProbeVeto { failure, ..veto }),
+            // A probe that has never passed from here may fail for a reason that only this agent has.
+            (Some(false), None) if !has_passed => None,
+            (Some(false), None) => self.new_veto(pod, &id, failure, now),
         };
-        if veto != old_veto {
-            self.touch_users_of(&pod.addresses.clone());
-        }
+
+        let mut touched =
+            if veto == old_veto { Touched::nothing() } else { self.touch_probed_services_at(&pod.addresses) };
         // A startup probe that passes lets the others begin.
-        self.replan |= id.kind == ProbeKind::Startup;
-        Arc::make_mut(&mut self.probes).findings.insert(id, Finding { result, veto, has_passed });
+        touched |= Touched::plans().only_if(id.kind == ProbeKind::Startup);
+        Arc::make_mut(&mut self.probes).statuses.insert(id, ProbeStatus { result, veto, has_passed });
+        touched
     }
 
-    /// Slows the probes of every pod of this pod's Services, which are likely to share its limit.
-    pub(super) fn throttle_probes(&mut self, id: &ProbeId) {
-        let Some(pod) = self.probed_pod(id) else { return };
-        let with_period = |service: &Service| Some((service.key.clone(), service.options.probe_period?));
-        let services: Vec<_> = self.users_of(&pod.addresses).filter_map(with_period).collect();
-        self.dirty.extend(services.iter().map(|(key, _)| key.clone()));
-        Arc::make_mut(&mut self.probes).throttled.extend(services);
-        self.replan = true;
+    /// `None` for any but a readiness probe.
+    fn new_veto(&self, pod: &Pod, id: &ProbeId, failure: ProbeFailure, now: Instant) -> Option<ProbeVeto> {
+        if id.kind != ProbeKind::Readiness {
+            return None;
+        }
+        let container = pod.containers.iter().find(|container| container.name == id.container)?;
+        let kubelet_window = container.probe(id.kind)?.kubelet_window();
+        let until_at_most = now + kubelet_window + STALE_GRACE;
+        let until = if self.is_stale() { until_at_most } else { now + kubelet_window };
+        Some(ProbeVeto { until, since: now, failure, kubelet_window, until_at_most })
+    }
+
+    /// Slows the probes of every pod of this pod's Services, which are likely to share its rate limit.
+    pub(super) fn throttle_probes(&mut self, id: &ProbeId) -> Touched {
+        let Some(pod) = self.probed_pod(id) else { return Touched::nothing() };
+        let touched = self.touch_probed_services_at(&pod.addresses);
+        for key in &touched.services {
+            if let Some(period) = self.objects.service(key).and_then(|service| service.options.probe_period) {
+                Arc::make_mut(&mut self.probes).throttled.insert(key.clone(), period);
+            }
+        }
+        touched.and_plans()
     }
 
     /// Notes whether a Service whose objects have changed is probed.
-    pub(super) fn update_probed_service(&mut self, key: &Key) {
+    pub(super) fn update_probed_service(&mut self, key: &Key) -> Touched {
         let service = self.objects.service(key).filter(|_| self.settings.probes);
         let period = service.and_then(|service| service.options.probe_period);
         let is_probed =
             period.is_some() && service.is_some_and(|service| self.local_endpoints(service).next().is_some());
         let was_probed = self.probes.services.contains(key);
-        self.replan |= is_probed || was_probed;
+        // Writing copies what the snapshots share, so it is done only for a change.
         if is_probed && !was_probed {
             Arc::make_mut(&mut self.probes).services.insert(key.clone());
         } else if was_probed && !is_probed {
             Arc::make_mut(&mut self.probes).services.remove(key);
         }
         // Another period gets another try.
-        if self.probes.throttled.get(key).is_some_and(|then| Some(*then) != period) {
+        if self.probes.throttled.get(key).is_some_and(|throttled_at| Some(*throttled_at) != period) {
             Arc::make_mut(&mut self.probes).throttled.remove(key);
         }
+        Touched::plans().only_if(is_probed || was_probed)
     }
 
+    /// Works out which pods are probed, and forgets the results of all others.
     pub(super) fn choose_probed_pods(&mut self) {
-        let (mut periods, mut slowed) = (BTreeMap::new(), BTreeSet::new());
-        for service in self.probes.services.iter().filter_map(|key| self.objects.service(key)) {
-            let Some(period) = service.options.probe_period.filter(|_| !self.is_ignored()) else { continue };
+        let chosen = self.pods_to_probe();
+        let (pods, probes) = (&self.pods, Arc::make_mut(&mut self.probes));
+        let is_same_pod = |id: &ProbeId| pods.get(&id.pod).is_some_and(|pod| pod.uid == id.uid);
+        probes.statuses.retain(|id, _| chosen.contains_key(&id.pod) && is_same_pod(id));
+        probes.pods = chosen;
+    }
+
+    fn pods_to_probe(&self) -> BTreeMap<Key, ProbedPod> {
+        let mut pods = BTreeMap::new();
+        if self.is_ignored() {
+            return pods;
+        }
+        for service in self.probed_services() {
+            let Some(period) = service.options.probe_period else { continue };
             for (_, endpoint) in self.local_endpoints(service) {
                 let Ok(pod) = self.pod_at(&service.key, endpoint.address) else { continue };
-                periods.entry(pod.key.clone()).and_modify(|other| *other = period.min(*other)).or_insert(period);
-                if self.probes.is_throttled(&service.key) {
-                    slowed.insert(pod.key.clone());
-                }
+                let probed = pods.entry(pod.key.clone()).or_insert(ProbedPod { period, is_throttled: false });
+                probed.period = probed.period.min(period);
+                probed.is_throttled |= self.probes.is_throttled(&service.key);
             }
         }
-        let (pods, probes) = (&self.pods, Arc::make_mut(&mut self.probes));
-        let still_runs =
-            |id: &ProbeId| periods.contains_key(&id.pod) && pods.get(&id.pod).is_some_and(|pod| pod.uid == id.uid);
-        probes.findings.retain(|id, _| still_runs(id));
-        (probes.periods, probes.slowed) = (periods, slowed);
+        pods
     }
 }

@@ -1,106 +1,79 @@
-//! The service proxy's last word on something, and how long it holds.
+//! The service proxy: its health, and what its own health ports say.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::model::Answer;
+use super::{KnownService, LastReply, State, Touched};
+use crate::model::{Family, Key, Port, ProxyReply};
 
-/// What the service proxy's own health port for a Service said.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Said {
-    pub count: u32,
-    pub proxy_healthy: bool,
+/// Whether the service proxy calls itself healthy.
+#[derive(Clone, Default)]
+pub(crate) struct ProxyHealth {
+    reply: LastReply<bool>,
+    error: Option<String>,
 }
 
-impl Said {
-    pub const NOTHING: Self = Self { count: 0, proxy_healthy: true };
-}
-
-impl From<&Answer> for Said {
-    fn from(answer: &Answer) -> Self {
-        Self { count: answer.local_endpoints, proxy_healthy: answer.proxy_healthy }
-    }
-}
-
-/// A proxy that cannot be reached still has its rules in the kernel, so its last word holds for a while.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Heard<T> {
-    last: Option<T>,
-    origin: Origin,
-    silent_since: Option<Instant>,
-}
-
-/// Where the last word comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Origin {
-    Proxy,
-    /// It was never said, only expected, so it gets no grace.
-    Presumed,
-    /// An earlier agent heard it. Its grace runs from then, if that time is known.
-    Inherited(Option<Instant>),
-}
-
-impl<T> Default for Heard<T> {
-    fn default() -> Self {
-        Self { last: None, origin: Origin::Proxy, silent_since: None }
-    }
-}
-
-impl<T: Copy + PartialEq> Heard<T> {
-    pub(super) fn presuming(word: T) -> Self {
-        Self { last: Some(word), origin: Origin::Presumed, silent_since: None }
+impl ProxyHealth {
+    pub(super) fn inherited(healthy: bool, received_at: Option<Instant>) -> Self {
+        Self { reply: LastReply::inherited(healthy, received_at), error: None }
     }
 
-    pub(super) fn inherited(word: T, heard_at: Option<Instant>) -> Self {
-        Self { last: Some(word), origin: Origin::Inherited(heard_at), silent_since: None }
+    pub fn reply(&self) -> &LastReply<bool> {
+        &self.reply
     }
 
-    /// Notes a word, or silence. Says whether that is news.
-    pub(super) fn hear(&mut self, word: Option<T>, now: Instant) -> bool {
-        let new = match word {
-            Some(word) => Self { last: Some(word), ..Self::default() },
-            None => Self {
-                last: self.last.filter(|_| self.origin != Origin::Presumed),
-                origin: Origin::Proxy,
-                silent_since: Some(self.heard_at(now)),
-            },
-        };
-        std::mem::replace(self, new) != new
+    /// Why the latest attempt to fetch the proxy's health failed, if it did.
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref()
     }
 
-    /// When the proxy was last known to answer.
-    pub(crate) fn heard_at(&self, now: Instant) -> Instant {
-        match self.origin {
-            Origin::Inherited(Some(at)) => at,
-            _ => self.silent_since.unwrap_or(now),
+    fn apply(&mut self, health: Result<bool, String>, now: Instant) -> Touched {
+        let before = self.reply;
+        match health {
+            Ok(healthy) => self.reply.receive(healthy),
+            Err(_) => self.reply.miss(now),
         }
+        self.error = health.err();
+        Touched::every_health_port().only_if(self.reply != before)
+    }
+}
+
+impl State {
+    pub(super) fn apply_proxy_health(&mut self, health: Result<bool, String>, now: Instant) -> Touched {
+        let has_returned = health.is_ok() && !self.proxy.reply.is_current();
+        let touched = self.proxy.apply(health, now);
+        // Where the proxy has no ports to ask, its health is the only sign that it has written its rules.
+        if has_returned && self.freshness.has_synced() && !self.settings.needs_proxy_confirmation() {
+            for key in self.health_port_services() {
+                self.update_history(&key, Some(now));
+            }
+        }
+        touched
     }
 
-    /// Whether the proxy has answered this agent's latest question.
-    pub(super) fn is_current(&self) -> bool {
-        self.last.is_some() && self.origin == Origin::Proxy && !self.is_silent()
+    pub(super) fn apply_proxy_reply(&mut self, key: Key, port: Port, reply: &ProxyReply, now: Instant) -> Touched {
+        let family = Family::of_port(port);
+        let is_still_asked = |service: &KnownService| {
+            service.health_port() == Ok(port.number) && self.needs_proxy_port(*service, family)
+        };
+        // A question can be withdrawn while it is under way.
+        let Some(service) = self.known_service(&key).filter(is_still_asked) else { return Touched::nothing() };
+        let ready = service.object().map(|service| self.ready_here(service, family)).unwrap_or_default();
+        let Some(history) = self.histories.get_mut(&key) else { return Touched::nothing() };
+        let changed = history.apply_proxy_reply(port, reply, &ready, now);
+        Touched::services([key]).only_if(changed)
     }
 
-    /// Drops the last word without any grace. Says whether that is news.
-    pub(super) fn forget(&mut self, now: Instant) -> bool {
-        self.last.take().is_some() | self.hear(None, now)
-    }
-
-    /// The last word, however old.
-    pub fn last(&self) -> Option<T> {
-        self.last
-    }
-
-    pub fn is_silent(&self) -> bool {
-        self.silent_since.is_some()
-    }
-
-    /// When the last word stops holding, unless the proxy is heard again.
-    pub fn expiry(&self, grace: Duration) -> Option<Instant> {
-        self.silent_since.map(|since| since + grace)
-    }
-
-    /// The last word, if it still holds.
-    pub fn word(&self, grace: Duration, now: Instant) -> Option<T> {
-        self.last.filter(|_| self.expiry(grace).is_none_or(|expiry| now < expiry))
+    /// Whether the service proxy's own health port for a Service has anything to tell us.
+    pub(crate) fn needs_proxy_port(&self, service: KnownService, family: Family) -> bool {
+        // The network tells where to ask.
+        if !self.settings.needs_proxy_confirmation() || self.addresses.network().is_none() || service.is_ignored() {
+            return false;
+        }
+        if self.settings.observe {
+            return true;
+        }
+        let has_ready_endpoint =
+            || service.object().is_some_and(|service| !self.ready_here(service, family).is_empty());
+        service.assumed_endpoints().is_none() && (self.is_stale() || has_ready_endpoint())
     }
 }

@@ -1,49 +1,67 @@
+//! The flags that verdicts depend on.
+
 use std::time::Duration;
+
+use nodepulse_api::AgentMode;
 
 use crate::model::NodePortAddresses;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+/// Who owns the health ports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
-    /// A service proxy owns the health ports; probes are taken on the wire
+    /// A service proxy listens on them, and the responder takes health checks off the wire in front of it.
     #[default]
     BesideProxy,
-    /// Nothing else serves the health ports, so the agent also listens on them
+    /// Nothing else serves them, so the agent also listens on them.
     Standalone,
 }
 
-/// The flags that verdicts depend on.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub node_name: String,
     pub mode: Mode,
     /// Whether the service proxy's health is followed.
     pub follows_proxy: bool,
-    /// How long an unreachable service proxy keeps its last word.
+    /// How long the last reply of an unreachable service proxy holds.
     pub proxy_grace: Duration,
     /// Whether a port whose answer is the service proxy's own gets a short lease.
     #[doc(hidden)]
     pub has_short_lease: bool,
-    /// Compare with the service proxy, and answer nothing.
+    /// Whether the agent only compares its answers with the service proxy's, and gives none.
     pub observe: bool,
-    /// Empty for all of the node's addresses.
+    /// Where health ports are answered. Empty for all of the node's addresses.
     pub node_port_addresses: Vec<NodePortAddresses>,
     /// The taints that drain the node, each as `key[=value][:effect]`.
     pub drain_taints: Vec<String>,
     /// Whether other Nodes can be watched, to learn whether they are drained too.
     #[doc(hidden)]
     pub watches_peers: bool,
-    /// Whether pods' probes are run.
+    /// Whether pod probes are run.
     pub probes: bool,
     pub mirroring: bool,
 }
 
 impl Settings {
+    /// Whether this node's Pods must be watched.
     pub fn needs_pods(&self) -> bool {
         self.probes || self.mirroring
     }
 
-    /// Whether a 200 needs the service proxy's own port to agree.
-    pub fn gates(&self) -> bool {
-        self.mode == Mode::BesideProxy && self.follows_proxy
+    /// Whether there is a service proxy that answers the ports that the agent leaves alone.
+    pub(crate) fn is_beside_proxy(&self) -> bool {
+        self.mode == Mode::BesideProxy
+    }
+
+    /// Whether a 200 needs the service proxy's own health port to count an endpoint too.
+    pub(crate) fn needs_proxy_confirmation(&self) -> bool {
+        self.is_beside_proxy() && self.follows_proxy
+    }
+
+    pub(crate) fn agent_mode(&self) -> AgentMode {
+        match self.mode {
+            Mode::BesideProxy if self.observe => AgentMode::Observe,
+            Mode::BesideProxy => AgentMode::BesideProxy,
+            Mode::Standalone => AgentMode::Standalone,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The decisions made so far. Only those that news or the time has touched are made again.
+//! The decisions made so far. Only those that an input or the time has touched are made again.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -7,15 +7,15 @@ use std::{
 };
 
 use super::{
-    Scope, Standing, Verdict,
-    family::{Action, FamilyAssessment},
-    gate::{Pace, Question},
+    Publishing, Scope, Verdict,
+    confirmation::{Pace, Question},
+    family::FamilyAssessment,
     node::{NodeAssessment, node_problems},
-    service::{Assessment, Cause},
+    service::{Cause, ServiceAssessment},
 };
 use crate::{
     model::{Key, Lease, Offer, Port, Problem},
-    state::State,
+    state::{KnownService, State, Touched},
 };
 
 /// All that is published for one health port.
@@ -31,29 +31,79 @@ pub(crate) struct PortDecision {
     pub confirmed: Vec<IpAddr>,
 }
 
-/// What follows from a new decision, besides an answer.
+impl PortDecision {
+    /// `None` unless the agent answers the port.
+    fn new(state: &State, node: &NodeAssessment, family: &FamilyAssessment) -> Option<Self> {
+        let offer = family.action.offer()?;
+        Some(Self {
+            offer: offer.clone(),
+            lease: family.action.lease(),
+            verdict: family.verdict(node, Scope::Node),
+            remote_endpoints: family.remote_endpoints,
+            confirmed: state.history(&offer.answer.service).confirmed(family.family).into_iter().collect(),
+        })
+    }
+}
+
+/// What must be done about a new decision. The cache does none of it.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
+    /// A port has another decision in [`DecisionCache::ports`], or none any more.
+    PortChanged(Port),
     /// A Service has another verdict. `None` means that it has no health port any more.
     VerdictChanged(Key, Option<Cause>),
-    /// Ask the service proxy's port, or with `None` stop asking.
-    Ask(Key, Port, Option<Question>),
+    /// Ask one of the service proxy's ports about a Service, in place of any earlier question to that port.
+    Ask(Key, Question),
+    StopAsking(Key, Port),
     ServiceProblem(Key, Problem),
     NodeProblem(Problem),
     /// These are the other Nodes to watch.
     WatchPeers(BTreeSet<Box<str>>),
+    /// These of a Service's ports are drained now. The next decision depends on that, so the state must be told.
+    Drained(Key, BTreeSet<Port>),
 }
 
-/// What is left of a Service's last assessment. Most Services need none.
+/// What is kept of a Service's last assessment, to compare the next one with. For most Services that is nothing.
 #[derive(Default, PartialEq)]
 struct Entry {
-    /// Only for a Service with a health port.
-    verdict: Option<Verdict>,
+    /// `None` for a Service without a health port.
+    cause: Option<Cause>,
     ports: Vec<Port>,
     questions: Vec<Question>,
     peers: Vec<Box<str>>,
     problems: Vec<Problem>,
-    again: Option<Instant>,
+    next_deadline: Option<Instant>,
+    /// A port is left to the service proxy only because the proxy has never been asked about it.
+    awaits_first_reply: bool,
+}
+
+impl Entry {
+    /// Assesses a Service. Gives what is kept of that, and the decisions on its ports.
+    fn new(state: &State, node: &NodeAssessment, service: KnownService, now: Instant) -> (Self, Vec<PortDecision>) {
+        let assessment = ServiceAssessment::new(state, node, service, now);
+        let families = || assessment.families.iter();
+        let decisions: Vec<_> = families().filter_map(|family| PortDecision::new(state, node, family)).collect();
+        let has_port = service.health_port().is_ok();
+        let awaits_first_reply = |family: &FamilyAssessment| {
+            family.action.offer().is_none()
+                && family.question.as_ref().is_some_and(|question| question.pace == Pace::First)
+        };
+        let entry = Self {
+            cause: has_port.then(|| assessment.cause(node, Scope::Node)),
+            ports: decisions.iter().map(|decision| decision.offer.port).collect(),
+            questions: families().filter_map(|family| family.question.clone()).collect(),
+            peers: families().flat_map(|family| family.drain.peers.clone()).collect(),
+            // An Event must be about an object.
+            problems: if service.object().is_some() { assessment.problems(state, service) } else { Vec::new() },
+            next_deadline: if has_port { assessment.next_deadline() } else { None },
+            awaits_first_reply: families().any(awaits_first_reply),
+        };
+        (entry, decisions)
+    }
+
+    fn verdict(&self) -> Option<Verdict> {
+        self.cause.as_ref().map(Cause::verdict)
+    }
 }
 
 pub(crate) struct DecisionCache {
@@ -61,12 +111,10 @@ pub(crate) struct DecisionCache {
     node_problems: Vec<Problem>,
     entries: HashMap<Key, Entry>,
     ports: HashMap<Port, PortDecision>,
-    /// The ports whose decision has changed, or gone, since they were last taken.
-    changed: HashSet<Port>,
-    /// The Services with a port that is left to the service proxy only because it has never been asked.
-    unasked: HashSet<Key>,
-    peers_changed: bool,
+    /// The `next_deadline` of every entry that has one.
     timers: BTreeSet<(Instant, Key)>,
+    /// How many entries have `awaits_first_reply`.
+    awaiting_first_reply: usize,
 }
 
 impl DecisionCache {
@@ -76,10 +124,8 @@ impl DecisionCache {
             node_problems: Vec::new(),
             entries: HashMap::new(),
             ports: HashMap::new(),
-            changed: HashSet::new(),
-            unasked: HashSet::new(),
-            peers_changed: false,
             timers: BTreeSet::new(),
+            awaiting_first_reply: 0,
         }
     }
 
@@ -89,132 +135,124 @@ impl DecisionCache {
 
     /// Whether to publish. An agent that has `never_published`, and found no answers in its own maps, may be replacing
     /// the programs of another layout: those answer on until it knows as much as they do.
-    pub fn standing(&self, state: &State, never_published: bool) -> Standing {
-        let knows_less = never_published && !state.took_over && !self.unasked.is_empty();
-        if self.node.standing == Standing::Serve && knows_less { Standing::Hold } else { self.node.standing }
+    pub fn publishing(&self, state: &State, never_published: bool) -> Publishing {
+        let knows_less = never_published && !state.takeover.had_earlier_agent() && self.awaiting_first_reply > 0;
+        if self.node.publishing == Publishing::Serve && knows_less { Publishing::Hold } else { self.node.publishing }
     }
 
+    /// The decision on every port that the agent answers.
     pub fn ports(&self) -> &HashMap<Port, PortDecision> {
         &self.ports
     }
 
-    /// The ports whose decision has changed, or gone, since the last call.
-    pub fn take_changed(&mut self) -> HashSet<Port> {
-        std::mem::take(&mut self.changed)
-    }
-
-    /// When [`DecisionCache::update`] must be called, even without news.
+    /// When [`DecisionCache::update`] must be called, even without any input.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at).into_iter().chain(self.node.again).min()
+        self.timers.first().map(|(at, _)| *at).into_iter().chain(self.node.next_deadline).min()
     }
 
-    /// Decides again on the node, and on the Services that have changed or are due.
-    pub fn update(&mut self, state: &mut State, now: Instant) -> Vec<Effect> {
+    /// Decides again on the node, and on the Services that are `touched` or due.
+    pub fn update(&mut self, state: &State, mut touched: Touched, now: Instant) -> Vec<Effect> {
         let node = NodeAssessment::new(state, now);
         if node != self.node {
             self.node = node;
-            state.touch_health_ports();
+            touched |= Touched::every_health_port();
         }
-        let mut keys = state.take_dirty();
+        let mut keys: HashSet<Key> = state.touched_services(touched);
         keys.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, key)| key.clone()));
+
         let mut effects = Vec::new();
+        let mut peers_changed = false;
         for key in keys {
-            self.update_service(state, key, now, &mut effects);
+            let old = self.remove_entry(&key);
+            let service = state.known_service(&key);
+            let (new, decisions) =
+                service.map(|service| Entry::new(state, &self.node, service, now)).unwrap_or_default();
+            compare(&key, &old, &new, service.is_some(), &mut effects);
+            effects.extend(drain_change(state, &key, &decisions));
+            self.replace_ports(&key, &old.ports, decisions, &mut effects);
+            peers_changed |= new.peers != old.peers;
+            self.insert_entry(key, new);
         }
 
         let problems = node_problems(state);
         effects.extend(added(&self.node_problems, &problems).cloned().map(Effect::NodeProblem));
         self.node_problems = problems;
-        if std::mem::take(&mut self.peers_changed) {
+        if peers_changed {
             effects.push(Effect::WatchPeers(self.entries.values().flat_map(|entry| entry.peers.clone()).collect()));
         }
         effects
     }
 
-    fn update_service(&mut self, state: &mut State, key: Key, now: Instant, effects: &mut Vec<Effect>) {
-        let service = state.objects.service(&key);
-        let assessment = service.map(|service| Assessment::new(state, &self.node, service, now));
-        let families = assessment.as_ref().map_or(&[][..], |assessment| &assessment.families);
-        let has_port = service.is_some_and(|service| service.health_port.is_ok());
-        let cause =
-            assessment.as_ref().filter(|_| has_port).map(|assessment| assessment.cause(&self.node, Scope::Node));
-        let decisions: Vec<_> = families.iter().filter_map(|family| self.port_decision(state, family)).collect();
-
-        let old = self.entries.remove(&key).unwrap_or_default();
-        let new = Entry {
-            verdict: cause.as_ref().map(Cause::verdict),
-            ports: decisions.iter().map(|decision| decision.offer.port).collect(),
-            questions: families.iter().filter_map(|family| family.question.clone()).collect(),
-            peers: families.iter().flat_map(|family| family.peers.clone()).collect(),
-            // What has been restored is no object that an Event could be about.
-            problems: (assessment.as_ref().zip(service).filter(|_| state.synced))
-                .map_or_else(Vec::new, |(assessment, service)| assessment.problems(state, service)),
-            again: assessment.as_ref().filter(|_| has_port).and_then(Assessment::again),
-        };
-
-        if new.verdict != old.verdict {
-            effects.push(Effect::VerdictChanged(
-                key.clone(),
-                if service.is_some() { cause } else { Some(Cause::NoSuchService) },
-            ));
+    fn remove_entry(&mut self, key: &Key) -> Entry {
+        let entry = self.entries.remove(key).unwrap_or_default();
+        self.awaiting_first_reply -= usize::from(entry.awaits_first_reply);
+        if let Some(at) = entry.next_deadline {
+            self.timers.remove(&(at, key.clone()));
         }
-        effects.extend(added(&new.questions, &old.questions).map(|gone| Effect::Ask(key.clone(), gone.port, None)));
-        effects.extend(
-            added(&old.questions, &new.questions).map(|new| Effect::Ask(key.clone(), new.port, Some(new.clone()))),
-        );
-        effects.extend(
-            added(&old.problems, &new.problems).map(|problem| Effect::ServiceProblem(key.clone(), problem.clone())),
-        );
-        self.peers_changed |= new.peers != old.peers;
+        entry
+    }
 
-        for port in added(&new.ports, &old.ports) {
+    fn insert_entry(&mut self, key: Key, entry: Entry) {
+        self.awaiting_first_reply += usize::from(entry.awaits_first_reply);
+        if let Some(at) = entry.next_deadline {
+            self.timers.insert((at, key.clone()));
+        }
+        if entry != Entry::default() {
+            self.entries.insert(key, entry);
+        }
+    }
+
+    /// Puts a Service's `new` decisions in place of those on its `old` ports.
+    fn replace_ports(&mut self, key: &Key, old: &[Port], new: Vec<PortDecision>, effects: &mut Vec<Effect>) {
+        for port in old {
+            let is_kept = new.iter().any(|decision| decision.offer.port == *port);
             // Another Service may have taken the port over already.
-            if self.ports.get(port).is_some_and(|decision| decision.offer.answer.service == key) {
+            let is_still_its_own = self.ports.get(port).is_some_and(|decision| decision.offer.answer.service == *key);
+            if !is_kept && is_still_its_own {
                 self.ports.remove(port);
-                self.changed.insert(*port);
+                effects.push(Effect::PortChanged(*port));
             }
         }
-        let drained = decisions.iter().map(|decision| &decision.offer).filter(|offer| offer.memo.drained != 0);
-        state.note_drained(&key, drained.map(|offer| offer.port).collect());
-        for decision in decisions {
+        for decision in new {
             let port = decision.offer.port;
             if self.ports.get(&port) != Some(&decision) {
                 self.ports.insert(port, decision);
-                self.changed.insert(port);
+                effects.push(Effect::PortChanged(port));
             }
         }
-
-        let is_unasked = |family: &FamilyAssessment| {
-            family.action.offer().is_none()
-                && family.question.as_ref().is_some_and(|question| question.pace == Pace::First)
-        };
-        if families.iter().any(is_unasked) {
-            self.unasked.insert(key.clone());
-        } else {
-            self.unasked.remove(&key);
-        }
-        if let Some(at) = old.again {
-            self.timers.remove(&(at, key.clone()));
-        }
-        self.timers.extend(new.again.map(|at| (at, key.clone())));
-        if new != Entry::default() {
-            self.entries.insert(key, new);
-        }
     }
+}
 
-    fn port_decision(&self, state: &State, family: &FamilyAssessment) -> Option<PortDecision> {
-        let offer = family.action.offer()?.clone();
-        Some(PortDecision {
-            lease: if let Action::Answer(_, lease) = family.action { Some(lease) } else { None },
-            verdict: family.verdict(&self.node, Scope::Node),
-            remote_endpoints: family.remote_endpoints,
-            confirmed: state.confirmed(&offer.answer.service, family.family).into_iter().collect(),
-            offer,
-        })
+/// Adds the effects of a Service's entry changing from `old` to `new`.
+fn compare(key: &Key, old: &Entry, new: &Entry, service_exists: bool, effects: &mut Vec<Effect>) {
+    if new.verdict() != old.verdict() {
+        let cause = if service_exists { new.cause.clone() } else { Some(Cause::NoSuchService) };
+        effects.push(Effect::VerdictChanged(key.clone(), cause));
     }
+    for question in removed(&old.questions, &new.questions) {
+        effects.push(Effect::StopAsking(key.clone(), question.port));
+    }
+    for question in added(&old.questions, &new.questions) {
+        effects.push(Effect::Ask(key.clone(), question.clone()));
+    }
+    for problem in added(&old.problems, &new.problems) {
+        effects.push(Effect::ServiceProblem(key.clone(), problem.clone()));
+    }
+}
+
+/// The effect that records which ports these decisions drain, unless the state has that already.
+fn drain_change(state: &State, key: &Key, decisions: &[PortDecision]) -> Option<Effect> {
+    let offers = decisions.iter().map(|decision| &decision.offer);
+    let drained: BTreeSet<_> = offers.filter(|offer| offer.memo.drained != 0).map(|offer| offer.port).collect();
+    (drained != *state.history(key).drained()).then(|| Effect::Drained(key.clone(), drained))
 }
 
 /// What is in `new` and not in `old`.
 fn added<'a, T: PartialEq>(old: &'a [T], new: &'a [T]) -> impl Iterator<Item = &'a T> {
     new.iter().filter(|item| !old.contains(item))
+}
+
+/// What is in `old` and not in `new`.
+fn removed<'a, T: PartialEq>(old: &'a [T], new: &'a [T]) -> impl Iterator<Item = &'a T> {
+    added(new, old)
 }

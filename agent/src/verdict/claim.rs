@@ -1,9 +1,9 @@
-//! Whether a Service's health port is ours to answer at all.
+//! Whether a Service's health port is the agent's to answer at all.
 
-use super::{conflict::Conflict, node::NodeAssessment};
+use super::conflict::Conflict;
 use crate::{
-    model::Service,
-    state::{Mode, State},
+    model::{Problem, ProblemKind},
+    state::{KnownService, State},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,40 +23,55 @@ pub(crate) enum WhyLeft {
     ServiceIgnored,
     NodeIgnored,
     Conflict(Conflict),
-    /// We cannot know the count.
+    /// An EndpointSlice cannot be read, so the count is unknown.
     UnreadableSlice,
-    /// It has been away for longer than the grace, so its rules are not trusted any more.
+    /// The proxy has been away for longer than the grace period, so its rules are not trusted any more.
     ProxyUnreachable,
-    /// Its own port has not vouched for the endpoints.
-    NoWordFromProxy,
-    /// It has yet to write the rules for the first endpoint. It says 200 as soon as it has, which we would hear later.
+    /// The proxy's own port has not confirmed the endpoints.
+    Unconfirmed,
+    /// The proxy has yet to write the rules for the first endpoint. It says 200 as soon as it has, which we would hear
+    /// later.
     RulesPending,
-    /// It is away, and the rules that it left lead to an endpoint that has gone since.
+    /// The proxy is away, and the rules that it left lead to an endpoint that has gone since.
     OutdatedRules,
     /// The last endpoint here is no longer ready but may serve, and our 503 could come before another node's 200.
     Handover,
 }
 
 impl Claim {
-    pub(super) fn new(state: &State, service: &Service) -> Self {
-        let number = match service.health_port {
+    pub(super) fn new(state: &State, service: KnownService) -> Self {
+        let number = match service.health_port() {
             Ok(number) => number,
             Err(why) => return Self::NoPort(why),
         };
-        let beside_proxy = state.settings.mode == Mode::BesideProxy;
+        let beside_proxy = state.settings.is_beside_proxy();
         if state.is_ignored() {
             return Self::LeftToProxy(number, WhyLeft::NodeIgnored);
         }
-        if service.options.ignore && beside_proxy {
+        if service.is_ignored() && beside_proxy {
             return Self::LeftToProxy(number, WhyLeft::ServiceIgnored);
         }
-        match Conflict::find(state, service, number) {
+        // An earlier agent left no answer in the kernel for a port with a conflict.
+        match service.object().and_then(|service| Conflict::find(state, service, number)) {
             None => Self::Ours(number),
             Some(conflict @ (Conflict::NodePort(_) | Conflict::Port(_))) if !beside_proxy => {
                 Self::ListenerOnly(number, conflict)
             }
             Some(conflict) => Self::LeftToProxy(number, WhyLeft::Conflict(conflict)),
         }
+    }
+
+    /// What a user is told if the port's number has another use.
+    pub(super) fn conflict_problem(&self) -> Option<Problem> {
+        let (number, place, conflict) = match self {
+            Self::ListenerOnly(number, conflict) => (number, " from the kernel", conflict),
+            Self::LeftToProxy(number, WhyLeft::Conflict(conflict)) => (number, "", conflict),
+            Self::NoPort(_) | Self::Ours(_) | Self::LeftToProxy(..) => return None,
+        };
+        Some(
+            ProblemKind::PortConflict
+                .with(format!("health port {number} is not answered{place}: it is also {conflict}")),
+        )
     }
 
     /// The port's number, if the agent may answer it in any way.
@@ -66,17 +81,4 @@ impl Claim {
             Self::NoPort(_) | Self::LeftToProxy(..) => None,
         }
     }
-}
-
-/// Why the count of a port that is ours cannot be vouched for, whatever the service proxy's own port says.
-pub(super) fn doubt(state: &State, node: &NodeAssessment, service: &Service) -> Option<WhyLeft> {
-    if state.settings.mode != Mode::BesideProxy {
-        return None;
-    }
-    if node.proxy_healthy.is_none() {
-        return Some(WhyLeft::ProxyUnreachable);
-    }
-    let by_slices = service.options.assume_endpoints.is_none();
-    (by_slices && state.objects.slices(&service.key).iter().any(|slice| slice.unreadable))
-        .then_some(WhyLeft::UnreadableSlice)
 }

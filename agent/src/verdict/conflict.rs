@@ -1,17 +1,17 @@
 //! Health ports whose number also carries other traffic, which must never be captured.
 
-use std::net::IpAddr;
+use std::{fmt, net::IpAddr};
 
 use crate::{
-    model::{Key, Problem, Service},
+    model::{Key, Service},
     state::State,
 };
 
-/// The other Service's use of a health port's number.
+/// Another use of a health port's number, and the Service that has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Conflict {
     NodePort(Key),
-    /// One of its ports, at an address that the health port would be answered at.
+    /// A Service port, at an address that the health port would be answered at.
     Port(Key),
     HealthPort(Key),
 }
@@ -19,9 +19,10 @@ pub(crate) enum Conflict {
 impl Conflict {
     pub(super) fn find(state: &State, service: &Service, number: u16) -> Option<Self> {
         let answered_at = |ip: &IpAddr| {
-            service.exposure.ingress.contains(ip) || state.served.as_ref().is_some_and(|served| served.contains(ip))
+            service.exposure.ingress.contains(ip) || state.addresses.served().is_some_and(|served| served.contains(ip))
         };
         let claimants = state.objects.claimants(number);
+        // Of two Services with one health port, the first by name keeps it.
         let owner = claimants.iter().find(|other| other.health_port == Ok(number) && other.key < service.key);
         if let Some(owner) = owner {
             return Some(Self::HealthPort(owner.key.clone()));
@@ -34,18 +35,14 @@ impl Conflict {
             (exposure.ports.contains(&number) && shares_address).then(|| Self::Port(key.clone()))
         })
     }
+}
 
-    /// What a user is told, where the port is answered by a listener alone or not at all.
-    pub(super) fn problem(&self, number: u16, has_listener: bool) -> Problem {
-        let cause = match self {
-            Self::NodePort(key) => format!("a nodePort of {key}"),
-            Self::Port(key) => format!("a port of {key}, at the same address"),
-            Self::HealthPort(key) => format!("the health port of {key}"),
-        };
-        let place = if has_listener { " from the kernel" } else { "" };
-        Problem {
-            reason: "PortConflict",
-            message: format!("health port {number} is not answered{place}: it is also {cause}"),
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NodePort(key) => write!(f, "a nodePort of {key}"),
+            Self::Port(key) => write!(f, "a port of {key}, at the same address"),
+            Self::HealthPort(key) => write!(f, "the health port of {key}"),
         }
     }
 }

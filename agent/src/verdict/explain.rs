@@ -3,22 +3,22 @@
 use std::time::Instant;
 
 use super::{
-    Reason, Scope, Verdict, checks,
+    Condition, Reason, Scope, Verdict, checks,
     claim::{Claim, WhyLeft},
+    confirmation::{Confirmation, Question},
     family::FamilyAssessment,
     floor::Draining,
-    gate::{Gate, Question},
     mirror,
     node::{NodeAssessment, node_problems},
-    reason::ready_endpoints,
-    service::{Assessment, Cause, default_scope},
+    service::{Cause, ServiceAssessment, default_scope},
     slices::slice_reason,
 };
 use crate::{
-    model::{Answer, Family, Key, Offer, PREFIX, Problem, Service},
-    state::State,
+    model::{Answer, Family, Key, Offer, PREFIX, Problem},
+    state::{KnownService, State},
 };
 
+/// All that has been decided about one Service, with the reasons.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     pub scope: Scope,
@@ -27,10 +27,11 @@ pub struct Decision {
     pub families: Vec<FamilyDecision>,
     /// What a user must fix on the Service.
     pub problems: Vec<Problem>,
-    /// When to decide again, even without news.
+    /// When to decide again, even without any input.
     pub again: Option<Instant>,
 }
 
+/// What has been decided about a Service in one IP family.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FamilyDecision {
     pub family: Family,
@@ -41,10 +42,12 @@ pub struct FamilyDecision {
     pub answer: Answer,
     /// `None` if there is no health port, or if it is left to the service proxy.
     pub offer: Option<Offer>,
+    /// What to ask the service proxy's own port.
     pub question: Option<Question>,
 }
 
 impl Decision {
+    /// The answers that the agent gives, one for each family at most.
     pub fn offers(&self) -> impl Iterator<Item = &Offer> {
         self.families.iter().filter_map(|family| family.offer.as_ref())
     }
@@ -54,23 +57,27 @@ impl Decision {
 pub fn decide(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> Decision {
     let node = NodeAssessment::new(state, now);
     let mut checks = node_checks(state, &node, now);
-    let Some(service) = state.objects.service(key) else {
+    let Some(service) = state.known_service(key) else {
         let tree = headline(state, key.to_string(), &Cause::of_absence(state), now).with(vec![group("checks", checks)]);
         let scope = scope.unwrap_or(Scope::Cluster);
         return Decision { scope, tree, families: Vec::new(), problems: Vec::new(), again: None };
     };
-    let (assessment, scope) = (Assessment::new(state, &node, service, now), scope.unwrap_or(default_scope(service)));
+    let scope = scope.unwrap_or(default_scope(service));
+    let assessment = ServiceAssessment::new(state, &node, service, now);
     let problems = assessment.problems(state, service);
     checks.push(port_check(&assessment.claim));
 
     let mut reasons = vec![group("checks", checks)];
     let has_port = assessment.claim.answerable().is_some();
-    reasons
-        .extend(assessment.families.iter().map(|family| family_reason(state, service, family, has_port, scope, now)));
-    let slices = state.objects.slices(key).iter();
-    let strays = slices.filter(|slice| slice.family.is_none_or(|family| !service.families.contains(&family)));
-    reasons.extend(strays.map(|slice| slice_reason(state, service, slice, None, scope, now)));
-    reasons.extend(mirror::explain(state, service));
+    for family in &assessment.families {
+        reasons.push(family_reason(state, service, family, has_port, scope, now));
+    }
+    if let Some(service) = service.object() {
+        let slices = state.objects.slices(key).iter();
+        let of_no_family = slices.filter(|slice| slice.family.is_none_or(|family| !service.families.contains(&family)));
+        reasons.extend(of_no_family.map(|slice| slice_reason(state, service, slice, None, scope, now)));
+        reasons.extend(mirror::explain(state, service));
+    }
     reasons.extend(warnings(&problems, &node_problems(state)));
 
     let summary = |family: &FamilyAssessment| FamilyDecision {
@@ -86,22 +93,23 @@ pub fn decide(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> D
         tree: headline(state, key.to_string(), &assessment.cause(&node, scope), now).with(reasons),
         families: assessment.families.iter().map(summary).collect(),
         problems,
-        again: assessment.again().into_iter().chain(node.again).min(),
+        again: assessment.next_deadline().into_iter().chain(node.next_deadline).min(),
     }
 }
 
 /// The verdict on a Service and the one reason for it, without the tree below.
 pub(crate) fn summary(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> (Verdict, String) {
     let node = NodeAssessment::new(state, now);
-    let cause = match state.objects.service(key) {
+    let cause = match state.known_service(key) {
         Some(service) => {
-            Assessment::new(state, &node, service, now).cause(&node, scope.unwrap_or(default_scope(service)))
+            ServiceAssessment::new(state, &node, service, now).cause(&node, scope.unwrap_or(default_scope(service)))
         }
         None => Cause::of_absence(state),
     };
     (cause.verdict(), describe(state, &cause, now))
 }
 
+/// A cause in words.
 pub(crate) fn describe(state: &State, cause: &Cause, now: Instant) -> String {
     match cause {
         Cause::NotServing => {
@@ -124,73 +132,74 @@ fn headline(state: &State, name: impl Into<String>, cause: &Cause, now: Instant)
 }
 
 fn node_checks(state: &State, node: &NodeAssessment, now: Instant) -> Vec<Reason> {
-    let [sync, own_node, mut proxy] = checks(state, now);
-    // An unhealthy proxy fails verdicts, though the agent is ready to say so.
-    proxy.ok &= node.proxy_healthy != Some(false);
-    let reasons = [sync, own_node, proxy]
-        .map(|check| Reason::new(check.name, if check.ok { Verdict::Bound } else { Verdict::Fail }, check.detail));
-    reasons
-        .into_iter()
-        .chain(node.drain.iter().map(|drain| Reason::new("drain", Verdict::Fail, drain.to_string())))
-        .collect()
+    let reason = |condition: Condition| {
+        let check = condition.check(state, now);
+        // An unhealthy proxy fails verdicts, though the agent is ready to say so.
+        let is_unhealthy_proxy = condition == Condition::Proxy && node.proxy_healthy == Some(false);
+        let verdict = if check.ok && !is_unhealthy_proxy { Verdict::Bound } else { Verdict::Fail };
+        Reason::new(check.name, verdict, check.detail)
+    };
+    let drain = node.drain.as_ref().map(|drain| Reason::new("drain", Verdict::Fail, drain.to_string()));
+    Condition::OF_VERDICTS.into_iter().map(reason).chain(drain).collect()
 }
 
 fn port_check(claim: &Claim) -> Reason {
-    let (verdict, reason) = match claim {
-        Claim::NoPort(why) => (Verdict::Neg, format!("none: {why}")),
-        Claim::Ours(number) => (Verdict::Bound, number.to_string()),
-        Claim::ListenerOnly(number, conflict) => (Verdict::Fail, conflict.problem(*number, true).message),
-        Claim::LeftToProxy(number, WhyLeft::Conflict(conflict)) => {
-            (Verdict::Fail, conflict.problem(*number, false).message)
-        }
+    const NAME: &str = "health port";
+    if let Some(problem) = claim.conflict_problem() {
+        return Reason::new(NAME, Verdict::Fail, problem.message);
+    }
+    match claim {
+        Claim::NoPort(why) => Reason::new(NAME, Verdict::Neg, format!("none: {why}")),
+        Claim::Ours(number) | Claim::ListenerOnly(number, _) => Reason::new(NAME, Verdict::Bound, number.to_string()),
         Claim::LeftToProxy(number, why) => {
             let on = if *why == WhyLeft::NodeIgnored { " on the Node" } else { "" };
-            (Verdict::Neg, format!("{number} is left to the service proxy by {PREFIX}ignore{on}"))
+            Reason::new(NAME, Verdict::Neg, format!("{number} is left to the service proxy by {PREFIX}ignore{on}"))
         }
-    };
-    Reason::new("health port", verdict, reason)
+    }
 }
 
 fn family_reason(
     state: &State,
-    service: &Service,
+    service: KnownService,
     family: &FamilyAssessment,
     has_port: bool,
     scope: Scope,
     now: Instant,
 ) -> Reason {
     let mut reasons = Vec::new();
-    if let Some(count) = service.options.assume_endpoints {
+    if let Some(count) = service.assumed_endpoints() {
         let reason = format!("{} assumed, whatever the slices hold", ready_endpoints(count));
         reasons.push(Reason::new("assume-endpoints", Verdict::of_count(count), reason));
     }
-    match family.gate {
-        Gate::Unasked => {}
-        Gate::NoWord if family.is_drained() => {
-            reasons.push(Reason::new("proxy's port", Verdict::Fail, "no answer for this Service"));
-        }
-        Gate::NoWord => reasons.push(Reason::new(
-            "proxy's port",
-            Verdict::Fail,
-            "no answer for this Service; probes are left to it",
-        )),
-        Gate::Says(said) => {
-            let says = format!("counts {}", ready_endpoints(said.count));
-            reasons.push(Reason::new("proxy's port", Verdict::of_count(said.count), says));
-        }
-    }
-    if family.draining == Draining::Waits {
+    reasons.extend(confirmation_reason(family));
+    if family.drain.draining == Draining::Waits {
         let reason = "waits, since no other node that is not drained is known to have a ready endpoint";
         reasons.push(Reason::new("drain", Verdict::Bound, reason));
     }
     if has_port {
         let arithmetic =
-            if family.is_drained() { "0 while the node is drained".into() } else { family.weight.arithmetic() };
+            if family.drain.applies() { "0 while the node is drained".into() } else { family.weight.arithmetic() };
         reasons.push(Reason::new("weight", Verdict::of_count(family.answer.weight), arithmetic));
     }
-    let slices = state.objects.slices(&service.key).iter().filter(|slice| slice.family == Some(family.family));
-    reasons.extend(slices.map(|slice| slice_reason(state, service, slice, Some(family), scope, now)));
+    if let Some(service) = service.object() {
+        let slices = state.objects.slices(&service.key).iter().filter(|slice| slice.family == Some(family.family));
+        reasons.extend(slices.map(|slice| slice_reason(state, service, slice, Some(family), scope, now)));
+    }
     headline(state, family.family.name(), &family.cause(scope), now).with(reasons)
+}
+
+fn confirmation_reason(family: &FamilyAssessment) -> Option<Reason> {
+    let (verdict, reason) = match family.proxy.confirmation {
+        Confirmation::NotNeeded => return None,
+        Confirmation::Missing => {
+            let left = if family.drain.applies() { "" } else { "; probes are left to it" };
+            (Verdict::Fail, format!("no answer for this Service{left}"))
+        }
+        Confirmation::Counts(counted) => {
+            (Verdict::of_count(counted.count), format!("counts {}", ready_endpoints(counted.count)))
+        }
+    };
+    Some(Reason::new("proxy's port", verdict, reason))
 }
 
 fn warnings(of_service: &[Problem], of_node: &[Problem]) -> Option<Reason> {
@@ -202,10 +211,19 @@ fn warnings(of_service: &[Problem], of_node: &[Problem]) -> Option<Reason> {
         .then(|| Reason::new("warnings", Verdict::Fail, "to be fixed; they fail no verdict").with(warnings))
 }
 
+/// A reason that fails if any of its children does.
 fn group(name: &str, children: Vec<Reason>) -> Reason {
-    match children.iter().filter(|child| child.verdict == Verdict::Fail).count() {
+    let group = match children.iter().filter(|child| child.verdict == Verdict::Fail).count() {
         0 => Reason::new(name, Verdict::Bound, "none fails"),
         failing => Reason::new(name, Verdict::Fail, format!("{failing} failing")),
+    };
+    group.with(children)
+}
+
+fn ready_endpoints(count: u32) -> String {
+    match count {
+        0 => "no ready endpoint".into(),
+        1 => "1 ready endpoint".into(),
+        _ => format!("{count} ready endpoints"),
     }
-    .with(children)
 }

@@ -1,10 +1,7 @@
 //! Every decision, as pure functions of the state and the time. The kernel's maps, the servers, the CLI and the metrics
 //! only carry these out or put them in words.
 
-mod reason;
-
 mod conflict;
-mod gate;
 mod node;
 pub mod response;
 mod weight;
@@ -18,6 +15,9 @@ mod floor;
 
 mod count;
 
+mod confirmation;
+
+mod action;
 mod family;
 
 mod service;
@@ -27,16 +27,18 @@ mod cache;
 mod explain;
 
 pub(crate) use cache::{DecisionCache, Effect, PortDecision};
-pub use checks::{Check, checks};
-pub(crate) use checks::{blocker, readiness};
+pub use checks::checks;
+pub(crate) use checks::{Condition, blocker, readiness};
+pub use confirmation::{Pace, Question};
 pub use explain::{Decision, FamilyDecision, decide};
 pub(crate) use explain::{describe, summary};
 pub(crate) use family::FamilyAssessment;
-pub use gate::{Pace, Question};
 pub(crate) use node::{NodeAnswer, NodeAssessment, ShortLease};
-pub use node::{Standing, drain, proxy_healthy, standing};
-pub use reason::{Reason, Scope, Verdict};
-pub(crate) use service::{Assessment, default_scope, standing_weight, stored_verdict};
+pub use node::{Publishing, drain, proxy_healthy, publishing};
+pub use nodepulse_api::{Check, Reason, Scope, Verdict};
+pub(crate) use service::{Cause, ServiceAssessment, agent_check_weight, default_scope, stored_verdict};
+
+pub use crate::compat::verdict::*;
 
 #[cfg(test)]
 mod tests;

@@ -3,16 +3,17 @@
 use std::{fmt, time::Instant};
 
 use crate::{
-    model::{Node, NodeFacts, PREFIX, Problem, quoted},
-    state::{Mode, Settings, State},
+    model::{Node, NodeFacts, PREFIX, Problem, ProblemKind, quoted},
+    state::{Settings, State},
 };
 
 /// The cluster autoscaler's mark on a node that it is about to delete.
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
+/// Whether the agent publishes its answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// Publish verdicts, and renew the lease.
+pub enum Publishing {
+    /// Publish the answers, and renew the lease.
     Serve,
     /// Touch nothing. What an earlier agent left runs out with its lease.
     Hold,
@@ -24,8 +25,8 @@ pub enum Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ShortLease {
     Renew,
-    /// An earlier agent's runs on until the first sync.
-    Leave,
+    /// An earlier agent's short lease runs on until the first sync.
+    Untouched,
     /// Our state may be old, and the proxy's is not.
     End,
 }
@@ -33,24 +34,24 @@ pub(crate) enum ShortLease {
 /// What drains a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Drain {
-    /// An order, which waits for nothing.
+    /// The `drain` annotation. It is an order, and waits for nothing.
     Annotation,
-    /// Somebody's automation, which must not take out the last way into a Service.
+    /// A taint of `--drain-on-taint`. It is somebody's automation, and must not take out the last way into a Service.
     Taint(String),
-    /// An earlier agent's, until the first sync.
-    Restored,
+    /// An earlier agent's drain, until the first sync.
+    Inherited,
 }
 
 impl Drain {
     fn of_own_node(state: &State) -> Option<Self> {
-        match &state.restored {
-            Some(restored) => restored.node.drained.then_some(Self::Restored),
-            None => Self::of(state.node.as_ref()?, &state.settings),
+        match state.takeover.inherited() {
+            Some(inherited) => inherited.node().drained.then_some(Self::Inherited),
+            None => Self::of(state.nodes.own()?, &state.settings),
         }
     }
 
     pub(super) fn of(node: &Node, settings: &Settings) -> Option<Self> {
-        if node.options.ignore && settings.mode == Mode::BesideProxy {
+        if node.options.ignore && settings.is_beside_proxy() {
             return None;
         }
         if node.options.drain {
@@ -65,7 +66,7 @@ impl fmt::Display for Drain {
         match self {
             Self::Annotation => write!(f, "node drained by {PREFIX}drain"),
             Self::Taint(taint) => write!(f, "node drained by the taint {}", quoted(taint)),
-            Self::Restored => write!(f, "node drained, as the last agent left it"),
+            Self::Inherited => write!(f, "node drained, as the last agent left it"),
         }
     }
 }
@@ -73,19 +74,19 @@ impl fmt::Display for Drain {
 /// Every decision about the node as a whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NodeAssessment {
-    pub standing: Standing,
+    pub publishing: Publishing,
     pub short_lease: ShortLease,
     /// The agent has been held up until the short lease ended, and is catching up.
     pub short_lease_has_lapsed: bool,
-    /// The service proxy's health, or `None` if it has not been heard within the grace.
+    /// The service proxy's health, or `None` if it has not been reached within the grace period.
     pub proxy_healthy: Option<bool>,
     pub drain: Option<Drain>,
     /// The Node is being deleted, or the autoscaler is about to delete it.
     pub leaving: bool,
-    /// Whether there is a picture of the cluster to decide from, be it an earlier agent's.
-    pub informed: bool,
-    /// When to decide again, even without news.
-    pub again: Option<Instant>,
+    /// When to decide again, even without any input.
+    pub next_deadline: Option<Instant>,
+    /// Whether enough is known of the cluster and the node's network to decide from, be it from an earlier agent.
+    is_informed: bool,
 }
 
 /// The answer of the node-level port, which load balancers use for the Cluster policy.
@@ -93,80 +94,56 @@ pub(crate) struct NodeAssessment {
 pub(crate) struct NodeAnswer {
     /// What `/livez` says.
     pub healthy: bool,
-    /// What `/healthz` needs besides.
+    /// Whether the node may get traffic, which `/healthz` needs besides.
     pub eligible: bool,
 }
 
 impl NodeAssessment {
     pub fn new(state: &State, now: Instant) -> Self {
-        let leaving = match (&state.restored, &state.node) {
-            (Some(restored), _) => restored.node.leaving,
-            (None, Some(node)) => node.deleting || node.taints.iter().any(|taint| taint == AUTOSCALER_TAINT),
-            (None, None) => true,
-        };
-        let deadlines = [state.proxy.expiry(state.settings.proxy_grace), state.long_catch_up, state.short_catch_up];
-        let short_lease_has_lapsed = state.short_catch_up.is_some_and(|until| now < until);
-        let short_lease = if short_lease_has_lapsed || state.lost.is_some() {
+        let short_lease_has_lapsed = state.catch_up.withholds_short_lease(now);
+        let short_lease = if short_lease_has_lapsed || state.freshness.outage().is_some() {
             ShortLease::End
-        } else if state.synced {
+        } else if state.freshness.has_synced() {
             ShortLease::Renew
         } else {
-            ShortLease::Leave
+            ShortLease::Untouched
         };
-        let mut node = Self {
-            standing: Standing::Hold,
+        let is_informed = (state.freshness.has_synced() || state.takeover.inherited().is_some())
+            && state.addresses.network().is_some()
+            && !state.catch_up.withholds_long_lease(&state.freshness, now);
+        let proxy_healthy = proxy_healthy(state, now);
+        let drain = Drain::of_own_node(state);
+        let deadlines = state.catch_up.deadlines().chain(state.proxy.reply().expiry(state.settings.proxy_grace));
+        Self {
+            publishing: if is_informed { Publishing::choose(state, proxy_healthy, &drain) } else { Publishing::Hold },
             short_lease,
             short_lease_has_lapsed,
-            proxy_healthy: proxy_healthy(state, now),
-            drain: Drain::of_own_node(state),
-            leaving,
-            informed: (state.synced || state.restored.is_some()) && !is_catching_up(state, now),
-            again: deadlines.into_iter().flatten().filter(|at| now < *at).min(),
-        };
-        node.standing = node.standing(state);
-        node
-    }
-
-    fn standing(&self, state: &State) -> Standing {
-        let beside_proxy = state.settings.mode == Mode::BesideProxy;
-        if state.network.is_none() || !self.informed {
-            return Standing::Hold;
-        }
-        if state.synced && state.node.is_none() {
-            if beside_proxy {
-                return Standing::Withdraw;
-            }
-            // Either the name is wrong, or the Node has been deleted under an earlier agent, whose answers must not
-            // freeze.
-            if !state.took_over {
-                return Standing::Hold;
-            }
-        }
-        if self.proxy_healthy.is_some() || beside_proxy && self.drain.is_some() {
-            Standing::Serve
-        } else if beside_proxy && state.proxy.is_silent() {
-            Standing::Withdraw
-        } else if state.proxy.last().is_none() {
-            Standing::Hold
-        } else {
-            Standing::Serve
+            proxy_healthy,
+            drain,
+            leaving: is_leaving(state),
+            next_deadline: deadlines.filter(|at| now < *at).min(),
+            is_informed,
         }
     }
 
-    /// `None` while there is nothing true to say yet.
+    /// The node-level port's answer. `None` while there is nothing true to say yet.
     pub fn answer(&self, state: &State) -> Option<NodeAnswer> {
-        let awaits_proxy = self.proxy_healthy.is_none() && !state.proxy.is_silent();
-        (self.informed && state.network.is_some() && !awaits_proxy).then(|| NodeAnswer {
-            healthy: self.standing == Standing::Serve && self.proxy_healthy == Some(true),
+        let awaits_proxy = self.proxy_healthy.is_none() && !state.proxy.reply().is_unreachable();
+        if !self.is_informed || awaits_proxy {
+            return None;
+        }
+        Some(NodeAnswer {
+            healthy: self.publishing == Publishing::Serve && self.proxy_healthy == Some(true),
             eligible: !self.leaving && self.drain.is_none(),
         })
     }
 
     /// What the next agent must be told.
     pub fn facts(&self, state: &State, now: Instant) -> NodeFacts {
+        let proxy = state.proxy.reply();
         NodeFacts {
             proxy_healthy: self.proxy_healthy == Some(true),
-            proxy_heard_at: state.proxy.last().map(|_| state.proxy.heard_at(now)),
+            proxy_heard_at: proxy.last().map(|_| proxy.last_contact(now)),
             updated_at: state.updated_at,
             leaving: self.leaving,
             drained: self.drain.is_some(),
@@ -175,38 +152,71 @@ impl NodeAssessment {
     }
 }
 
-/// Whether the agent has been stopped for longer than its lease, and may still hold old news.
-pub(super) fn is_catching_up(state: &State, now: Instant) -> bool {
-    state.long_catch_up.is_some_and(|until| now < until || state.lost.is_some())
+impl Publishing {
+    /// The choice of an agent that knows enough to decide.
+    fn choose(state: &State, proxy_healthy: Option<bool>, drain: &Option<Drain>) -> Self {
+        let beside_proxy = state.settings.is_beside_proxy();
+        if state.freshness.has_synced() && state.nodes.own().is_none() {
+            if beside_proxy {
+                return Self::Withdraw;
+            }
+            // Either the name is wrong, or the Node has been deleted under an earlier agent, whose answers must not
+            // freeze.
+            if !state.takeover.had_earlier_agent() {
+                return Self::Hold;
+            }
+        }
+        let proxy = state.proxy.reply();
+        if proxy_healthy.is_some() || (beside_proxy && drain.is_some()) {
+            Self::Serve
+        } else if beside_proxy && proxy.is_unreachable() {
+            Self::Withdraw
+        } else if proxy.last().is_none() {
+            Self::Hold
+        } else {
+            // Standalone nobody else would answer, so the ports say that the proxy is unhealthy.
+            Self::Serve
+        }
+    }
+}
+
+fn is_leaving(state: &State) -> bool {
+    if let Some(inherited) = state.takeover.inherited() {
+        return inherited.node().leaving;
+    }
+    state.nodes.own().is_none_or(|node| node.deleting || node.taints.iter().any(|taint| taint == AUTOSCALER_TAINT))
 }
 
 /// What a user must fix on the Node.
 pub(crate) fn node_problems(state: &State) -> Vec<Problem> {
-    let Some(node) = &state.node else { return Vec::new() };
+    let Some(node) = state.nodes.own() else { return Vec::new() };
     let mut problems = node.options.problems.clone();
     if node.options.ignore && !state.is_ignored() {
-        problems.push(nobody_to_hand_to());
+        problems.push(ineffective_ignore());
     }
-    if let Some(fault) = &state.tap_fault {
-        problems.push(Problem { reason: "MirroringFailed", message: format!("not every pod is tapped: {fault}") });
+    if let Some(fault) = state.mirroring.tap_fault() {
+        problems.push(ProblemKind::MirroringFailed.with(format!("not every pod is tapped: {fault}")));
     }
     problems
 }
 
-pub(super) fn nobody_to_hand_to() -> Problem {
-    Problem {
-        reason: "IneffectiveIgnore",
-        message: format!("{PREFIX}ignore has no effect: in standalone mode no service proxy would answer instead"),
-    }
+pub(super) fn ineffective_ignore() -> Problem {
+    ProblemKind::IneffectiveIgnore
+        .with(format!("{PREFIX}ignore has no effect: in standalone mode no service proxy would answer instead"))
 }
 
-pub fn standing(state: &State, now: Instant) -> Standing {
-    NodeAssessment::new(state, now).standing
+/// Whether the agent publishes its answers.
+pub fn publishing(state: &State, now: Instant) -> Publishing {
+    NodeAssessment::new(state, now).publishing
 }
 
-/// The service proxy's health, or `None` if it has not been heard within the grace.
+/// The service proxy's health, or `None` if it has not been reached within the grace period.
 pub fn proxy_healthy(state: &State, now: Instant) -> Option<bool> {
-    if state.settings.follows_proxy { state.proxy.word(state.settings.proxy_grace, now) } else { Some(true) }
+    if state.settings.follows_proxy {
+        state.proxy.reply().within_grace(state.settings.proxy_grace, now)
+    } else {
+        Some(true)
+    }
 }
 
 /// Why the node is drained, if it is.

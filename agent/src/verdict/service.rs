@@ -3,19 +3,20 @@
 use std::time::Instant;
 
 use super::{
-    Scope, Standing, Verdict,
+    Publishing, Scope, Verdict,
+    action::PortAction,
     claim::{Claim, WhyLeft},
-    family::{Action, FamilyAssessment},
+    family::FamilyAssessment,
     floor::Draining,
-    node::{Drain, NodeAssessment, ShortLease, nobody_to_hand_to},
+    node::{Drain, NodeAssessment, ShortLease, ineffective_ignore},
 };
 use crate::{
-    model::{Family, Key, Lease, Offer, PREFIX, Problem, Service, quoted},
-    state::{Mode, State},
+    model::{Family, Key, Lease, Offer, PREFIX, Problem, ProblemKind, quoted},
+    state::{KnownService, State},
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Assessment {
+pub(crate) struct ServiceAssessment {
     pub claim: Claim,
     pub families: Vec<FamilyAssessment>,
 }
@@ -32,6 +33,7 @@ pub(crate) enum Cause {
     UnreadableSlice,
     OutdatedRules,
     WaitingForProxy,
+    /// There are this many ready endpoints in this scope.
     Endpoints(u32, Scope),
 }
 
@@ -50,64 +52,66 @@ impl Cause {
         }
     }
 
-    /// For a Service that the state does not hold.
+    /// The cause for a Service that the state does not hold.
     pub(super) fn of_absence(state: &State) -> Self {
-        if state.synced { Self::NoSuchService } else { Self::NotServing }
+        if state.freshness.has_synced() { Self::NoSuchService } else { Self::NotServing }
     }
 }
 
 /// Whose endpoints a Service's traffic may go to.
-pub(crate) fn default_scope(service: &Service) -> Scope {
-    if service.local_policy { Scope::Node } else { Scope::Cluster }
+pub(crate) fn default_scope(service: KnownService) -> Scope {
+    // Only a Service with the Local policy has a health port that an earlier agent could have answered.
+    let local_policy = service.object().is_none_or(|service| service.local_policy);
+    if local_policy { Scope::Node } else { Scope::Cluster }
 }
 
-impl Assessment {
-    pub fn new(state: &State, node: &NodeAssessment, service: &Service, now: Instant) -> Self {
+impl ServiceAssessment {
+    pub fn new(state: &State, node: &NodeAssessment, service: KnownService, now: Instant) -> Self {
         let claim = Claim::new(state, service);
-        let assess = |family: &Family| FamilyAssessment::new(state, node, service, &claim, *family, now);
-        Self { families: service.families.iter().map(assess).collect(), claim }
+        let assess = |family| FamilyAssessment::new(state, node, service, &claim, family, now);
+        Self { families: service.families().into_iter().map(assess).collect(), claim }
     }
 
-    /// When to decide again, even without news.
-    pub fn again(&self) -> Option<Instant> {
-        self.families.iter().filter_map(|family| family.again).min()
+    /// When to decide again, even without any input.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.families.iter().filter_map(|family| family.next_deadline).min()
     }
 
-    /// One family that works is enough.
+    /// The cause of the Service's verdict. One family that works is enough, and a failure says more than emptiness.
     pub fn cause(&self, node: &NodeAssessment, scope: Scope) -> Cause {
-        if node.standing != Standing::Serve {
+        if node.publishing != Publishing::Serve {
             return Cause::NotServing;
         }
-        let rank =
-            |cause: &Cause| [Verdict::Bound, Verdict::Fail].iter().take_while(|best| **best != cause.verdict()).count();
+        let rank = |cause: &Cause| match cause.verdict() {
+            Verdict::Bound => 0,
+            Verdict::Fail => 1,
+            Verdict::Empty | Verdict::Neg => 2,
+        };
         self.families.iter().map(|family| family.cause(scope)).min_by_key(rank).unwrap_or(Cause::ExternalName)
     }
 
     /// What a user must fix on the Service.
-    pub fn problems(&self, state: &State, service: &Service) -> Vec<Problem> {
-        let mut problems = service.options.problems.clone();
-        match &self.claim {
-            Claim::ListenerOnly(number, conflict) => problems.push(conflict.problem(*number, true)),
-            Claim::LeftToProxy(number, WhyLeft::Conflict(conflict)) => problems.push(conflict.problem(*number, false)),
-            _ => {}
-        }
+    pub fn problems(&self, state: &State, service: KnownService) -> Vec<Problem> {
+        let options = service.object().map(|service| &service.options);
+        let mut problems = options.map(|options| options.problems.clone()).unwrap_or_default();
+        problems.extend(self.claim.conflict_problem());
         if self.claim.answerable().is_some() {
-            problems.extend(self.families.iter().flat_map(|family| family.weight.problems(service)));
-            if service.options.ignore && state.settings.mode == Mode::Standalone {
-                problems.push(nobody_to_hand_to());
+            let has_slow_start = options.is_some_and(|options| options.slow_start.is_some());
+            problems.extend(self.families.iter().flat_map(|family| family.weight.problems(has_slow_start)));
+            if service.is_ignored() && !state.settings.is_beside_proxy() {
+                problems.push(ineffective_ignore());
             }
         }
-        if state.synced && self.families.iter().any(|family| family.takes_last_node) {
+        if self.families.iter().any(|family| family.drain.takes_last_node) {
             let node = quoted(&state.settings.node_name);
             let message = format!("{PREFIX}drain on Node {node} takes out the last node that has a ready endpoint");
-            problems.push(Problem { reason: "LastNodeDrained", message });
+            problems.push(ProblemKind::LastNodeDrained.with(message));
         }
-        if state.probes.is_throttled(&service.key) {
-            let message = format!(
+        if state.probes.is_throttled(service.key()) {
+            problems.push(ProblemKind::ProbesThrottled.with(format!(
                 "a pod has answered its probe with \"too many requests\", so probes run at their declared period: \
                  exempt them from its limit, or raise {PREFIX}probe-period"
-            );
-            problems.push(Problem { reason: "ProbesThrottled", message });
+            )));
         }
         problems.sort_by(|a, b| a.message.cmp(&b.message));
         problems.dedup();
@@ -128,29 +132,36 @@ impl FamilyAssessment {
         if !self.answer.proxy_healthy {
             return Cause::ProxyUnhealthy;
         }
-        match (scope, &self.draining) {
-            (Scope::Cluster, _) => Cause::Endpoints(self.ready(scope), scope),
-            (Scope::Node, Draining::Yes(drain)) => Cause::Drained(drain.clone()),
-            (Scope::Node, _) if self.action == Action::LeaveToProxy(WhyLeft::UnreadableSlice) => Cause::UnreadableSlice,
-            (Scope::Node, _) if self.action == Action::LeaveToProxy(WhyLeft::OutdatedRules) => Cause::OutdatedRules,
-            (Scope::Node, _) if self.waits_for_proxy => Cause::WaitingForProxy,
-            (Scope::Node, _) => Cause::Endpoints(self.ready(scope), scope),
+        let endpoints = Cause::Endpoints(self.ready(scope), scope);
+        match scope {
+            Scope::Node => self.local_failure().unwrap_or(endpoints),
+            Scope::Cluster => endpoints,
+        }
+    }
+
+    /// What keeps the node from answering by its count of endpoints.
+    fn local_failure(&self) -> Option<Cause> {
+        if let Draining::Yes(drain) = &self.drain.draining {
+            return Some(Cause::Drained(drain.clone()));
+        }
+        match self.action {
+            PortAction::LeaveToProxy(WhyLeft::UnreadableSlice) => Some(Cause::UnreadableSlice),
+            PortAction::LeaveToProxy(WhyLeft::OutdatedRules) => Some(Cause::OutdatedRules),
+            _ => self.waits_for_proxy.then_some(Cause::WaitingForProxy),
         }
     }
 
     /// The verdict in this family, which is `Fail` while the agent may not answer.
     pub fn verdict(&self, node: &NodeAssessment, scope: Scope) -> Verdict {
-        if node.standing == Standing::Serve { self.cause(scope).verdict() } else { Verdict::Fail }
+        if node.publishing == Publishing::Serve { self.cause(scope).verdict() } else { Verdict::Fail }
     }
 
     /// Whether the agent answers the port now, rather than leave it to the service proxy.
     pub fn is_answered(&self, state: &State, node: &NodeAssessment) -> bool {
         let Some(offer) = self.action.offer() else { return false };
-        if matches!(self.action, Action::Answer(_, Lease::Short)) && node.short_lease == ShortLease::End {
-            return false;
-        }
-        let unplaced = state.settings.mode == Mode::BesideProxy && state.publication.unplaced.contains(&offer.port);
-        state.publication.active && !state.settings.observe && !unplaced
+        let is_handed_back = self.action.lease() == Some(Lease::Short) && node.short_lease == ShortLease::End;
+        let is_unplaced = state.settings.is_beside_proxy() && state.datapath.is_unplaced(offer.port);
+        state.datapath.is_publishing() && !state.settings.observe && !is_handed_back && !is_unplaced
     }
 }
 
@@ -166,8 +177,9 @@ pub(crate) fn stored_verdict(offer: &Offer, is_answered: bool) -> Verdict {
 }
 
 /// The weight for HAProxy's agent check, in `family` if the Service has it. `None` without a health port.
-pub(crate) fn standing_weight(state: &State, key: &Key, family: Family, now: Instant) -> Option<u32> {
-    let service = state.objects.service(key).filter(|service| service.health_port.is_ok())?;
-    let Assessment { families, .. } = Assessment::new(state, &NodeAssessment::new(state, now), service, now);
-    families.iter().find(|own| own.family == family).or(families.first()).map(FamilyAssessment::standing_weight)
+pub(crate) fn agent_check_weight(state: &State, key: &Key, family: Family, now: Instant) -> Option<u32> {
+    let service = state.known_service(key).filter(|service| service.health_port().is_ok())?;
+    let families = ServiceAssessment::new(state, &NodeAssessment::new(state, now), service, now).families;
+    let assessed = families.iter().find(|assessed| assessed.family == family).or(families.first())?;
+    Some(assessed.agent_check_weight())
 }

@@ -18,8 +18,9 @@ pub(super) fn slice_reason(
     now: Instant,
 ) -> Reason {
     let name = format!("slice {}", slice.key.name());
-    let (None, Some(family)) = (state::exclusion(service, slice), family) else {
-        return Reason::new(name, Verdict::Empty, state::exclusion(service, slice).unwrap_or_default());
+    let exclusion = state::exclusion(service, slice);
+    let (None, Some(family)) = (exclusion, family) else {
+        return Reason::new(name, Verdict::Empty, exclusion.unwrap_or_default());
     };
     let with_probes = |endpoint: &Endpoint| {
         endpoint_reason(endpoint, family).with(probes::reasons(state, service, endpoint.address, now))
@@ -35,7 +36,7 @@ fn endpoint_reason(endpoint: &Endpoint, family: &FamilyAssessment) -> Reason {
     let (address, own) = (endpoint.address, &family.own);
     let (verdict, reason) = if !endpoint.ready {
         (Verdict::Empty, if endpoint.terminating { "terminating" } else { "not ready" })
-    } else if family.proxy_is_away && own.unconfirmed.contains(&address) {
+    } else if family.proxy.is_away && own.unconfirmed.contains(&address) {
         (Verdict::Empty, "ready, but the service proxy went away before it had rules for it")
     } else if own.vetoes.removed.contains(&address) {
         (Verdict::Empty, "ready by its slice, but its readiness probe fails")

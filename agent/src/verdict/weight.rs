@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::{MAX_WEIGHT, Problem, Service};
+use crate::model::{MAX_WEIGHT, Problem, ProblemKind};
 
 /// How far through slow start an endpoint is, from 0 to 1.
 pub(super) fn ramp(slow_start: Option<Duration>, ready_since: Option<Instant>, now: Instant) -> f64 {
@@ -20,61 +20,84 @@ pub(super) fn ramp_step(slow_start: Duration) -> Duration {
 /// The terms of a weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Weight {
+    /// The number of endpoints.
     pub count: u32,
-    /// The count, with each endpoint in slow start as a fraction.
-    pub warmth: f64,
+    /// The number of endpoints, with each that is in slow start as a fraction.
+    pub ramped_count: f64,
+    /// The Service's `weight-per-endpoint`.
     pub per_endpoint: f64,
+    /// The Node's `weight-factor`.
     pub factor: f64,
 }
 
 impl Weight {
-    fn exact(&self) -> f64 {
-        self.warmth * self.per_endpoint * self.factor
+    pub fn of_no_endpoint(per_endpoint: f64, factor: f64) -> Self {
+        Self { count: 0, ramped_count: 0.0, per_endpoint, factor }
     }
 
+    /// The same terms for this many endpoints, none of them in slow start.
+    pub fn with_count(self, count: u32) -> Self {
+        Self { count, ramped_count: count.into(), ..self }
+    }
+
+    /// Whether an endpoint is in slow start.
+    pub fn is_ramping(&self) -> bool {
+        self.ramped_count < f64::from(self.count)
+    }
+
+    /// The weight of one endpoint that is past slow start.
+    pub fn of_one_endpoint(&self) -> f64 {
+        self.per_endpoint * self.factor
+    }
+
+    fn exact(&self) -> f64 {
+        self.ramped_count * self.per_endpoint * self.factor
+    }
+
+    /// The weight as it is sent: whole, capped, and at least 1 if there is an endpoint.
     pub fn value(&self) -> u32 {
         (self.exact().round() as u32).clamp(self.count.min(1), MAX_WEIGHT)
     }
 
-    /// The same terms for this many warm endpoints.
-    pub fn with_count(self, count: u32) -> Self {
-        Self { count, warmth: count.into(), ..self }
-    }
-
+    /// How the value comes about, for the explain tree.
     pub fn arithmetic(&self) -> String {
-        let Self { count, warmth, per_endpoint, factor } = *self;
+        let Self { count, ramped_count, per_endpoint, factor } = *self;
         let endpoints =
-            if warmth < f64::from(count) { format!("{warmth:.2} of {count} (slow start)") } else { count.to_string() };
+            if self.is_ramping() { format!("{ramped_count:.2} of {count} (slow start)") } else { count.to_string() };
         let (exact, value) = (self.exact(), self.value());
-        let result = match exact {
-            _ if (exact - f64::from(value)).abs() < 1e-9 => value.to_string(),
-            _ if exact > f64::from(MAX_WEIGHT) => format!("{exact:.0}, capped at {value}"),
-            _ if exact < 0.5 => format!("{exact:.2}, raised to {value}"),
-            _ => format!("{exact:.2}, rounded to {value}"),
+        let result = if (exact - f64::from(value)).abs() < 1e-9 {
+            value.to_string()
+        } else if exact > f64::from(MAX_WEIGHT) {
+            format!("{exact:.0}, capped at {value}")
+        } else if exact < 0.5 {
+            format!("{exact:.2}, raised to {value}")
+        } else {
+            format!("{exact:.2}, rounded to {value}")
         };
         format!("{endpoints} × {per_endpoint} per endpoint × {factor} for the node = {result}")
     }
 
-    /// Settings that rounding or the cap defeats. The words name no node, so that the cluster gets one Event.
-    pub fn problems(&self, service: &Service) -> Vec<Problem> {
-        let unit = self.per_endpoint * self.factor;
-        let whole = f64::from(self.count) * unit;
-        let distortion = (whole.round().max(1.0) - whole).abs();
-        let warnings = [
-            (
-                service.options.slow_start.is_some() && unit < 2.0,
+    /// The settings that rounding or the cap defeats. The messages name no node, so that the cluster gets one Event.
+    pub fn problems(&self, has_slow_start: bool) -> Vec<Problem> {
+        let unit = self.of_one_endpoint();
+        let total = f64::from(self.count) * unit;
+        let rounding_error = (total.round().max(1.0) - total).abs();
+        let mut messages = Vec::new();
+        if has_slow_start && unit < 2.0 {
+            messages.push(
                 "slow-start has little or no effect while an endpoint weighs less than 2: raise weight-per-endpoint",
-            ),
-            (
-                unit != 1.0 && whole > f64::from(MAX_WEIGHT),
+            );
+        }
+        if unit != 1.0 && total > f64::from(MAX_WEIGHT) {
+            messages.push(
                 "the weight is capped at 1000, so nodes with more endpoints get no more: lower weight-per-endpoint",
-            ),
-            (
-                self.count > 0 && distortion > whole / 10.0,
+            );
+        }
+        if self.count > 0 && rounding_error > total / 10.0 {
+            messages.push(
                 "rounding changes the weight by over a tenth under a Node's weight-factor: raise weight-per-endpoint",
-            ),
-        ];
-        let problem = |(_, message): (_, &str)| Problem { reason: "IneffectiveWeight", message: message.into() };
-        warnings.into_iter().filter(|(applies, _)| *applies).map(problem).collect()
+            );
+        }
+        messages.into_iter().map(|message| ProblemKind::IneffectiveWeight.with(message)).collect()
     }
 }

@@ -5,9 +5,13 @@ use nodepulse_lab::client::Connection;
 
 use super::*;
 
+/// Half as long again as the default `--mirror-timeout`.
+const BEYOND_THE_DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// Sends requests with bodies of this size, and checks every response.
-fn serve(scene: &Scene, count: usize, size: usize) {
-    let (mut connection, request) = (Connection::open(scene.v4()), post("/", "", &vec![1; size]));
+fn serve(setup: &MirrorLab, count: usize, size: usize) {
+    let mut connection = Connection::open(setup.v4());
+    let request = post("/", "", &vec![1; size]);
     for _ in 0..count {
         let reply = connection.ask(&[&request]);
         assert_eq!((reply.status, reply.body), (200, size.to_string()));
@@ -16,52 +20,56 @@ fn serve(scene: &Scene, count: usize, size: usize) {
 
 #[test]
 fn a_dead_slow_or_absent_shadow_changes_no_response() {
-    let mut scene = Scene::new();
-    let _production = scene.web_pod.workload("");
-    let agent = scene.agent(mirrored("100"), "--mirror-timeout 5s");
-    scene.shadow.kill();
-    serve(&scene, 100, 10);
+    let mut setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("");
+    let agent = setup.agent(mirrored("100"), "--mirror-timeout 5s");
+    setup.shadow.kill();
+    serve(&setup, 100, 10);
     assert_outcomes(&agent, &[("shadow_unreachable", 100)]);
 
-    scene.node.set_manifests(&[vec![mirrored("100")], backing("web", &scene.web_pod)].concat());
-    await_reason(&scene, "there is no Service default/shadow");
-    serve(&scene, 100, 10);
+    setup.node.set_manifests(&[vec![mirrored("100")], backing("web", &setup.web_pod)].concat());
+    await_reason(&setup, "there is no Service default/shadow");
+    serve(&setup, 100, 10);
     assert_outcomes(&agent, &[("shadow_unreachable", 100), ("no_shadow", 100)]);
 
     drop(agent);
-    let _slow = scene.shadow_pod.workload("hang");
-    let agent = scene.agent(mirrored("100"), "--mirror-timeout 1h");
-    serve(&scene, 1200, 10);
+    let _slow = setup.shadow_pod.workload("hang");
+    let agent = setup.agent(mirrored("100"), "--mirror-timeout 1h");
+    serve(&setup, 1200, 10);
     eventually("the queue is full", Some(1200.0 - 1024.0), || {
         agent.find_metric("mirror_outcomes_total", &["queue_full"])
     });
-    eventually("copies in flight", 64, || scene.shadow_pod.host.sh("ss -Htn state established").lines().count());
+    eventually("copies in flight", 64, || setup.shadow_pod.host.sh("ss -Htn state established").lines().count());
+    throughout(BEYOND_THE_DEFAULT_TIMEOUT, "no copy times out within the hour", 0.0, || {
+        agent.find_metric("mirror_outcomes_total", &["shadow_timeout"]).unwrap_or(0.0)
+    });
 
     drop(agent);
-    let agent = scene.agent(mirrored("100"), "--mirror-timeout 1s");
-    serve(&scene, 100, 10);
+    let agent = setup.agent(mirrored("100"), "--mirror-timeout 1s");
+    serve(&setup, 100, 10);
     assert_outcomes(&agent, &[("shadow_timeout", 100)]);
 }
 
 #[test]
 fn memory_and_rate_are_bounded() {
-    let mut scene = Scene::new();
-    let _production = scene.web_pod.workload("");
-    scene.node.set_manifests(&scene.objects(mirrored("100")));
-    let (started, agent) = (std::time::Instant::now(), scene.node.agent("--enable-mirroring --mirror-rate 10"));
+    let mut setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("");
+    setup.node.set_manifests(&setup.objects(mirrored("100")));
+    let started = std::time::Instant::now();
+    let agent = setup.node.agent("--enable-mirroring --mirror-rate 10");
     await_tap(&agent, true);
-    serve(&scene, 1000, 10);
-    let outcomes = settled(&agent);
+    serve(&setup, 1000, 10);
+    let outcomes = final_outcomes(&agent);
     assert_eq!(outcomes["sent_2xx"] + outcomes["rate_limited"], 1000);
     assert!(outcomes["sent_2xx"] <= 10 * (started.elapsed().as_secs() + 3), "{outcomes:?}");
 
     drop(agent);
-    scene.shadow.kill();
-    let _slow = scene.shadow_pod.workload("hang");
-    let agent = scene.agent(mirrored("100"), "--mirror-timeout 1h");
+    setup.shadow.kill();
+    let _slow = setup.shadow_pod.workload("hang");
+    let agent = setup.agent(mirrored("100"), "--mirror-timeout 1h");
     let before = agent.resident();
     for sent in 1..=40 {
-        serve(&scene, 1, 5 << 20);
+        serve(&setup, 1, 5 << 20);
         eventually("the ring is read", Some(f64::from(sent)), || agent.find_metric("mirror_sampled_total", &[]));
     }
     assert_eq!(agent.metric("mirror_outcomes_total", &["queue_full"]), 40.0 - 4.0);
@@ -70,17 +78,17 @@ fn memory_and_rate_are_bounded() {
 
 #[test]
 fn a_full_ring_and_a_killed_agent_change_no_response() {
-    let scene = Scene::new();
-    let _production = scene.web_pod.workload("");
-    let mut agent = scene.agent(mirrored("100"), "");
+    let setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("");
+    let mut agent = setup.agent(mirrored("100"), "");
     agent.freeze();
-    serve(&scene, 40, 1 << 20);
+    serve(&setup, 40, 1 << 20);
     agent.signal(Signal::SIGCONT);
-    eventually("every request has an outcome", 40, || settled(&agent).values().sum::<u64>());
-    let outcomes = settled(&agent);
+    eventually("every request has an outcome", 40, || final_outcomes(&agent).values().sum::<u64>());
+    let outcomes = final_outcomes(&agent);
     assert_eq!(outcomes.keys().collect::<Vec<_>>(), ["ring_full", "sent_2xx"]);
     assert!(agent.metric("mirror_lost_segments_total", &[]) >= outcomes["ring_full"] as f64);
-    let sizes: Vec<_> = scene.shadow.records().iter().map(|record| record.body.len()).collect();
+    let sizes: Vec<_> = setup.shadow.records().iter().map(|record| record.body.len()).collect();
     assert_eq!(sizes, vec![1 << 20; outcomes["sent_2xx"] as usize]);
 
     std::thread::scope(|scope| {
@@ -88,7 +96,7 @@ fn a_full_ring_and_a_killed_agent_change_no_response() {
             eventually("copies flow", true, || agent.metric("mirror_sampled_total", &[]) > 100.0);
             agent.kill();
         });
-        serve(&scene, 3000, 1000);
+        serve(&setup, 3000, 1000);
     });
-    serve(&scene, 100, 1000);
+    serve(&setup, 100, 1000);
 }

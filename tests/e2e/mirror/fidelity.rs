@@ -32,15 +32,20 @@ fn assert_same(production: &Process, shadow: &Process) {
         records.sort();
         records
     };
-    let (sent, copied) = (end_to_end(production), end_to_end(shadow));
+    let sent = end_to_end(production);
+    let copied = end_to_end(shadow);
+    assert!(!sent.is_empty(), "production has recorded nothing");
     assert_eq!(sent.len(), copied.len());
-    sent.iter().zip(&copied).for_each(|(sent, copied)| assert!(sent == copied, "{} {:?}", copied.line, copied.headers));
+    for (sent, copied) in sent.iter().zip(&copied) {
+        assert!(sent == copied, "{} {:?}", copied.line, copied.headers);
+    }
     assert!(shadow.records().iter().all(|record| record.headers.contains(&"x-nodepulse-mirror: default/web".into())));
 }
 
 /// Sends a request of a kind that depends on its number.
 fn send_mixed(connection: &mut Connection, n: usize, body: &[u8]) {
-    let (target, headers) = (format!("/{n}?a=%20&b"), "Cookie: a=1\r\nX-Empty:\r\nCookie: b=2\r\n");
+    let target = format!("/{n}?a=%20&b");
+    let headers = "Cookie: a=1\r\nX-Empty:\r\nCookie: b=2\r\n";
     let reply = match n % 5 {
         0 if body.len() < 1000 => return assert_eq!(connection.ask(&[&get(&target, headers)]).body, "0"),
         1 => {
@@ -58,7 +63,7 @@ fn send_mixed(connection: &mut Connection, n: usize, body: &[u8]) {
             connection.ask(&[body])
         }
         3 => connection.ask(&post(&target, headers, body).chunks(body.len() / 2 + 20).collect::<Vec<_>>()),
-        // A client that asks, and does not wait.
+        // A client that asks for a 100, and sends the body without waiting for it.
         _ => match connection.ask(&[&post(&target, "Expect: 100-continue\r\n", body)]) {
             interim if interim.status == 100 => connection.ask(&[]),
             reply => reply,
@@ -69,64 +74,70 @@ fn send_mixed(connection: &mut Connection, n: usize, body: &[u8]) {
 
 #[test]
 fn ten_thousand_mixed_requests_arrive_byte_for_byte_and_once_each() {
-    let scene = Scene::new();
-    let production = scene.web_pod.workload("record");
-    let agent = scene.agent(mirrored("100"), "");
+    let setup = MirrorLab::new();
+    let production = setup.web_pod.workload("record");
+    let agent = setup.agent(mirrored("100"), "");
     let mut random = fastrand::Rng::with_seed(6);
     let noise: Vec<_> = (0..(5 << 20) + 1000).map(|_| random.u8(..)).collect();
-    let mut connection = Connection::open(scene.v4());
+    let mut connection = Connection::open(setup.v4());
     for n in 0..10_000 {
         if random.u8(..8) == 0 {
-            connection = Connection::open(if random.bool() { scene.v4() } else { scene.v6() });
+            connection = Connection::open(if random.bool() { setup.v4() } else { setup.v6() });
             connection.stream.write_all([&[][..], PROXY_V1, &proxy_v2()][random.usize(..3)]).unwrap();
         }
-        let len = match n {
-            _ if n % 1001 == 0 => 5 << 20,
-            _ if n % 37 == 0 => random.usize(1..200_000),
-            _ => random.usize(1..2000),
+        let len = if n % 1001 == 0 {
+            5 << 20
+        } else if n % 37 == 0 {
+            random.usize(1..200_000)
+        } else {
+            random.usize(1..2000)
         };
         send_mixed(&mut connection, n, &noise[random.usize(..1000)..][..len]);
         if len > 1 << 20 || n % 250 == 0 {
-            settled(&agent);
+            final_outcomes(&agent);
         }
     }
     assert_outcomes(&agent, &[("sent_2xx", 10_000)]);
-    assert_same(&production, &scene.shadow);
-    assert!(scene.shadow_pod.host.counter("Tcp", "PassiveOpens") < 2000, "connections are used again");
-    eventually("and closed when idle", String::new(), || scene.shadow_pod.host.sh("ss -Htn state established"));
+    assert_same(&production, &setup.shadow);
+    assert!(setup.shadow_pod.host.counter("Tcp", "PassiveOpens") < 2000, "connections are used again");
+    eventually("and closed when idle", String::new(), || setup.shadow_pod.host.sh("ss -Htn state established"));
     assert_eq!(agent.metric("mirror_lost_segments_total", &[]), 0.0);
 }
 
 #[test]
 fn requests_are_whole_though_segments_are_lost_repeated_and_out_of_order() {
-    let scene = Scene::new();
-    let production = scene.web_pod.workload("record");
-    let agent = scene.agent(mirrored("100"), "");
-    scene.lab.lb.sh(&format!("ethtool -K {} tso off gso off", scene.node.far_end()));
+    let setup = MirrorLab::new();
+    let production = setup.web_pod.workload("record");
+    let agent = setup.agent(mirrored("100"), "");
+    setup.lab.lb.sh(&format!("ethtool -K {} tso off gso off", setup.node.far_end()));
     // A lost acknowledgement brings a segment twice.
-    scene.node.host.nft("table inet loss { chain path { type filter hook forward priority 0; tcp flags & syn == 0 numgen random mod 25 == 0 drop; }; }");
+    setup.node.host.nft("table inet loss { chain path { type filter hook forward priority 0; tcp flags & syn == 0 numgen random mod 25 == 0 drop; }; }");
     let body: Vec<_> = (0..40_000_u32).map(|n| (n % 251) as u8).collect();
-    let mut connection = Connection::open(scene.v4());
-    (0..60).for_each(|n| send_mixed(&mut connection, n, &body));
+    let mut connection = Connection::open(setup.v4());
+    for n in 0..60 {
+        send_mixed(&mut connection, n, &body);
+    }
     assert_outcomes(&agent, &[("sent_2xx", 60)]);
-    assert_same(&production, &scene.shadow);
-    assert!(scene.web_pod.host.counter("TcpExt", "TCPOFOQueue") > 0 && scene.lab.lb.counter("Tcp", "RetransSegs") > 0);
+    assert_same(&production, &setup.shadow);
+    assert!(setup.web_pod.host.counter("TcpExt", "TCPOFOQueue") > 0 && setup.lab.lb.counter("Tcp", "RetransSegs") > 0);
 }
 
 #[test]
 fn the_tap_loads_and_sees_a_connection_that_is_older_than_the_rule() {
-    let scene = Scene::new();
-    let production = scene.web_pod.workload("record");
-    let mut connections = [scene.v4(), scene.v6()].map(Connection::open);
-    let agent = scene.agent(mirrored("100"), "");
+    let setup = MirrorLab::new();
+    let production = setup.web_pod.workload("record");
+    let mut connections = [setup.v4(), setup.v6()].map(Connection::open);
+    let agent = setup.agent(mirrored("100"), "");
     for (n, connection) in connections.iter_mut().enumerate() {
-        (5 * n..5 * n + 5).for_each(|n| send_mixed(connection, n, &[7; 100_000]));
+        for n in 5 * n..5 * n + 5 {
+            send_mixed(connection, n, &[7; 100_000]);
+        }
     }
     assert_outcomes(&agent, &[("sent_2xx", 10)]);
-    assert_same(&production, &scene.shadow);
+    assert_same(&production, &setup.shadow);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
     let _inside = runtime.enter();
-    record_verifier(&Tap::load(scene.node.cgroup()).unwrap().0.verified_instructions());
+    record_verifier(&Tap::load(setup.node.cgroup()).unwrap().0.verified_instructions());
 }
 
 /// Sends an old byte after the next response that `raw` has seen, as the TCP keep-alive of some systems does.
@@ -143,8 +154,8 @@ fn send_keep_alive_byte(mut raw: &Socket, connection: &Connection) {
             && !seen.payload().is_empty()
         {
             let mut header = TcpHeader::new(from.port(), to.port(), seen.acknowledgment_number().wrapping_sub(1), 500);
-            (header.ack, header.acknowledgment_number) =
-                (true, seen.sequence_number().wrapping_add(seen.payload().len() as u32));
+            header.ack = true;
+            header.acknowledgment_number = seen.sequence_number().wrapping_add(seen.payload().len() as u32);
             break header;
         }
     };
@@ -154,10 +165,10 @@ fn send_keep_alive_byte(mut raw: &Socket, connection: &Connection) {
 
 #[test]
 fn a_hint_in_the_responses_segment_and_a_keep_alives_byte_confuse_nothing() {
-    let scene = Scene::new();
-    let _production = scene.web_pod.workload("hint");
-    let agent = scene.agent(mirrored("100"), "");
-    let mut connection = Connection::open(scene.v4());
+    let setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("hint");
+    let agent = setup.agent(mirrored("100"), "");
+    let mut connection = Connection::open(setup.v4());
     let raw = Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP)).unwrap();
     raw.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
     for target in ["/a", "/b"] {
@@ -165,56 +176,59 @@ fn a_hint_in_the_responses_segment_and_a_keep_alives_byte_confuse_nothing() {
         send_keep_alive_byte(&raw, &connection);
     }
     assert_outcomes(&agent, &[("sent_2xx", 2)]);
-    assert_eq!(scene.mirrored(), ["GET /a", "GET /b"]);
+    assert_eq!(setup.mirrored(), ["GET /a", "GET /b"]);
 }
 
 #[test]
 fn a_body_is_never_taken_for_a_request() {
-    let scene = Scene::new();
+    let setup = MirrorLab::new();
     let smuggled = get("/smuggled", "");
-    let production = scene.web_pod.workload("");
-    let agent = scene.agent(mirrored("50"), "");
-    let mut connection = Connection::open(scene.v4());
-    (0..400).for_each(|n| send_mixed(&mut connection, 5 * n + 2, &smuggled));
-    assert_eq!(settled(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"]);
-    let records = scene.shadow.records();
+    let production = setup.web_pod.workload("");
+    let agent = setup.agent(mirrored("50"), "");
+    let mut connection = Connection::open(setup.v4());
+    for n in 0..400 {
+        send_mixed(&mut connection, 5 * n + 2, &smuggled);
+    }
+    assert_eq!(final_outcomes(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"]);
+    let records = setup.shadow.records();
     assert!(records.iter().all(|record| record.line.starts_with("POST") && record.body == smuggled));
     assert_share(records.len(), 400, 0.5);
 
     // nginx answers at once, and throws the body away when it comes. This body would swallow the next request.
     drop((agent, production));
-    let _production = nginx(&scene.web_pod.host, "server { listen 8080; return 200; }");
-    let (agent, next) = (scene.agent(mirrored("100"), ""), get("/next", ""));
+    let _production = nginx(&setup.web_pod.host, "server { listen 8080; return 200; }");
+    let agent = setup.agent(mirrored("100"), "");
+    let next = get("/next", "");
     let body = format!("POST /smuggled HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", next.len());
     let request = post("/early", "", body.as_bytes());
-    let mut connection = Connection::open(scene.v4());
+    let mut connection = Connection::open(setup.v4());
     connection.ask(&[&request[..request.len() - body.len()]]);
     connection.ask(&[body.as_bytes(), &next]);
     connection.ask(&[&get("/last", "")]);
     assert_outcomes(&agent, &[("answered_early", 1), ("sent_2xx", 2)]);
     assert_eq!(
-        scene.mirrored().iter().filter(|line| !line.contains('?')).collect::<Vec<_>>(),
+        setup.mirrored().iter().filter(|line| !line.contains('?')).collect::<Vec<_>>(),
         ["GET /last", "GET /next"]
     );
 }
 
 #[test]
 fn what_cannot_or_must_not_be_mirrored_is_counted_by_its_reason() {
-    let scene = Scene::new();
-    let tls = format!("server {{ listen 8443 ssl; {} return 200; }}", tls_directives(&scene.lab.lb));
-    let _production = (scene.web_pod.workload(""), nginx(&scene.web_pod.host, &tls));
+    let setup = MirrorLab::new();
+    let tls = format!("server {{ listen 8443 ssl; {} return 200; }}", tls_directives(&setup.lab.lb));
+    let _production = (setup.web_pod.workload(""), nginx(&setup.web_pod.host, &tls));
     let ports = json!([{ "name": "a", "port": 8080 }, { "name": "b", "port": 8443 }, { "name": "c", "port": 9090 }]);
     let own_agent = json!([{ "name": "User-Agent", "value": "checker" }]);
     let app = container("app")
         .with("livenessProbe", json!({ "httpGet": { "port": 8080, "path": "/live", "httpHeaders": own_agent } }));
     let web = cluster_ip("web").annotated("mirror-methods", "get, POST").with("spec.ports", ports.clone());
     let own = [
-        slice("web", "web", &[endpoint(scene.web_pod.v4)]).with("ports", ports),
-        pod_object("web", &scene.web_pod, &[app]),
+        slice("web", "web", &[endpoint(setup.web_pod.v4)]).with("ports", ports),
+        pod_object("web", &setup.web_pod, &[app]),
         gateway::route("all", json!([{ "filters": [gateway::mirror("shadow")] }])),
     ];
-    scene.node.set_manifests(&[scene.objects(web), own.into()].concat());
-    let agent = scene.node.agent(&format!("{MIRRORING} --mirror-max-body 1Ki"));
+    setup.node.set_manifests(&[setup.objects(web), own.into()].concat());
+    let agent = setup.node.agent(&format!("{MIRRORING} --mirror-max-body 1Ki"));
     await_tap(&agent, true);
 
     for request in [
@@ -230,9 +244,9 @@ fn what_cannot_or_must_not_be_mirrored_is_counted_by_its_reason() {
         post("/status/404", "", &[0; 1024]),
         get("/status/503", ""),
     ] {
-        Connection::open(scene.v4()).ask(&[&request]);
+        Connection::open(setup.v4()).ask(&[&request]);
     }
-    let mut half_closed = Connection::open(scene.v4());
+    let mut half_closed = Connection::open(setup.v4());
     half_closed
         .stream
         .write_all(&get("/status/302", ""))
@@ -253,20 +267,20 @@ fn what_cannot_or_must_not_be_mirrored_is_counted_by_its_reason() {
     ];
     assert_outcomes(&agent, &expected);
 
-    let pod = scene.web_pod.v4;
-    scene.lab.lb.sh(&format!("curl --silent --noproxy * --insecure https://{pod}:8443/"));
-    scene.lab.lb.sh(&format!("curl --silent --noproxy * --http2-prior-knowledge http://{pod}:9090/"));
-    let outcomes = settled(&agent);
+    let pod = setup.web_pod.v4;
+    setup.lab.lb.sh(&format!("curl --silent --noproxy * --insecure https://{pod}:8443/"));
+    setup.lab.lb.sh(&format!("curl --silent --noproxy * --http2-prior-knowledge http://{pod}:9090/"));
+    let outcomes = final_outcomes(&agent);
     assert!(outcomes["tls"] > 0 && outcomes["http2"] > 0 && outcomes["malformed"] == 1, "{outcomes:?}");
-    assert_eq!(scene.mirrored(), ["GET /status/302", "GET /status/503", "POST /status/404"]);
+    assert_eq!(setup.mirrored(), ["GET /status/302", "GET /status/503", "POST /status/404"]);
 
-    let status = scene.node.cli_text("status");
+    let status = setup.node.cli_text("status");
     assert!(
         status.contains("100% of requests to default/shadow:80, only GET and POST") && status.contains("1 upgrade"),
         "{status}"
     );
-    assert!(scene.node.cli_text("explain default/web").contains("1 sent_4xx, for default/shadow:80"));
+    assert!(setup.node.cli_text("explain default/web").contains("1 sent_4xx, for default/shadow:80"));
     assert_eq!(agent.metric("mirror_outcomes_total", &[]), agent.metric("mirror_sampled_total", &["service=\"web\""]));
     assert_eq!(agent.metric("ready_backends", &["mirror", "IPv4"]), 1.0);
-    crate::admin::assert_promtool_is_content(&scene.lab, &agent);
+    crate::admin::assert_promtool_accepts_metrics(&setup.lab, &agent);
 }

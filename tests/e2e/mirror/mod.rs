@@ -1,5 +1,6 @@
 //! Mirroring, with real HTTP servers in pods.
 
+mod exchanges;
 mod faults;
 mod fidelity;
 mod routes;
@@ -7,13 +8,15 @@ mod rules;
 
 use std::{collections::BTreeMap, net::SocketAddr, thread::sleep, time::Duration};
 
-use nodepulse_lab::{Agent, Lab, Node, Pod, Process, eventually, objects::*};
+use nodepulse_lab::{Agent, Lab, Node, Pod, Process, eventually, objects::*, throughout};
 use serde_json::Value;
 
+/// The agent's flags for mirroring, at a rate that limits no test.
 const MIRRORING: &str = "--enable-mirroring --mirror-rate 1000000";
 
-/// A node with a pod of the Service `web` and one of `shadow`, which records. The caller is on the load balancer.
-struct Scene {
+/// A node with a pod of the Service `web` and one of `shadow`, which records.
+/// The thread that makes it moves to the load balancer's host.
+struct MirrorLab {
     shadow: Process,
     web_pod: Pod,
     shadow_pod: Pod,
@@ -21,16 +24,17 @@ struct Scene {
     lab: Lab,
 }
 
-impl Scene {
+impl MirrorLab {
     fn new() -> Self {
         let lab = Lab::new();
         let node = lab.node();
-        let (web_pod, shadow_pod) = (node.pod(), node.pod());
+        let web_pod = node.pod();
+        let shadow_pod = node.pod();
         lab.lb.enter();
         Self { shadow: shadow_pod.workload("record"), web_pod, shadow_pod, node, lab }
     }
 
-    /// The Service `web` as it is given, and the rest of both.
+    /// The Service `web` as it is given, the Service `shadow`, and the Pods and slices of both.
     fn objects(&self, web: Value) -> Vec<Value> {
         let v6 = slice("web-v6", "web", &[endpoint(self.web_pod.v6)]);
         [
@@ -58,7 +62,7 @@ impl Scene {
         (self.web_pod.v6, 8080).into()
     }
 
-    /// The method and target of each request that the shadow has had, in order of the alphabet.
+    /// The method and target of each request that the shadow has had, sorted.
     fn mirrored(&self) -> Vec<String> {
         let mut lines: Vec<_> = self.shadow.records().into_iter().map(|record| record.line).collect();
         lines.sort();
@@ -72,28 +76,40 @@ fn mirrored(rate: &str) -> Value {
     cluster_ip("web").annotated("mirror-to", "shadow:80").annotated(annotation, rate)
 }
 
-#[track_caller]
-fn await_tap(agent: &Agent, attached: bool) {
-    eventually("the tap's links", if attached { 2 } else { 0 }, || {
-        agent.descriptors().iter().filter(|info| info.contains("link_type:\tcgroup")).count()
-    });
+/// The number of programs that the agent has attached to a cgroup. The tap has two.
+fn cgroup_links(agent: &Agent) -> usize {
+    agent.descriptors().iter().filter(|info| info.contains("link_type:\tcgroup")).count()
 }
 
-/// Waits until the explain tree of `web` says something.
+/// Waits until the tap is attached, or until it is detached.
 #[track_caller]
-fn await_reason(scene: &Scene, text: &str) {
+fn await_tap(agent: &Agent, attached: bool) {
+    eventually("the tap's links", if attached { 2 } else { 0 }, || cgroup_links(agent));
+}
+
+/// Checks that a tap that has not been attached stays so. `explain` shows a rule before the tap has followed it.
+#[track_caller]
+fn assert_tap_stays_off(agent: &Agent) {
+    throughout(Duration::from_secs(1), "the tap's links", 0, || cgroup_links(agent));
+}
+
+/// Waits until the explain tree of `web` has this text.
+#[track_caller]
+fn await_reason(setup: &MirrorLab, text: &str) {
     eventually("the tree", text.into(), || {
-        let tree = String::from_utf8(scene.node.cli("explain default/web").stdout).unwrap();
+        let tree = String::from_utf8(setup.node.cli("explain default/web").stdout).unwrap();
         if tree.contains(text) { text.into() } else { tree }
     });
 }
 
+/// The number of requests with each outcome.
 type Outcomes = BTreeMap<String, u64>;
 
 /// The outcomes of `web`'s requests, once every sampled one has exactly one and no more come.
 #[track_caller]
-fn settled(agent: &Agent) -> Outcomes {
-    let (mut outcomes, mut before) = (Outcomes::new(), None);
+fn final_outcomes(agent: &Agent) -> Outcomes {
+    let mut outcomes = Outcomes::new();
+    let mut before = None;
     eventually("the requests without an outcome, and whether the ring is at rest", (0, true), || {
         sleep(Duration::from_millis(30));
         let mirror = agent.admin("/v1/services/default/web").json()["mirror"].take();
@@ -102,7 +118,9 @@ fn settled(agent: &Agent) -> Outcomes {
             *outcomes.entry(ended["outcome"].as_str().unwrap().into()).or_default() += ended["count"].as_u64().unwrap();
         }
         let sampled = mirror["sampled"].as_u64().unwrap();
-        (sampled.abs_diff(outcomes.values().sum()), before.replace(sampled) == Some(sampled))
+        let is_at_rest = before == Some(sampled);
+        before = Some(sampled);
+        (sampled.abs_diff(outcomes.values().sum()), is_at_rest)
     });
     outcomes
 }
@@ -110,7 +128,7 @@ fn settled(agent: &Agent) -> Outcomes {
 #[track_caller]
 fn assert_outcomes(agent: &Agent, expected: &[(&str, u64)]) {
     let expected: Outcomes = expected.iter().map(|(name, count)| (name.to_string(), *count)).collect();
-    eventually("the outcomes", expected, || settled(agent));
+    eventually("the outcomes", expected, || final_outcomes(agent));
 }
 
 fn get(target: &str, headers: &str) -> Vec<u8> {
@@ -126,8 +144,10 @@ fn post(target: &str, headers: &str, body: &[u8]) -> Vec<u8> {
     .concat()
 }
 
+/// Checks that `count` is within four standard deviations of this share of `of`.
 #[track_caller]
 fn assert_share(count: usize, of: usize, share: f64) {
-    let (mean, deviation) = (of as f64 * share, (of as f64 * share * (1.0 - share)).sqrt());
+    let mean = of as f64 * share;
+    let deviation = (of as f64 * share * (1.0 - share)).sqrt();
     assert!((count as f64 - mean).abs() <= 4.0 * deviation, "{count} of {of} is not a share of {share}");
 }

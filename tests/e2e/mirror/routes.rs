@@ -1,16 +1,17 @@
 //! HTTPRoutes, and their status.
 
-use nodepulse_lab::{Cluster, binary, client::Connection, gateway::*, throughout};
+use nodepulse_lab::{Artefact, Cluster, client::Connection, gateway::*};
 use serde_json::json;
 
 use super::*;
 
-fn route_status(scene: &Scene, cluster: &Cluster) -> Process {
+/// Starts `nodepulse route-status`, without any capability.
+fn route_status(setup: &MirrorLab, cluster: &Cluster) -> Process {
     let arguments = format!("route-status --kubeconfig {}", cluster.kubeconfig.display());
-    scene
+    setup
         .node
         .host
-        .spawn("route-status", &mut scene.node.nodepulse_with(&binary("nodepulse"), Some("-all"), &arguments))
+        .spawn("route-status", &mut setup.node.nodepulse_with(&Artefact::Agent.path(), Some("-all"), &arguments))
 }
 
 /// The reasons of our conditions on a route, once they are about its present form.
@@ -31,24 +32,28 @@ fn await_conditions(cluster: &Cluster, route: &Value, expected: &[&str]) {
     eventually("the conditions", expected.iter().map(ToString::to_string).collect(), || conditions(cluster, route));
 }
 
-const FINE: &[&str] = &["True Accepted", "True ResolvedRefs"];
-const MARKED: &[&str] = &["False UnsupportedValue", "True ResolvedRefs", "True StoredUnderOldCRD"];
+/// The conditions of a route that works.
+const ACCEPTED: &[&str] = &["True Accepted", "True ResolvedRefs"];
+/// The conditions of a route that has lost its rate to an old CRD.
+const RATE_LOST: &[&str] = &["False UnsupportedValue", "True ResolvedRefs", "True StoredUnderOldCRD"];
 /// The message by which version 0.1.0 marks a route that has lost its rate, and knows the mark.
 const RELEASED_MARK: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
                              would mirror everything: install Gateway API v1.3 or later, and apply the route again with its rate";
 
 #[test]
 fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() {
-    let scene = Scene::new();
-    let (_production, far_pod) = (scene.web_pod.workload(""), scene.node.pod());
-    let (far, cluster) = (far_pod.workload("record"), Cluster::start(&scene.lab, &scene.node));
-    cluster.apply(&scene.objects(cluster_ip("web")));
+    let setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("");
+    let far_pod = setup.node.pod();
+    let far = far_pod.workload("record");
+    let cluster = Cluster::start(&setup.lab, &setup.node);
+    cluster.apply(&setup.objects(cluster_ip("web")));
     let elsewhere = [vec![cluster_ip("far")], backing("far", &far_pod)].concat();
     cluster.apply(
         &elsewhere.into_iter().map(|object| object.with("metadata.namespace", "kube-public")).collect::<Vec<_>>(),
     );
-    let (agent, _status) =
-        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
+    let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
+    let _status = route_status(&setup, &cluster);
     agent.await_log("routes are read once they are");
     cluster.install(&crds());
 
@@ -68,11 +73,11 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     });
     cluster.apply(&[main.clone().with("status", json!({ "parents": [theirs] }))]);
     await_conditions(&cluster, &main, &["True Accepted", "False RefNotPermitted"]);
-    await_reason(&scene, "no ReferenceGrant lets this namespace use kube-public/far");
-    await_reason(&scene, "default/shadow:80: 1 endpoint(s)");
+    await_reason(&setup, "no ReferenceGrant lets this namespace use kube-public/far");
+    await_reason(&setup, "default/shadow:80: 1 endpoint(s)");
     await_tap(&agent, true);
 
-    let mut connection = Connection::open(scene.v4());
+    let mut connection = Connection::open(setup.v4());
     for target in ["/api", "/api/a", "/apiary", "/api/private/a", "/?q=a+b"] {
         connection.ask(&[&get(target, "X-Test: 1\r\n")]);
     }
@@ -82,20 +87,24 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     }
     assert_outcomes(&agent, &[("sent_2xx", 3), ("no_match", 5)]);
     assert_eq!(
-        (scene.mirrored(), far.records()),
+        (setup.mirrored(), far.records()),
         (["GET /api", "GET /api/a", "POST /?q=a%20b"].map(String::from).into(), vec![])
     );
 
     cluster.apply(&[grant("kube-public")]);
-    await_conditions(&cluster, &main, FINE);
-    await_reason(&scene, "25/50 of requests under \"/api\" to kube-public/far:80: 1 endpoint(s)");
-    (0..500).for_each(|_| ["/api/b", "/rare"].into_iter().for_each(|target| drop(connection.ask(&[&get(target, "")]))));
-    settled(&agent);
-    let count = |line: &str| scene.mirrored().iter().filter(|own| *own == line).count();
+    await_conditions(&cluster, &main, ACCEPTED);
+    await_reason(&setup, "25/50 of requests under \"/api\" to kube-public/far:80: 1 endpoint(s)");
+    for _ in 0..500 {
+        for target in ["/api/b", "/rare"] {
+            connection.ask(&[&get(target, "")]);
+        }
+    }
+    final_outcomes(&agent);
+    let count = |line: &str| setup.mirrored().iter().filter(|own| *own == line).count();
     assert_eq!(count("GET /api/b"), 500);
     assert_share(count("GET /rare"), 500, 0.2);
     assert_share(far.records().len(), 500, 0.5);
-    await_reason(&scene, "warning: a service mesh would apply this route too, and answer 500");
+    await_reason(&setup, "warning: a service mesh would apply this route too, and answer 500");
     assert!(cluster.fetch(&main)["status"].to_string().contains("warning: a service mesh"));
     let version = || cluster.fetch(&main)["metadata"]["resourceVersion"].take();
     throughout(Duration::from_secs(1), "a true status is not written again", version(), version);
@@ -119,7 +128,7 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
         ),
     ] {
         cluster.apply(&[all()]);
-        await_conditions(&cluster, &main, FINE);
+        await_conditions(&cluster, &main, ACCEPTED);
         await_tap(&agent, true);
         cluster.apply(&[route]);
         await_conditions(&cluster, &main, &expected);
@@ -128,7 +137,7 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     cluster.apply(&[route("main", json!([{ "filters": [mirror("absent")] }]))]);
     await_conditions(&cluster, &main, &["True Accepted", "False BackendNotFound"]);
     cluster.apply(&[cluster_ip("absent")]);
-    await_conditions(&cluster, &main, FINE);
+    await_conditions(&cluster, &main, ACCEPTED);
 
     cluster.apply(&[all().with("metadata.labels", Value::Null)]);
     eventually("only the other controller's entry is left", json!([theirs]), || {
@@ -139,18 +148,18 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
 
 #[test]
 fn a_crd_that_drops_the_rate_turns_the_rule_off() {
-    let scene = Scene::new();
-    let cluster = Cluster::start(&scene.lab, &scene.node);
+    let setup = MirrorLab::new();
+    let cluster = Cluster::start(&setup.lab, &setup.node);
     let [_, grants] = crds();
     cluster.install(&[crd_without_rates(), grants]);
     // As the API server would have stored a route that asks for 1%.
     let pruned = route("main", json!([{ "filters": [mirror("shadow")] }]));
-    cluster.apply(&[scene.objects(cluster_ip("web")), vec![pruned.clone()]].concat());
-    let (agent, _status) =
-        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
-    await_conditions(&cluster, &pruned, MARKED);
-    await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
-    await_tap(&agent, false);
+    cluster.apply(&[setup.objects(cluster_ip("web")), vec![pruned.clone()]].concat());
+    let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
+    let _status = route_status(&setup, &cluster);
+    await_conditions(&cluster, &pruned, RATE_LOST);
+    await_reason(&setup, "the HTTPRoute CRD drops `percent` and `fraction`");
+    assert_tap_stays_off(&agent);
 
     // A newer CRD does not bring the rate back.
     cluster.install(&crds());
@@ -159,21 +168,22 @@ fn a_crd_that_drops_the_rate_turns_the_rule_off() {
         cluster.apply(std::slice::from_ref(&other));
         cluster.fetch(&other).to_string().contains("percent\":0")
     });
-    await_conditions(&cluster, &other, FINE);
+    await_conditions(&cluster, &other, ACCEPTED);
     drop((agent, _status));
-    let (agent, _status) =
-        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
-    await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
+    let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
+    let _status = route_status(&setup, &cluster);
+    await_reason(&setup, "the HTTPRoute CRD drops `percent` and `fraction`");
+    assert_tap_stays_off(&agent);
     let restored = pruned.with("spec.rules.0.filters.0.requestMirror.percent", 1);
     cluster.apply(std::slice::from_ref(&restored));
-    await_conditions(&cluster, &restored, FINE);
+    await_conditions(&cluster, &restored, ACCEPTED);
     await_tap(&agent, true);
 }
 
 #[test]
 fn a_route_that_has_lost_its_rate_stays_off_until_it_is_given_one() {
-    let scene = Scene::new();
-    let cluster = Cluster::start(&scene.lab, &scene.node);
+    let setup = MirrorLab::new();
+    let cluster = Cluster::start(&setup.lab, &setup.node);
     cluster.install(&crds());
     let pruned = route("main", json!([{ "filters": [mirror("shadow")] }]));
     let released = json!({
@@ -183,18 +193,18 @@ fn a_route_that_has_lost_its_rate_stays_off_until_it_is_given_one() {
             "observedGeneration": 1, "lastTransitionTime": "2020-01-01T00:00:00Z",
         }],
     });
-    let web = scene.objects(cluster_ip("web"));
+    let web = setup.objects(cluster_ip("web"));
     cluster.apply(&web);
     cluster.apply(&[pruned.clone().with("status", json!({ "parents": [released] }))]);
-    let (agent, _status) =
-        (scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone")), route_status(&scene, &cluster));
+    let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
+    let _status = route_status(&setup, &cluster);
     let await_first = |expected: &str| {
         eventually("the first condition", Some(expected.into()), || conditions(&cluster, &pruned).into_iter().next());
     };
     let assert_off = || {
-        await_conditions(&cluster, &pruned, MARKED);
-        await_reason(&scene, "the HTTPRoute CRD drops `percent` and `fraction`");
-        await_tap(&agent, false);
+        await_conditions(&cluster, &pruned, RATE_LOST);
+        await_reason(&setup, "the HTTPRoute CRD drops `percent` and `fraction`");
+        assert_tap_stays_off(&agent);
     };
 
     cluster.delete(&web[0]);
@@ -216,13 +226,13 @@ fn a_route_that_has_lost_its_rate_stays_off_until_it_is_given_one() {
     assert_off();
 
     cluster.apply(&[pruned.clone().with("spec.rules.0.filters.0.requestMirror.percent", 100)]);
-    await_conditions(&cluster, &pruned, FINE);
+    await_conditions(&cluster, &pruned, ACCEPTED);
     await_tap(&agent, true);
 }
 
 #[test]
 fn a_route_that_a_mesh_would_not_deliver_to_its_parent_gets_a_warning() {
-    let scene = Scene::new();
+    let setup = MirrorLab::new();
     let to = |port: u16| json!([{ "name": "web", "port": port }]);
     let plain = |name| route(name, json!([{ "filters": [mirror("shadow")], "backendRefs": to(80) }]));
     let routes = [
@@ -233,12 +243,12 @@ fn a_route_that_a_mesh_would_not_deliver_to_its_parent_gets_a_warning() {
             "send requests",
         ),
     ];
-    let mut objects = [scene.objects(cluster_ip("web")), vec![plain("plain")]].concat();
+    let mut objects = [setup.objects(cluster_ip("web")), vec![plain("plain")]].concat();
     objects.extend(routes.iter().map(|(route, _)| route.clone()));
-    scene.node.set_manifests(&objects);
-    let agent = scene.node.agent(MIRRORING);
+    setup.node.set_manifests(&objects);
+    let agent = setup.node.agent(MIRRORING);
     await_tap(&agent, true);
-    for text in [agent.log(), String::from_utf8(scene.node.cli("explain default/web").stdout).unwrap()] {
+    for text in [agent.log(), String::from_utf8(setup.node.cli("explain default/web").stdout).unwrap()] {
         let warnings: Vec<_> = text.lines().filter(|line| line.contains("a service mesh would")).collect();
         assert_eq!(warnings.len(), routes.len(), "{text}");
         for (route, harm) in &routes {
@@ -250,19 +260,21 @@ fn a_route_that_a_mesh_would_not_deliver_to_its_parent_gets_a_warning() {
 
 #[test]
 fn the_example_route_works_from_manifests() {
-    let scene = Scene::new();
-    let _production = scene.web_pod.workload("");
-    let folder = scene.lab.folder("manifests");
-    std::fs::write(folder.join("objects.json"), json!(scene.objects(cluster_ip("web"))).to_string()).unwrap();
+    let setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("");
+    let folder = setup.lab.folder("manifests");
+    std::fs::write(folder.join("objects.json"), json!(setup.objects(cluster_ip("web"))).to_string()).unwrap();
     std::fs::write(folder.join("route.yaml"), include_str!("../../../examples/mirror-route.yaml")).unwrap();
-    let agent = scene.node.start_agent(&format!("{MIRRORING} --manifests {}", folder.display())).ready();
+    let agent = setup.node.start_agent(&format!("{MIRRORING} --manifests {}", folder.display())).ready();
     await_tap(&agent, true);
-    let mut connection = Connection::open(scene.v4());
-    (0..2000).for_each(|_| {
-        ["/api/a", "/api/login"].into_iter().for_each(|target| drop(connection.ask(&[&get(target, "Cookie: a\r\n")])));
-    });
-    settled(&agent);
-    let records = scene.shadow.records();
+    let mut connection = Connection::open(setup.v4());
+    for _ in 0..2000 {
+        for target in ["/api/a", "/api/login"] {
+            connection.ask(&[&get(target, "Cookie: a\r\n")]);
+        }
+    }
+    final_outcomes(&agent);
+    let records = setup.shadow.records();
     assert!(records.iter().all(|record| record.line == "GET /api/a" && record.headers.len() == 2), "{records:?}");
     assert_share(records.len(), 2000, 0.05);
     assert!(!agent.log().contains("service mesh"), "{}", agent.log());

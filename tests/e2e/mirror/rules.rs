@@ -10,14 +10,15 @@ const NGINX: &str = "server { listen 8080; keepalive_requests 1000000; return 20
 #[test]
 fn rates_hold_through_kube_proxys_nat_with_and_without_keep_alive() {
     const REQUESTS: usize = 2000;
-    let scene = Scene::new();
-    let _production = nginx(&scene.web_pod.host, NGINX);
-    let cluster = Cluster::start(&scene.lab, &scene.node);
+    let setup = MirrorLab::new();
+    let _production = nginx(&setup.web_pod.host, NGINX);
+    let cluster = Cluster::start(&setup.lab, &setup.node);
     let exposed = |web: Value| web.with("spec.type", "NodePort").with("spec.ports.0.nodePort", 30080);
-    cluster.apply(&scene.objects(exposed(cluster_ip("web"))));
-    let _proxy = KubeProxy::start(&scene.node, &cluster, "iptables", KubeProxy::EAGER);
-    let (agent, to) = (scene.node.agent_in(&cluster, MIRRORING), scene.node.v4(30080));
-    eventually("the node port works", true, || scene.lab.lb.get(to, "/").is_ok());
+    cluster.apply(&setup.objects(exposed(cluster_ip("web"))));
+    let _proxy = KubeProxy::start(&setup.node, &cluster, "iptables", KubeProxy::EAGER);
+    let agent = setup.node.agent_in(&cluster, MIRRORING);
+    let to = setup.node.v4(30080);
+    eventually("the node port works", true, || setup.lab.lb.get(to, "/").is_ok());
     let mut pooled = Connection::open(to);
     pooled.ask(&[&get("/before", "")]);
 
@@ -26,7 +27,7 @@ fn rates_hold_through_kube_proxys_nat_with_and_without_keep_alive() {
     {
         cluster.apply(&[dual_stack(exposed(mirrored(rate)))]);
         await_reason(
-            &scene,
+            &setup,
             &format!(": {text} of requests to default/shadow:80: {}", if share > 0.0 { "1 endpoint" } else { "" }),
         );
         await_tap(&agent, share > 0.0);
@@ -34,13 +35,13 @@ fn rates_hold_through_kube_proxys_nat_with_and_without_keep_alive() {
             pooled.ask(&[&get(&format!("/{rate}/pooled"), "")]);
             Connection::open(to).ask(&[&get(&format!("/{rate}/fresh"), "")]);
             if n % 250 == 0 {
-                settled(&agent);
+                final_outcomes(&agent);
             }
         }
-        assert_eq!(settled(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"], "the kernel copied no others");
+        assert_eq!(final_outcomes(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"], "the kernel copied no others");
         for kind in ["pooled", "fresh"] {
             assert_share(
-                scene.mirrored().iter().filter(|line| **line == format!("GET /{rate}/{kind}")).count(),
+                setup.mirrored().iter().filter(|line| **line == format!("GET /{rate}/{kind}")).count(),
                 REQUESTS,
                 share,
             );
@@ -50,25 +51,29 @@ fn rates_hold_through_kube_proxys_nat_with_and_without_keep_alive() {
 
 #[test]
 fn one_in_a_thousand_of_two_hundred_thousand() {
-    let scene = Scene::new();
-    let _production = nginx(&scene.web_pod.host, NGINX);
-    let agent = scene.agent(mirrored("1/1000"), "");
-    let (mut connection, request) = (Connection::open(scene.v4()), get("/", ""));
-    (0..200_000).for_each(|_| assert_eq!(connection.status(&request), 200));
-    assert_eq!(settled(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"]);
-    assert_share(scene.mirrored().len(), 200_000, 0.001);
+    let setup = MirrorLab::new();
+    let _production = nginx(&setup.web_pod.host, NGINX);
+    let agent = setup.agent(mirrored("1/1000"), "");
+    let mut connection = Connection::open(setup.v4());
+    let request = get("/", "");
+    for _ in 0..200_000 {
+        assert_eq!(connection.status(&request), 200);
+    }
+    assert_eq!(final_outcomes(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"]);
+    assert_share(setup.mirrored().len(), 200_000, 0.001);
 }
 
 #[test]
 fn a_hand_written_slice_can_aim_neither_end() {
-    let scene = Scene::new();
-    let _production = scene.web_pod.workload("");
-    let cluster = Cluster::start(&scene.lab, &scene.node);
+    let setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("");
+    let cluster = Cluster::start(&setup.lab, &setup.node);
     let pod = |name: &str, pod: &Pod| pod_object(name, pod, &[container("app")]);
     let foreign = |object: Value| object.with("metadata.namespace", "kube-public");
     let names = |name: &str, namespace: &str| json!({ "kind": "Pod", "name": name, "namespace": namespace });
     let aimed = |name: &str, pod: &Pod, target: Value| slice(name, name, &[endpoint(pod.v4).with("targetRef", target)]);
-    let (web, shadow) = (&scene.web_pod, &scene.shadow_pod);
+    let web = &setup.web_pod;
+    let shadow = &setup.shadow_pod;
     cluster.apply(&[
         mirrored("100").annotated("mirror-strip-headers", "Authorization, cookie"),
         cluster_ip("shadow"),
@@ -77,14 +82,14 @@ fn a_hand_written_slice_can_aim_neither_end() {
         aimed("web", web, names("web", "kube-public")),
         aimed("shadow", shadow, names("shadow", "kube-public")),
     ]);
-    let agent = scene.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
+    let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     let request =
-        || Connection::open(scene.v4()).ask(&[&get("/", "AUTHORIZATION: secret\r\nCookie: secret\r\nX-Kept: 1\r\n")]);
-    await_reason(&scene, "not tapped: no Pod of the Service's namespace owns the address");
+        || Connection::open(setup.v4()).ask(&[&get("/", "AUTHORIZATION: secret\r\nCookie: secret\r\nX-Kept: 1\r\n")]);
+    await_reason(&setup, "not tapped: no Pod of the Service's namespace owns the address");
 
     cluster.apply(&[pod("web", web)]);
-    await_reason(&scene, "not tapped: several Pods claim the address");
-    await_tap(&agent, false);
+    await_reason(&setup, "not tapped: several Pods claim the address");
+    assert_tap_stays_off(&agent);
     cluster.delete(&foreign(pod("web", web)));
     await_tap(&agent, true);
 
@@ -94,24 +99,24 @@ fn a_hand_written_slice_can_aim_neither_end() {
         (1..).zip([names("shadow", "kube-public"), Value::Null, names("web", "default"), names("host", "default")])
     {
         cluster.apply(&[slice("shadow", "shadow", &[])]);
-        await_reason(&scene, "shadow:80, without authorization and cookie: no ready endpoint");
+        await_reason(&setup, "shadow:80, without authorization and cookie: no ready endpoint");
         cluster.apply(&[aimed("shadow", shadow, target)]);
-        await_reason(&scene, "no Pod of its namespace owns its endpoints' addresses");
+        await_reason(&setup, "no Pod of its namespace owns its endpoints' addresses");
         request();
         assert_outcomes(&agent, &[("no_shadow", count)]);
     }
 
     let remote = pod("remote", shadow).with("spec.nodeName", "worker-2");
     cluster.apply(&[remote.clone(), aimed("shadow", shadow, names("remote", "default"))]);
-    await_reason(&scene, "1 endpoint(s)");
+    await_reason(&setup, "1 endpoint(s)");
     request();
     assert_outcomes(&agent, &[("no_shadow", 4), ("sent_2xx", 1)]);
     let headers = ["host: shop.test", "x-kept: 1", "x-nodepulse-mirror: default/web"];
-    assert_eq!(scene.shadow.records().into_iter().flat_map(|record| record.headers).collect::<Vec<_>>(), headers);
+    assert_eq!(setup.shadow.records().into_iter().flat_map(|record| record.headers).collect::<Vec<_>>(), headers);
 
     // The slice stays as it is, while the address may go to anyone.
     cluster.delete(&remote);
-    await_reason(&scene, "no Pod of its namespace owns its endpoints' addresses");
+    await_reason(&setup, "no Pod of its namespace owns its endpoints' addresses");
     cluster.delete(&pod("web", web));
     await_tap(&agent, false);
 }

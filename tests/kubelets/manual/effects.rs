@@ -7,70 +7,71 @@ use std::{
 
 use nodepulse::kernel::Maps;
 use nodepulse_lab::{
-    Prober,
+    HealthChecker,
     client::{self, GET},
-    kubernetes::{HEALTH_PORT, MONITOR_PORT, NODE_PORT, Worker, settles},
+    kubernetes::{HEALTH_PORT, MONITOR_PORT, NODE_PORT, Worker, eventually_slowly},
     nginx,
 };
 use serde_json::json;
 
-use super::site::{
-    NEXT_TAG, PINS, PLAIN,
-    Responder::{Agent, Proxy},
-    Site, image,
+use super::cluster::{
+    AnsweredBy::{Agent, Proxy},
+    ManualCluster, NEXT_TAG, PINS, PLAIN, image,
 };
 
 /// Runs a command, and checks what it did.
-type Effect = fn(&mut Site, &str);
+type RunAndCheck = fn(&mut ManualCluster, &str);
 
 /// A command gets the first row whose words it has. One with no row gets [`leaves_the_answers_right`].
-pub const EFFECTS: &[(&str, Effect)] = &[
+pub const EFFECTS: &[(&str, RunAndCheck)] = &[
     ("observe=true", observes),
-    ("logs daemonset/nodepulse", |site, command| assert!(site.run(command).contains("starting"))),
-    ("label --overwrite node", |site, command| {
-        site.run(command);
-        site.await_responders([Proxy; 3]);
+    ("logs daemonset/nodepulse", |cluster, command| assert!(cluster.run(command).contains("starting"))),
+    ("label --overwrite node", |cluster, command| {
+        cluster.run(command);
+        cluster.await_answered_by([Proxy; 3]);
     }),
     ("--set canary=true", answers_on_the_canary_alone),
     ("observe=false", answers_on_all_nodes),
-    ("service web nodepulse.io/ignore=true", |site, command| {
-        site.run(command);
-        site.await_responders([Proxy; 3]);
-        site.kubernetes.kubectl("annotate service web nodepulse.io/ignore-");
-        site.await_responders([Agent; 3]);
+    ("service web nodepulse.io/ignore=true", |cluster, command| {
+        cluster.run(command);
+        cluster.await_answered_by([Proxy; 3]);
+        cluster.kubernetes.kubectl("annotate service web nodepulse.io/ignore-");
+        cluster.await_answered_by([Agent; 3]);
     }),
-    ("node --all nodepulse.io/ignore=true", |site, command| {
-        site.run(command);
-        site.await_responders([Proxy; 3]);
+    ("node --all nodepulse.io/ignore=true", |cluster, command| {
+        cluster.run(command);
+        cluster.await_answered_by([Proxy; 3]);
     }),
     ("node --all nodepulse.io/ignore-", answers_on_all_nodes),
-    ("image.tag=", |site, command| replaces_the_image_and_loses_no_check(site, command, NEXT_TAG)),
-    ("helm rollback", |site, command| replaces_the_image_and_loses_no_check(site, command, env!("CARGO_PKG_VERSION"))),
+    ("image.tag=", |cluster, command| replaces_the_image_and_loses_no_check(cluster, command, NEXT_TAG)),
+    ("helm rollback", |cluster, command| {
+        replaces_the_image_and_loses_no_check(cluster, command, env!("CARGO_PKG_VERSION"));
+    }),
     ("monitoring.podMonitor=true", sets_up_monitoring),
     ("helm uninstall", leaves_the_answers_to_the_proxy),
     ("cleanup=true", removes_the_pins),
     ("helm install", answers_on_all_nodes),
     ("deploy/nodepulse.yaml | kubectl apply", answers_on_all_nodes),
     ("kubectl delete -f deploy/nodepulse.yaml", leaves_the_answers_to_the_proxy),
-    ("nodepulse status", |site, command| assert!(site.run(command).contains("default/web"))),
-    ("nodepulse explain", |site, command| assert!(site.run(command).starts_with("[bound] default/web"))),
+    ("nodepulse status", |cluster, command| assert!(cluster.run(command).contains("default/web"))),
+    ("nodepulse explain", |cluster, command| assert!(cluster.run(command).starts_with("[bound] default/web"))),
     ("nodePortAddresses={primary}", answers_at_the_primary_address_alone),
     ("mode=standalone", answers_without_kube_proxy),
-    ("assume-endpoints=1", |site, command| {
-        site.run(command);
-        site.await_answers([(200, 1); 3]);
+    ("assume-endpoints=1", |cluster, command| {
+        cluster.run(command);
+        cluster.await_answers([(200, 1); 3]);
     }),
-    ("weight-per-endpoint=10", |site, command| {
-        site.run(command);
-        site.await_answers([(200, 10), (200, 10), (503, 0)]);
+    ("weight-per-endpoint=10", |cluster, command| {
+        cluster.run(command);
+        cluster.await_answers([(200, 10), (200, 10), (503, 0)]);
     }),
-    ("weight-factor=1.5", |site, command| {
-        site.run(command);
-        site.await_answers([(200, 15), (200, 10), (503, 0)]);
+    ("weight-factor=1.5", |cluster, command| {
+        cluster.run(command);
+        cluster.await_answers([(200, 15), (200, 10), (503, 0)]);
     }),
-    ("nodepulse.io/drain=true", |site, command| {
-        site.run(command);
-        site.await_answers([(503, 0), (200, 10), (503, 0)]);
+    ("nodepulse.io/drain=true", |cluster, command| {
+        cluster.run(command);
+        cluster.await_answers([(503, 0), (200, 10), (503, 0)]);
     }),
     ("drainOnTaints={ToBeDeletedByClusterAutoscaler}", drains_on_the_taint),
     ("lease=5m", lengthens_the_lease),
@@ -78,18 +79,20 @@ pub const EFFECTS: &[(&str, Effect)] = &[
     ("probe-period=", probes_the_pods),
     ("nodepulse.io/mirror-to=shadow:80", mirrors_by_annotation),
     ("apply -f examples/mirror-route.yaml", mirrors_by_route),
-    ("get httproute", |site, command| {
-        settles("the route is accepted", true, || site.run(command).contains(r#""status":"True","type":"Accepted""#));
+    ("get httproute", |cluster, command| {
+        eventually_slowly("the route is accepted", true, || {
+            cluster.run(command).contains(r#""status":"True","type":"Accepted""#)
+        });
     }),
     ("privileged=false", keeps_three_capabilities),
     ("probeSources={192.0.2.0/24}", answers_those_sources_alone),
 ];
 
 /// The least that any command must do: every node's status stays true.
-pub fn leaves_the_answers_right(site: &mut Site, command: &str) {
-    site.run(command);
-    settles("each node's status", PLAIN.map(|(status, _)| Ok(status)), || {
-        site.on_each_node(|worker| worker.lb.probe(worker.v4(HEALTH_PORT)).map(|(status, _)| status))
+pub fn leaves_the_answers_right(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    eventually_slowly("each node's status", PLAIN.map(|(status, _)| Ok(status)), || {
+        cluster.on_each_node(|worker| worker.lb.health_check(worker.v4(HEALTH_PORT)).map(|(status, _)| status))
     });
 }
 
@@ -97,50 +100,55 @@ fn has_pins(worker: &Worker) -> bool {
     worker.file(PINS).exists()
 }
 
-fn observes(site: &mut Site, command: &str) {
-    site.run(command);
-    site.kubernetes.await_agents();
-    site.await_responders([Proxy; 3]);
-    assert_eq!(site.on_each_node(has_pins), [false; 3]);
-    assert_eq!(site.on_each_node(|worker| worker.metrics("nodepulse_observed_differences_total 0").len()), [1; 3]);
+fn observes(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    cluster.kubernetes.await_agents();
+    cluster.await_answered_by([Proxy; 3]);
+    assert_eq!(cluster.on_each_node(has_pins), [false; 3]);
+    assert_eq!(cluster.on_each_node(|worker| worker.metrics("nodepulse_observed_differences_total 0").len()), [1; 3]);
 }
 
-fn answers_on_the_canary_alone(site: &mut Site, command: &str) {
-    site.run(command);
-    site.await_responders([Agent, Proxy, Proxy]);
-    site.await_answers(PLAIN);
+fn answers_on_the_canary_alone(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    cluster.await_answered_by([Agent, Proxy, Proxy]);
+    cluster.await_answers(PLAIN);
     // The observers stay on the other nodes.
-    site.kubernetes.await_agents();
-    assert_eq!(site.on_each_node(has_pins), [true, false, false]);
+    cluster.kubernetes.await_agents();
+    assert_eq!(cluster.on_each_node(has_pins), [true, false, false]);
 }
 
-fn answers_on_all_nodes(site: &mut Site, command: &str) {
-    site.run(command);
-    site.kubernetes.await_chart_rollout();
-    site.await_responders([Agent; 3]);
-    site.await_answers(PLAIN);
-    assert_eq!(site.kubernetes.chart_pods().len(), 3);
+fn answers_on_all_nodes(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    cluster.kubernetes.await_chart_rollout();
+    cluster.await_answered_by([Agent; 3]);
+    cluster.await_answers(PLAIN);
+    assert_eq!(cluster.kubernetes.chart_pods().len(), 3);
 }
 
-fn replaces_the_image_and_loses_no_check(site: &mut Site, command: &str, tag: &str) {
-    let probers = site.on_each_node(|worker| Prober::start(&worker.lb, worker.v4(HEALTH_PORT), &[GET]));
-    site.run(command);
-    let running = |worker: &Worker| site.kubernetes.agent_pod(worker)["spec"]["containers"][0]["image"].clone();
-    assert_eq!(site.on_each_node(running), [image(tag).as_str(); 3]);
-    site.await_responders([Agent; 3]);
-    assert_eq!(probers.map(Prober::finish), PLAIN.map(|(status, weight)| [format!("{status} weight {weight}")]));
+fn replaces_the_image_and_loses_no_check(cluster: &mut ManualCluster, command: &str, tag: &str) {
+    let checkers = cluster.on_each_node(|worker| HealthChecker::start(&worker.lb, worker.v4(HEALTH_PORT), &[GET]));
+    cluster.run(command);
+    let running = |worker: &Worker| cluster.kubernetes.agent_pod(worker)["spec"]["containers"][0]["image"].clone();
+    assert_eq!(cluster.on_each_node(running), [image(tag).as_str(); 3]);
+    cluster.await_answered_by([Agent; 3]);
+    assert_eq!(
+        checkers.map(HealthChecker::finish),
+        PLAIN.map(|(status, weight)| [format!("{status} weight {weight}")])
+    );
 }
 
-fn sets_up_monitoring(site: &mut Site, command: &str) {
-    site.run(command);
+fn sets_up_monitoring(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
     let stored =
-        |root: &str, kind: &str| site.kubernetes.get(&format!("{root}/namespaces/kube-system/{kind}/nodepulse"));
+        |root: &str, kind: &str| cluster.kubernetes.get(&format!("{root}/namespaces/kube-system/{kind}/nodepulse"));
     assert!(stored("/apis/monitoring.coreos.com/v1", "prometheusrules")["spec"]["groups"][0]["rules"].is_array());
     assert!(stored("/api/v1", "configmaps")["data"]["nodepulse.json"].is_string());
     // As Prometheus would: the pods that the selector finds, at the port that is named.
     let monitor = &stored("/apis/monitoring.coreos.com/v1", "podmonitors")["spec"];
     let selector = &monitor["selector"];
-    for pod in site.kubernetes.chart_pods() {
+    let pods = cluster.kubernetes.chart_pods();
+    assert_eq!(pods.len(), 3);
+    for pod in pods {
         let label = |key: &str| &pod["metadata"]["labels"][key];
         assert!(selector["matchLabels"].as_object().unwrap().iter().all(|(key, value)| label(key) == value));
         for term in selector["matchExpressions"].as_array().into_iter().flatten() {
@@ -152,134 +160,140 @@ fn sets_up_monitoring(site: &mut Site, command: &str) {
             (&monitor["podMetricsEndpoints"][0]["port"], &json!(MONITOR_PORT))
         );
     }
-    assert_eq!(site.on_each_node(|worker| worker.metric("nodepulse_build_info")), [1.0; 3]);
+    assert_eq!(cluster.on_each_node(|worker| worker.metric("nodepulse_build_info")), [1.0; 3]);
 }
 
-fn leaves_the_answers_to_the_proxy(site: &mut Site, command: &str) {
-    site.run(command);
-    settles("the chart's pods", 0, || site.kubernetes.chart_pods().len());
-    site.await_responders([Proxy; 3]);
-    site.await_answers(PLAIN);
+fn leaves_the_answers_to_the_proxy(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    eventually_slowly("the chart's pods", 0, || cluster.kubernetes.chart_pods().len());
+    cluster.await_answered_by([Proxy; 3]);
+    cluster.await_answers(PLAIN);
 }
 
-fn removes_the_pins(site: &mut Site, command: &str) {
-    assert_eq!(site.on_each_node(has_pins), [true; 3]);
-    site.run(command);
-    assert_eq!(site.on_each_node(has_pins), [false; 3]);
+fn removes_the_pins(cluster: &mut ManualCluster, command: &str) {
+    assert_eq!(cluster.on_each_node(has_pins), [true; 3]);
+    cluster.run(command);
+    assert_eq!(cluster.on_each_node(has_pins), [false; 3]);
 }
 
-fn answers_at_the_primary_address_alone(site: &mut Site, command: &str) {
-    let worker = site.first();
+fn answers_at_the_primary_address_alone(cluster: &mut ManualCluster, command: &str) {
+    let worker = cluster.first();
     worker.host.sh("ip address add 198.18.1.3/24 dev eth0");
     // Only the agent understands a PROXY header.
     let status = || {
         let reply = worker.lb.send(([198, 18, 1, 3], HEALTH_PORT).into(), &[&[client::PROXY_V1, GET].concat()]);
         reply.ok().map(|reply| reply.status)
     };
-    settles("the status at a second address", Some(200), status);
-    site.run(command);
-    settles("the status at a second address", Some(400), status);
-    site.await_responders([Agent; 3]);
+    eventually_slowly("the status at a second address", Some(200), status);
+    cluster.run(command);
+    eventually_slowly("the status at a second address", Some(400), status);
+    cluster.await_answered_by([Agent; 3]);
     worker.host.sh("ip address delete 198.18.1.3/24 dev eth0");
 }
 
 /// The lab has no Cilium. kube-proxy stops, its rules stay, and nginx stands in for Cilium's own health.
-fn answers_without_kube_proxy(site: &mut Site, command: &str) {
-    for worker in &mut site.kubernetes.workers {
+fn answers_without_kube_proxy(cluster: &mut ManualCluster, command: &str) {
+    for worker in &mut cluster.kubernetes.workers {
         worker.proxy = None;
-        site.stand_ins
+        cluster
+            .fake_servers
             .push(nginx(&worker.host, "server { listen 127.0.0.1:9879; location = /healthz { return 200; } }"));
     }
-    site.run(command);
-    site.await_answers(PLAIN);
-    settles("each node's own health", [Some(200); 3], || {
-        site.on_each_node(|worker| worker.lb.get(worker.v4(10256), "/healthz").ok().map(|reply| reply.status))
+    cluster.run(command);
+    cluster.await_answers(PLAIN);
+    eventually_slowly("each node's own health", [Some(200); 3], || {
+        cluster.on_each_node(|worker| worker.lb.get(worker.v4(10256), "/healthz").ok().map(|reply| reply.status))
     });
-    let connections = site.first().host.sh("ss -Htnp state established dst 198.18.0.1:6443");
+    let connections = cluster.first().host.sh("ss -Htnp state established dst 198.18.0.1:6443");
     assert!(connections.contains("nodepulse"), "the agent does not go through the Service: {connections}");
 }
 
-fn drains_on_the_taint(site: &mut Site, command: &str) {
-    site.run(command);
-    let status = || site.lab.lb.probe(site.first().v4(HEALTH_PORT)).map(|(status, _)| status);
-    settles("the status without the taint", Ok(200), status);
-    site.kubernetes.kubectl("taint node worker-1 ToBeDeletedByClusterAutoscaler=1:NoSchedule");
-    settles("the status with the taint", Ok(503), status);
-    site.kubernetes.kubectl("taint node worker-1 ToBeDeletedByClusterAutoscaler-");
-    settles("the status without the taint", Ok(200), status);
+fn drains_on_the_taint(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    let status = || cluster.lab.lb.health_check(cluster.first().v4(HEALTH_PORT)).map(|(status, _)| status);
+    eventually_slowly("the status without the taint", Ok(200), status);
+    cluster.kubernetes.kubectl("taint node worker-1 ToBeDeletedByClusterAutoscaler=1:NoSchedule");
+    eventually_slowly("the status with the taint", Ok(503), status);
+    cluster.kubernetes.kubectl("taint node worker-1 ToBeDeletedByClusterAutoscaler-");
+    eventually_slowly("the status without the taint", Ok(200), status);
 }
 
-fn lengthens_the_lease(site: &mut Site, command: &str) {
-    site.run(command);
-    settles("over four minutes of the lease are left", [true; 3], || {
-        site.on_each_node(|worker| Maps::open(&worker.file(PINS)).unwrap().lease_left().as_secs() > 240)
+fn lengthens_the_lease(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    eventually_slowly("over four minutes of the lease are left", [true; 3], || {
+        cluster.on_each_node(|worker| Maps::open(&worker.file(PINS)).unwrap().lease_left().as_secs() > 240)
     });
-    let reply = site.lab.lb.send(site.first().v4(HEALTH_PORT), &[&client::proxy_v2(), GET]).unwrap();
+    let reply = cluster.lab.lb.send(cluster.first().v4(HEALTH_PORT), &[&client::proxy_v2(), GET]).unwrap();
     assert_eq!(reply.summary(), (200, 1));
 }
 
-fn answers_the_agent_check(site: &mut Site, command: &str) {
-    site.run(command);
-    settles("the agent check has a weight", true, || {
-        let (mut stream, mut reply) =
-            (site.lab.lb.run(|| client::connect(site.first().v4(10292))).unwrap(), String::new());
+fn answers_the_agent_check(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    eventually_slowly("the agent check has a weight", true, || {
+        let mut stream = cluster.lab.lb.run(|| client::connect(cluster.first().v4(10292))).unwrap();
+        let mut reply = String::new();
         stream.write_all(b"default/web\n").unwrap();
         stream.read_to_string(&mut reply).unwrap();
         reply.trim_end().ends_with('%')
     });
 }
 
-fn probes_the_pods(site: &mut Site, command: &str) {
-    site.run(command);
-    let worker = site.first();
-    let path = format!("/probes/default/{}/app/readyz", site.web.pods_on(&site.kubernetes, worker)[0].name);
+fn probes_the_pods(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    let worker = cluster.first();
+    let path = format!("/probes/default/{}/app/readyz", cluster.web.pods_on(&cluster.kubernetes, worker)[0].name);
     for (ready, status) in [(true, 200), (false, 503), (true, 200)] {
-        site.web.set_ready(&site.kubernetes, worker, ready);
-        settles(&path, status, || worker.lb.get(worker.v4(MONITOR_PORT), &path).unwrap().status);
+        cluster.web.set_ready(&cluster.kubernetes, worker, ready);
+        eventually_slowly(&path, status, || worker.lb.get(worker.v4(MONITOR_PORT), &path).unwrap().status);
     }
-    site.web.await_rollout(&site.kubernetes);
+    cluster.web.await_rollout(&cluster.kubernetes);
 }
 
-fn mirrors_by_annotation(site: &mut Site, command: &str) {
-    site.run(command);
-    let copies = await_copy(site, "/annotated");
+fn mirrors_by_annotation(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    let copies = await_copy(cluster, "/annotated");
     assert!(!copies.contains("secret"), "{copies}");
 }
 
-fn mirrors_by_route(site: &mut Site, command: &str) {
+fn mirrors_by_route(cluster: &mut ManualCluster, command: &str) {
     // Or else the annotations would copy what the route does not.
-    site.kubernetes.kubectl("annotate service web nodepulse.io/mirror-to- nodepulse.io/mirror-fraction-");
-    site.run(command);
-    await_copy(site, "/api/routed");
+    cluster.kubernetes.kubectl("annotate service web nodepulse.io/mirror-to- nodepulse.io/mirror-fraction-");
+    cluster.run(command);
+    await_copy(cluster, "/api/routed");
 }
 
 /// Sends requests through a node port until the shadow has had one, and gives its log.
-fn await_copy(site: &Site, path: &str) -> String {
+fn await_copy(cluster: &ManualCluster, path: &str) -> String {
     let request = format!("GET {path} HTTP/1.1\r\nHost: web\r\nAuthorization: secret\r\n\r\n");
     let mut log = String::new();
-    settles("the shadow has had a copy", true, || {
-        let mut connection = site.lab.lb.run(|| client::Connection::open(site.first().v4(NODE_PORT)));
-        (0..500).for_each(|_| assert_eq!(connection.status(request.as_bytes()), 200));
-        log = site.kubernetes.kubectl("logs deployment/shadow");
+    eventually_slowly("the shadow has had a copy", true, || {
+        let mut connection = cluster.lab.lb.run(|| client::Connection::open(cluster.first().v4(NODE_PORT)));
+        for _ in 0..500 {
+            assert_eq!(connection.status(request.as_bytes()), 200);
+        }
+        log = cluster.kubernetes.kubectl("logs deployment/shadow");
         log.contains(path)
     });
     log
 }
 
-fn keeps_three_capabilities(site: &mut Site, command: &str) {
-    answers_on_all_nodes(site, command);
-    let status = fs::read_to_string(format!("/proc/{}/status", site.first().agent().unwrap())).unwrap();
-    let (net_admin, perfmon, bpf) = (1_u64 << 12, 1 << 38, 1 << 39);
+fn keeps_three_capabilities(cluster: &mut ManualCluster, command: &str) {
+    answers_on_all_nodes(cluster, command);
+    let status = fs::read_to_string(format!("/proc/{}/status", cluster.first().agent().unwrap())).unwrap();
+    let net_admin = 1_u64 << 12;
+    let perfmon = 1 << 38;
+    let bpf = 1 << 39;
     assert!(status.contains(&format!("CapEff:\t{:016x}", net_admin | perfmon | bpf)), "{status}");
 }
 
-fn answers_those_sources_alone(site: &mut Site, command: &str) {
-    site.run(command);
-    site.await_responders([Proxy; 3]);
+fn answers_those_sources_alone(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    cluster.await_answered_by([Proxy; 3]);
     // The load balancer takes an address in the range, for its checks of the first node.
-    let (lb, route) = (&site.lab.lb, "198.18.1.2 dev node1 src 192.0.2.1");
+    let lb = &cluster.lab.lb;
+    let route = "198.18.1.2 dev node1 src 192.0.2.1";
     lb.sh("ip address add 192.0.2.1/32 dev lo");
     lb.sh(&format!("ip route add {route}"));
-    site.await_responders([Agent, Proxy, Proxy]);
+    cluster.await_answered_by([Agent, Proxy, Proxy]);
     lb.sh(&format!("ip route delete {route}"));
 }

@@ -1,12 +1,12 @@
 //! Every Helm and kubectl command of the manual runs in a real cluster, in the manual's order, and has its effect.
 
+mod cluster;
 mod effects;
 mod recipes;
-mod site;
 
+use cluster::ManualCluster;
 use effects::EFFECTS;
 use nodepulse_lab::Lab;
-use site::Site;
 
 #[test]
 fn every_recipe_of_the_manual_has_its_effect() {
@@ -17,14 +17,14 @@ fn every_recipe_of_the_manual_has_its_effect() {
     }
 
     let lab = Lab::new();
-    let mut site = Site::start(&lab);
+    let mut cluster = ManualCluster::start(&lab);
     for recipe in &recipes {
-        site.reset(recipe.needs_release());
+        cluster.reset(recipe.needs_release());
         for command in &recipe.commands {
             println!("{}: {command}", recipe.page);
             match EFFECTS.iter().find(|(words, _)| command.contains(words)) {
-                Some((_, run_and_check)) => run_and_check(&mut site, command),
-                None => effects::leaves_the_answers_right(&mut site, command),
+                Some((_, run_and_check)) => run_and_check(&mut cluster, command),
+                None => effects::leaves_the_answers_right(&mut cluster, command),
             }
         }
     }

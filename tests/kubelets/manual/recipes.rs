@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nodepulse_lab::checkout;
+use nodepulse_lab::{checkout, manual::code_blocks};
 
 /// The page whose sections are alternatives. On every other page, each command follows on from those above it.
 const ALTERNATIVES: &str = "docs/install.md";
@@ -14,13 +14,13 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// Whether it takes for granted that the chart is installed.
+    /// Whether the recipe takes for granted that the chart is installed.
     pub fn needs_release(&self) -> bool {
         !["helm install", "deploy/nodepulse.yaml"].iter().any(|words| self.commands[0].contains(words))
     }
 }
 
-/// The README's, then those of the pages in the order of its table, and then those of any other page.
+/// Every recipe: the README's, then those of the pages in the order of its table, and then those of any other page.
 pub fn all() -> Vec<Recipe> {
     let read = |page: &str| fs::read_to_string(checkout().join(page)).unwrap();
     let readme = read("README.md");
@@ -43,8 +43,7 @@ pub fn all() -> Vec<Recipe> {
 
 /// The lines of `sh` blocks that speak to a cluster.
 fn commands(text: &str) -> Vec<String> {
-    let blocks = text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n"));
-    let script = blocks.collect::<String>().replace("\\\n", " ");
+    let script = code_blocks(text, "sh").collect::<String>().replace("\\\n", " ");
     let lines = script.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     lines.filter(|line| line.starts_with("helm ") || line.contains("kubectl ")).collect()
 }

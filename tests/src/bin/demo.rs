@@ -21,7 +21,7 @@ fn main() {
     say("A node and a load balancer are in two network namespaces. The agent reads examples/web.yaml.");
     let manifests = lab.file("web.yaml", EXAMPLE);
     let agent = node.start_agent(&format!("--manifests {} --datapath tc", manifests.display())).ready();
-    say("Two of the Service's endpoints are on this node, so the load balancer hears 200 and weight 2.");
+    say("Two of the Service's endpoints are on this node, so the load balancer gets 200 and weight 2.");
     curl();
 
     say("The kernel sends that answer. It does so even with the agent's process stopped.");
@@ -29,12 +29,12 @@ fn main() {
     curl();
     agent.signal(Signal::SIGCONT);
 
-    for (failing, expected, story) in
+    for (failing, expected, caption) in
         [(1, (200, 1), "One endpoint stops being ready: the weight drops."), (2, (503, 0), "So does the other: 503.")]
     {
-        say(story);
+        say(caption);
         fs::write(&manifests, EXAMPLE.replacen("ready: true", "ready: false", failing)).expect("editing the manifests");
-        eventually("the answer changes", Ok(expected), || lab.lb.probe(node.v4(PORT)));
+        eventually("the answer changes", Ok(expected), || lab.lb.health_check(node.v4(PORT)));
         curl();
     }
 

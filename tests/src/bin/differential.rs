@@ -29,7 +29,8 @@ fn seeds(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
 
 fn main() -> ExitCode {
     let flags = Flags::parse();
-    let (waiting, totals) = (Mutex::new(flags.seeds.clone()), Mutex::new(Vec::new()));
+    let waiting = Mutex::new(flags.seeds.clone());
+    let totals = Mutex::new(Vec::new());
     let next_seed = || waiting.lock().expect("the seeds").next();
     let run_seeds = || {
         let mut scenario = None;

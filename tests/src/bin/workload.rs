@@ -41,7 +41,8 @@ async fn main() -> std::io::Result<()> {
     let mode: &str = std::env::args().nth(1).unwrap_or_default().leak();
     let (reporter, health) = health_reporter();
     reporter.set_service_status("down", ServingStatus::NotServing).await;
-    let (http, grpc) = (TcpListener::bind("[::]:8080").await?, TcpListener::bind("[::]:9090").await?);
+    let http = TcpListener::bind("[::]:8080").await?;
+    let grpc = TcpListener::bind("[::]:9090").await?;
     if mode == "linger" {
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::spawn(async move {
@@ -91,7 +92,8 @@ async fn respond(request: Request<Incoming>, mode: &str) -> Response<Full<Bytes>
             format!("{name}: {}", String::from_utf8_lossy(value.as_bytes()))
         };
         let headers: Vec<_> = head.headers.iter().map(header).collect();
-        let (line, bytes) = (format!("{} {}", head.method, head.uri), body.as_deref().unwrap_or(b"(cut short)"));
+        let line = format!("{} {}", head.method, head.uri);
+        let bytes = body.as_deref().unwrap_or(b"(cut short)");
         let record = json!({ "line": line, "headers": headers, "len": bytes.len() });
         stdout().write_all(&[format!("{record}\n").as_bytes(), bytes, b"\n"].concat()).expect("recording");
     }

@@ -11,25 +11,26 @@ pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// How many checks in a row must fail before a node is taken out.
 pub(super) const FALL: u32 = 2;
 
+/// One of the two ways to the nodes that are compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Side {
-    /// kube-proxy alone.
-    Alone,
-    /// The agent beside it.
-    Beside,
+    /// kube-proxy answers the health checks.
+    ProxyAlone,
+    /// The agent answers the health checks, beside kube-proxy.
+    WithAgent,
 }
 
 impl Side {
-    pub const BOTH: [Self; 2] = [Self::Alone, Self::Beside];
+    pub const BOTH: [Self; 2] = [Self::ProxyAlone, Self::WithAgent];
 
-    /// Where its clients connect, on the load balancer's host.
+    /// Where this side's clients connect, on the load balancer's host.
     pub fn frontend(self) -> SocketAddr {
         ([127, 0, 0, 1], 8000 + self as u16).into()
     }
 
-    /// The first three bytes of the addresses on its link to a node.
+    /// The first three bytes of the addresses on this side's link to a node.
     fn subnet(self, worker: &Worker) -> String {
-        format!("198.18.{}", if self == Self::Alone { 100 + worker.index } else { worker.index })
+        format!("198.18.{}", if self == Self::ProxyAlone { 100 + worker.index } else { worker.index })
     }
 }
 
@@ -42,7 +43,8 @@ impl Balancer {
     /// Gives each node its second link, and starts HAProxy.
     pub fn start(lab: &Lab, workers: &[Worker]) -> Self {
         for worker in workers {
-            let (far, subnet) = (format!("alone{}", worker.index), Side::Alone.subnet(worker));
+            let far = format!("alone{}", worker.index);
+            let subnet = Side::ProxyAlone.subnet(worker);
             lab.lb.sh(&format!("ip link add {far} up type veth peer name eth1 netns {}", worker.host.path()));
             lab.lb.sh(&format!("ip address add {subnet}.1/24 dev {far}"));
             worker.host.sh(&format!("ip address add {subnet}.2/24 dev eth1"));
@@ -63,7 +65,8 @@ impl Balancer {
             for worker in workers {
                 // With a range of its own, HAProxy uses a port again only after all others. For two minutes after a
                 // connection has timed out, conntrack sends any from the same port to the same pod, gone or not.
-                let (name, subnet) = (&worker.name, side.subnet(worker));
+                let name = &worker.name;
+                let subnet = side.subnet(worker);
                 config += &format!(" server {name} {subnet}.2:{NODE_PORT} source {subnet}.1:10000-65000\n");
             }
         }

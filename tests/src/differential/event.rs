@@ -4,7 +4,7 @@ use std::fmt;
 
 use fastrand::Rng;
 
-/// A change to the application's pods, during a fault of what should follow them. Either alone does little harm.
+/// A change to the application's pods, during a fault in a part that should react to it. Either alone does little harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
     pub(super) fault: Fault,
@@ -16,13 +16,13 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     None,
-    /// SIGKILL, twice, so that kubelet waits before it starts the next.
+    /// The agent gets SIGKILL, twice, so that kubelet waits before it starts the next.
     AgentKilled,
-    /// SIGSTOP, and afterwards SIGCONT.
+    /// The agent gets SIGSTOP, and after the change SIGCONT.
     AgentStopped,
     /// `helm uninstall`, and afterwards `helm install`.
     AgentUninstalled,
-    /// Its open connections to the API server lose every packet. New ones work.
+    /// The agent's open connections to the API server lose every packet. New ones work.
     AgentCutOff,
     /// kube-proxy is killed, and started again after the change.
     ProxyRestarted,
@@ -53,7 +53,7 @@ pub(super) enum Change {
     /// The node's pods stop answering, and later go on.
     Hang,
     /// The node's pods fail their readiness probes while they serve, and later pass them.
-    Blink,
+    Unready,
 }
 
 const FAULTS: [Fault; 10] = [
@@ -68,26 +68,28 @@ const FAULTS: [Fault; 10] = [
     Fault::ApiCutOff,
     Fault::ConntrackFlushed,
 ];
-const CHANGES: [Change; 5] = [Change::Rollout, Change::Scaling, Change::Drain, Change::Hang, Change::Blink];
+const CHANGES: [Change; 5] = [Change::Rollout, Change::Scaling, Change::Drain, Change::Hang, Change::Unready];
 
 impl Event {
     /// The length from which a sequence has every fault and every change.
     pub const OF_EVERY_KIND: usize = FAULTS.len();
 
+    /// The first `length` events of a seed.
     pub fn sequence(seed: u64, length: usize) -> Vec<Self> {
         let mut rng = Rng::with_seed(seed);
-        let (faults, changes) = (deal(&mut rng, &FAULTS, length), deal(&mut rng, &CHANGES, length));
+        let faults = draw(&mut rng, &FAULTS, length);
+        let changes = draw(&mut rng, &CHANGES, length);
         let event = |(fault, change)| Self { fault, change, target: rng.u8(..2).into() };
         faults.into_iter().zip(changes).map(event).collect()
     }
 }
 
 /// Draws at random, with no kind coming again before all have come.
-fn deal<T: Copy>(rng: &mut Rng, kinds: &[T], count: usize) -> Vec<T> {
+fn draw<T: Copy>(rng: &mut Rng, kinds: &[T], count: usize) -> Vec<T> {
     let shuffled = || {
-        let mut deck = kinds.to_vec();
-        rng.shuffle(&mut deck);
-        deck
+        let mut round = kinds.to_vec();
+        rng.shuffle(&mut round);
+        round
     };
     std::iter::repeat_with(shuffled).flatten().take(count).collect()
 }

@@ -1,15 +1,15 @@
 //! The differential test of the first promise: with the agent, no more requests fail than with kube-proxy alone.
 //!
 //! ```text
-//!         ┌─ HAProxy `alone` ──── eth1 (no program) ─┐
-//!  load ──┤                                          ├─ each node: kube-proxy, and the pods
-//!         └─ HAProxy `beside` ─── eth0 (the agent) ──┘
+//!         ┌─ HAProxy `ProxyAlone` ── eth1 (no program) ─┐
+//!  load ──┤                                             ├─ each node: kube-proxy, and the pods
+//!         └─ HAProxy `WithAgent` ─── eth0 (the agent) ──┘
 //! ```
 //!
-//! Both sides live through a seed's events at once, behind the same kubelets and the same kube-proxy. The agent is
+//! Both sides undergo a seed's events at once, behind the same kubelets and the same kube-proxy. The agent is
 //! attached to one link of each node, so it sees no check and no request of the other side. In two clusters kubelet's
-//! probes and kube-proxy's syncs would fall at different moments, and that alone makes counts differ by more than an
-//! agent's mistake does.
+//! pod probes and kube-proxy's syncs would fall at different moments, and that alone makes counts differ by more than
+//! an agent's mistake does.
 
 mod balancer;
 mod event;

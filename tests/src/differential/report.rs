@@ -14,17 +14,17 @@ use super::{
     load::{PERIOD, Pair},
 };
 
-/// When an event took place.
-pub(super) struct Played {
+/// An event, and when it took place.
+pub(super) struct PlayedEvent {
     pub event: Event,
-    /// From its start until the cluster had settled.
+    /// The span whose requests count: from the event's start until the cluster had recovered.
     pub during: Range<Instant>,
     /// When the manual lets the agent's answers be out of date, if at all.
     pub bound: Option<Range<Instant>>,
 }
 
-impl Played {
-    /// Its course as HAProxy has logged it, to find the cause of an excess.
+impl PlayedEvent {
+    /// What HAProxy logged during the event, to find the cause of an excess.
     fn timeline(&self, balancer_log: &str) -> String {
         /// A request is logged when it has timed out.
         const LATEST_ENTRY: Duration = Duration::from_secs(3);
@@ -37,15 +37,16 @@ impl Played {
     }
 }
 
+/// The requests of one event or of several, and how many of them failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     /// Requests to each side.
     pub sent: usize,
     /// Failures with kube-proxy alone.
     pub alone: usize,
-    /// Failures with the agent beside it.
+    /// Failures with the agent beside kube-proxy.
     pub beside: usize,
-    /// The agent's extra failures that fell within a documented bound. A bound that is not used up excuses nothing else.
+    /// The agent's extra failures that fell within a documented bound. An unused bound excuses nothing else.
     pub within_bound: usize,
     /// The agent's extra failures that cannot be told from chance: see [`Counts::chance`].
     pub by_chance: usize,
@@ -55,7 +56,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    fn of(played: &Played, pairs: &[Pair]) -> Self {
+    fn of(played: &PlayedEvent, pairs: &[Pair]) -> Self {
         let all = Self::raw(&played.during, pairs);
         let while_outdated = played.bound.as_ref().map_or(0, |bound| Self::raw(bound, pairs).excess);
         // After the API server's outage a pod can end before its EndpointSlice says so, and neither side can know. If
@@ -74,16 +75,16 @@ impl Counts {
         }
         // The sides check a node at different moments, so they take it out up to one interval apart.
         let per_interval = CHECK_INTERVAL.div_duration_f64(PERIOD).round() as usize;
-        // Where outdated rules have a live pod and a dead one, iptables tosses a coin for each request.
+        // Where outdated rules have a live pod and a dead one, iptables picks one at random for each request.
         let deviation = if change == Change::Scaling { ((self.alone + self.beside) as f64 / 2.0).sqrt() } else { 0.0 };
         per_interval.max((4.0 * deviation) as usize)
     }
 
-    /// Of the requests that were sent in a span of time, with no allowance.
+    /// The counts of the requests that were sent in a span of time, with every extra failure taken for an excess.
     fn raw(span: &Range<Instant>, pairs: &[Pair]) -> Self {
         let sent = || pairs.iter().filter(|pair| span.contains(&pair.sent));
         let alone = sent().filter(|pair| pair.failed_alone).count();
-        let beside = sent().filter(|pair| pair.failed_beside).count();
+        let beside = sent().filter(|pair| pair.failed_with_agent).count();
         Self { sent: sent().count(), alone, beside, excess: beside.saturating_sub(alone), ..Self::default() }
     }
 }
@@ -111,7 +112,7 @@ impl fmt::Display for Counts {
 /// How one seed went.
 pub struct Report {
     seed: u64,
-    events: Vec<(Played, Counts)>,
+    events: Vec<(PlayedEvent, Counts)>,
     balancer_log: String,
 }
 
@@ -119,7 +120,7 @@ impl Report {
     /// The titles of the columns in which [`Counts`] print, after a label of 28 characters.
     pub const COLUMNS: &str = "requests kube-proxy with agent in bound by chance  excess";
 
-    pub(super) fn new(seed: u64, played: Vec<Played>, pairs: &[Pair], balancer_log: String) -> Self {
+    pub(super) fn new(seed: u64, played: Vec<PlayedEvent>, pairs: &[Pair], balancer_log: String) -> Self {
         let counts: Vec<_> = played.iter().map(|played| Counts::of(played, pairs)).collect();
         Self { seed, events: played.into_iter().zip(counts).collect(), balancer_log }
     }
@@ -132,7 +133,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:<28}{}", format!("seed {}", self.seed), Self::COLUMNS)?;
-        for (Played { event, .. }, counts) in &self.events {
+        for (PlayedEvent { event, .. }, counts) in &self.events {
             writeln!(f, "{event:<28}{counts}")?;
         }
         writeln!(f, "{:<28}{}", "total", self.total())?;

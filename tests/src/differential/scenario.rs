@@ -14,11 +14,11 @@ use super::{
     balancer::{Balancer, CHECK_INTERVAL, FALL, Side},
     event::{Change, Fault},
     load::Load,
-    report::Played,
+    report::PlayedEvent,
 };
 use crate::{
     Lab,
-    kubernetes::{App, HEALTH_PORT, Kubernetes, Worker, settles},
+    kubernetes::{App, HEALTH_PORT, Kubernetes, Worker, eventually_slowly},
 };
 
 const VALUES: &str = "interfaces={eth0},drainOnTaints={node.kubernetes.io/unschedulable}";
@@ -36,6 +36,7 @@ const PROXY_RETURN_NOTICED: Duration = Duration::from_secs(3);
 /// How long the API server is cut off.
 const API_OUTAGE: Duration = Duration::from_secs(3);
 
+/// The cluster and its load balancer.
 pub struct Scenario {
     balancer: Balancer,
     web: App,
@@ -49,13 +50,15 @@ impl Scenario {
     /// Starts a cluster with the chart installed, for any number of seeds.
     pub fn start() -> Self {
         let lab = Lab::new();
-        let (kubernetes, spare) = (Kubernetes::start(&lab, 3), FIRST_SPARE);
+        let kubernetes = Kubernetes::start(&lab, 3);
+        let spare = FIRST_SPARE;
         let balancer = Balancer::start(&lab, &kubernetes.workers);
         set_cordon(&kubernetes, spare, true);
         kubernetes.install_chart(VALUES);
         let web = App::deploy(&kubernetes, "web", REPLICAS);
         let scenario = Self { balancer, web, kubernetes, spare, lab };
-        scenario.settle();
+        scenario.await_recovery();
+        scenario.spread_pods();
         scenario.assert_sides_are_apart();
         scenario
     }
@@ -65,19 +68,26 @@ impl Scenario {
         // Every seed starts from the same layout, so that it can be played again on its own.
         if self.spare != FIRST_SPARE {
             self.play(Event { fault: Fault::None, change: Change::Rollout, target: 1 });
+            self.spread_pods();
         }
-        let load = Load::start(&self.lab.lb);
-        let played: Vec<_> = Event::sequence(seed, length).into_iter().map(|event| self.play(event)).collect();
-        let pairs = load.finish();
+        let mut played = Vec::new();
+        let mut pairs = Vec::new();
+        for event in Event::sequence(seed, length) {
+            // Each event has a load of its own, or the next one could fail a request that is counted for this one.
+            let load = Load::start(&self.lab.lb);
+            played.push(self.play(event));
+            pairs.extend(load.finish());
+            self.spread_pods();
+        }
         Report::new(seed, played, &pairs, self.balancer.log())
     }
 
-    /// The comparison would be empty unless the agent answers one side, and is not on the other's link.
+    /// Checks that the agent answers one side and is not on the other's link, without which nothing is compared.
     fn assert_sides_are_apart(&self) {
         for worker in &self.kubernetes.workers {
             let hooks = worker.metrics("nodepulse_attached");
-            assert!(hooks.iter().all(|hook| hook.contains("\"eth0\"")), "{hooks:?}");
-            settles("the agent answers checks", true, || worker.metric("nodepulse_probes_total") > 0.0);
+            assert!(!hooks.is_empty() && hooks.iter().all(|hook| hook.contains("\"eth0\"")), "{hooks:?}");
+            eventually_slowly("the agent answers checks", true, || worker.metric("nodepulse_probes_total") > 0.0);
         }
     }
 
@@ -86,7 +96,7 @@ impl Scenario {
         (0..self.kubernetes.workers.len()).filter(|node| *node != self.spare)
     }
 
-    fn play(&mut self, Event { fault, change, target }: Event) -> Played {
+    fn play(&mut self, Event { fault, change, target }: Event) -> PlayedEvent {
         let started = Instant::now();
         let node = self.serving().nth(target).expect("two nodes have pods");
         if change == Change::Scaling {
@@ -98,7 +108,7 @@ impl Scenario {
             let bound = self.begin_fault(fault, node);
             self.end_fault(fault, node);
             self.await_change(change, node);
-            expose(bound.as_ref());
+            run_load_past(bound.as_ref());
             bound
         } else {
             let mut bound = self.begin_fault(fault, node);
@@ -107,26 +117,31 @@ impl Scenario {
                 bound = Some(started..self.await_slices(change, node) + BALANCER_DELAY);
             }
             self.await_change(change, node);
-            expose(bound.as_ref());
+            run_load_past(bound.as_ref());
             self.end_fault(fault, node);
             bound
         };
         self.end_change(change, node);
-        self.settle();
-        Played { event: Event { fault, change, target }, during: started..Instant::now(), bound }
+        self.await_recovery();
+        PlayedEvent { event: Event { fault, change, target }, during: started..Instant::now(), bound }
     }
 
-    /// Gives the span in which the fault allows answers that are out of date.
+    /// Brings a fault about, and gives the span in which it allows answers that are out of date.
     fn begin_fault(&mut self, fault: Fault, node: usize) -> Option<Range<Instant>> {
-        let (started, worker) = (Instant::now(), &self.kubernetes.workers[node]);
+        let started = Instant::now();
+        let worker = &self.kubernetes.workers[node];
         match fault {
             Fault::None => {}
             Fault::AgentKilled => {
                 let first = worker.signal_agent(Signal::SIGKILL);
-                settles("kubelet starts the agent again", true, || worker.agent().is_some_and(|pid| pid != first));
+                eventually_slowly("kubelet starts the agent again", true, || {
+                    worker.agent().is_some_and(|pid| pid != first)
+                });
                 worker.signal_agent(Signal::SIGKILL);
             }
-            Fault::AgentStopped => drop(worker.signal_agent(Signal::SIGSTOP)),
+            Fault::AgentStopped => {
+                worker.signal_agent(Signal::SIGSTOP);
+            }
             Fault::AgentUninstalled => self.kubernetes.uninstall_chart(),
             Fault::AgentCutOff => silence_connections(worker, worker.agent().expect("an agent runs")),
             Fault::ProxyRestarted => self.kubernetes.workers[node].proxy = None,
@@ -136,7 +151,9 @@ impl Scenario {
                 self.lab.lb.nft(&drop_rule("iifname \"node*\" tcp dport 6443"));
                 sleep(API_OUTAGE);
             }
-            Fault::ConntrackFlushed => drop(worker.host.sh("conntrack -F")),
+            Fault::ConntrackFlushed => {
+                worker.host.sh("conntrack -F");
+            }
         }
         let since = match fault {
             Fault::AgentKilled | Fault::AgentStopped | Fault::AgentCutOff | Fault::ConntrackFlushed => Instant::now(),
@@ -165,38 +182,45 @@ impl Scenario {
                     &format!("/api/v1/namespaces/kube-system/pods/{name}"),
                     &Value::Null,
                 );
-                settles("the old pod is there", false, || {
+                eventually_slowly("the old pod is there", false, || {
                     self.kubernetes.chart_pods().iter().any(|pod| pod["metadata"]["name"] == name)
                 });
             }
-            Fault::AgentStopped => drop(workers[node].signal_agent(Signal::SIGCONT)),
+            Fault::AgentStopped => {
+                workers[node].signal_agent(Signal::SIGCONT);
+            }
             Fault::AgentUninstalled => self.kubernetes.install_chart(VALUES),
-            Fault::AgentCutOff | Fault::ProxyCutOff => drop(workers[node].host.sh("nft delete table inet outage")),
+            Fault::AgentCutOff | Fault::ProxyCutOff => {
+                workers[node].host.sh("nft delete table inet outage");
+            }
             Fault::ProxyRestarted => {
                 workers[node].start_proxy(api);
                 // Until then its ports have the long lease, which is not the bound of the next event's fault.
                 sleep(PROXY_RETURN_NOTICED);
             }
             Fault::ApiRestarted => api.restart_api(),
-            Fault::ApiCutOff => drop(self.lab.lb.sh("nft delete table inet outage")),
+            Fault::ApiCutOff => {
+                self.lab.lb.sh("nft delete table inet outage");
+            }
         }
     }
 
-    /// Scales up, with the other node closed to the new pod.
+    /// Scales up by a pod on this node. A taint keeps it off the other.
     fn add_pod(&self, node: usize) {
         let other = self.serving().find(|other| *other != node).expect("two nodes have pods");
         let taint = format!("taint node {} lab/full:NoSchedule", self.kubernetes.workers[other].name);
         self.kubernetes.kubectl(&taint);
-        self.kubernetes.await_closed(&self.kubernetes.workers[other]);
+        self.kubernetes.await_unschedulable(&self.kubernetes.workers[other]);
         self.web.scale(&self.kubernetes, REPLICAS + 1);
         self.web.await_rollout(&self.kubernetes);
         self.kubernetes.kubectl(&format!("{taint}-"));
         let worker = &self.kubernetes.workers[node];
-        settles("kube-proxy's count", Ok((200, 2)), || worker.host.probe(worker.v4(HEALTH_PORT)));
+        eventually_slowly("kube-proxy's count", Ok((200, 2)), || worker.host.health_check(worker.v4(HEALTH_PORT)));
     }
 
     fn begin_change(&mut self, change: Change, node: usize) {
-        let (kubernetes, worker) = (&self.kubernetes, &self.kubernetes.workers[node]);
+        let kubernetes = &self.kubernetes;
+        let worker = &self.kubernetes.workers[node];
         match change {
             Change::Rollout => {
                 set_cordon(kubernetes, self.spare, false);
@@ -218,17 +242,20 @@ impl Scenario {
                 self.spare = node;
             }
             Change::Hang => self.web.signal(worker, Signal::SIGSTOP),
-            Change::Blink => self.web.set_ready(kubernetes, worker, false),
+            Change::Unready => self.web.set_ready(kubernetes, worker, false),
         }
     }
 
     /// Waits until a node that is still sent requests for the pods that have gone would fail them.
     fn await_change(&self, change: Change, node: usize) {
-        let (kubernetes, worker) = (&self.kubernetes, &self.kubernetes.workers[node]);
+        let kubernetes = &self.kubernetes;
+        let worker = &self.kubernetes.workers[node];
         match change {
-            Change::Rollout | Change::Drain => settles("the pods left on the node", 0, || self.web.running_on(worker)),
-            Change::Scaling => settles("the pods left on the node", 1, || self.web.running_on(worker)),
-            Change::Hang | Change::Blink => settles("a pod on the node is ready", false, || {
+            Change::Rollout | Change::Drain => {
+                eventually_slowly("the pods left on the node", 0, || self.web.running_on(worker));
+            }
+            Change::Scaling => eventually_slowly("the pods left on the node", 1, || self.web.running_on(worker)),
+            Change::Hang | Change::Unready => eventually_slowly("a pod on the node is ready", false, || {
                 self.web.pods_on(kubernetes, worker).iter().any(|pod| pod.ready)
             }),
         }
@@ -237,8 +264,11 @@ impl Scenario {
     /// Waits until the EndpointSlices show the change, and gives that moment. The agent keeps a node in service through
     /// kube-proxy's restart, and cannot know sooner that its pods have failed.
     fn await_slices(&self, change: Change, node: usize) -> Instant {
-        let (worker, left) = (&self.kubernetes.workers[node], usize::from(change == Change::Scaling));
-        settles("the ready endpoints on the node", left, || self.web.ready_endpoints_on(&self.kubernetes, worker));
+        let worker = &self.kubernetes.workers[node];
+        let left = usize::from(change == Change::Scaling);
+        eventually_slowly("the ready endpoints on the node", left, || {
+            self.web.ready_endpoints_on(&self.kubernetes, worker)
+        });
         Instant::now()
     }
 
@@ -247,56 +277,68 @@ impl Scenario {
         match change {
             Change::Rollout | Change::Scaling | Change::Drain => {}
             Change::Hang => self.web.signal(worker, Signal::SIGCONT),
-            Change::Blink => self.web.set_ready(&self.kubernetes, worker, true),
+            Change::Unready => self.web.set_ready(&self.kubernetes, worker, true),
         }
     }
 
-    /// After a long outage of the API server, the scheduler may have taken a node for dead and used the other twice.
+    /// Gives each serving node one pod again. After a long outage of the API server, the scheduler may have taken a
+    /// node for dead and used the other twice.
+    ///
+    /// Requests must not be counted meanwhile. A kube-proxy that lags sends them to the deleted pod at random, so the
+    /// sides would differ by chance, and the failures of one could hide the other's from the event itself.
     fn spread_pods(&self) {
         for node in self.serving() {
-            if let [pod, _] = &self.web.pods_on(&self.kubernetes, &self.kubernetes.workers[node])[..] {
+            let worker = &self.kubernetes.workers[node];
+            if let [pod, _] = &self.web.pods_on(&self.kubernetes, worker)[..] {
                 self.kubernetes.kubectl(&format!("delete pod {}", pod.name));
-                self.web.await_rollout(&self.kubernetes);
+                self.await_recovery();
+                eventually_slowly("kube-proxy's count", Ok((200, 1)), || {
+                    worker.host.health_check(worker.v4(HEALTH_PORT))
+                });
             }
         }
+        let pods_on = |node: usize| self.web.pods_on(&self.kubernetes, &self.kubernetes.workers[node]).len();
+        assert_eq!(self.serving().map(pods_on).collect::<Vec<_>>(), [1, 1], "the pods on each serving node");
     }
 
     /// Waits until all pods and agents are ready, and both sides use exactly the nodes that have a pod.
-    fn settle(&self) {
+    fn await_recovery(&self) {
         self.web.await_rollout(&self.kubernetes);
-        self.spread_pods();
         self.kubernetes.await_agents();
-        let names: Vec<_> = self.serving().map(|node| self.kubernetes.workers[node].name.clone()).collect();
         let pods = self.web.pods(&self.kubernetes);
+        let names = self.kubernetes.workers.iter().map(|worker| worker.name.clone());
+        let with_pods: Vec<_> = names.filter(|name| pods.iter().any(|pod| pod.node == *name)).collect();
         for side in Side::BOTH {
-            settles(&format!("the nodes that are up on the side {side:?}, with {pods:?}"), names.clone(), || {
-                self.balancer.nodes_up(side)
-            });
+            eventually_slowly(
+                &format!("the nodes that are up on the side {side:?}, with {pods:?}"),
+                with_pods.clone(),
+                || self.balancer.nodes_up(side),
+            );
         }
     }
 }
 
-/// Lets the load run against the cluster as it is now.
-fn expose(bound: Option<&Range<Instant>>) {
+/// Lets the load run against the cluster as it is now, until [`EXPOSURE`] after the end of any bound.
+fn run_load_past(bound: Option<&Range<Instant>>) {
     sleep(bound.map_or(Duration::ZERO, |bound| bound.end.saturating_duration_since(Instant::now())) + EXPOSURE);
 }
 
-/// Cordons a node or opens it, and waits until that has taken effect.
+/// Cordons or uncordons a node, and waits until that has taken effect.
 fn set_cordon(kubernetes: &Kubernetes, node: usize, cordoned: bool) {
     let metadata = json!({ "name": kubernetes.workers[node].name });
     let object =
         json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": { "unschedulable": cordoned } });
     kubernetes.api.apply(std::slice::from_ref(&object));
-    settles("the node is tainted", cordoned, || kubernetes.api.fetch(&object)["spec"]["taints"].is_array());
+    eventually_slowly("the node is tainted", cordoned, || kubernetes.api.fetch(&object)["spec"]["taints"].is_array());
     if cordoned {
-        kubernetes.await_closed(&kubernetes.workers[node]);
+        kubernetes.await_unschedulable(&kubernetes.workers[node]);
     }
 }
 
 /// Drops all that comes for a process on the connections that it has open to the API server.
 fn silence_connections(worker: &Worker, process: Pid) {
     let mut ports = Vec::new();
-    settles("the process is connected to the API server", true, || {
+    eventually_slowly("the process is connected to the API server", true, || {
         let sockets = worker.host.sh("ss -Htnp state established ( dport = :443 or dport = :6443 )");
         let own = sockets.lines().filter(|line| line.contains(&format!("pid={process},")));
         ports = own.filter_map(|line| Some(line.split_whitespace().nth(2)?.rsplit_once(':')?.1.to_owned())).collect();

@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::SystemTime};
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
-use super::{Kubernetes, Worker, image, items, settles};
+use super::{Kubernetes, Worker, eventually_slowly, image, items};
 use crate::objects::{self, Edit};
 
 /// The ports of the Service that [`App::deploy`] makes, which are those of the manual's examples.
@@ -22,7 +22,7 @@ pub struct App {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodState {
     pub name: String,
-    /// Empty until it is scheduled.
+    /// The node's name, which is empty until the pod is scheduled.
     pub node: String,
     pub address: Option<IpAddr>,
     pub ready: bool,
@@ -37,7 +37,7 @@ impl App {
         Self::deploy_behind(kubernetes, service, "linger", replicas)
     }
 
-    /// Like [`App::deploy`], behind any Service and with any mode of the `workload` program.
+    /// Runs pods of the `workload` program in one of its modes, behind this Service. Waits until they are ready.
     pub fn deploy_behind(kubernetes: &Kubernetes, service: Value, mode: &'static str, replicas: u32) -> Self {
         let name = service["metadata"]["name"].as_str().expect("a name").to_owned();
         let app = Self { deployment: deployment(&name, mode), name, mode };
@@ -64,12 +64,14 @@ impl App {
         kubernetes.api.must("PATCH", &format!("{path}?fieldManager={manager}&force=true"), &patch);
     }
 
-    /// Waits until all the pods that it wants are new and ready, and all others have gone.
+    /// Waits until all the pods that the Deployment wants are new and ready, and all others have gone.
     #[track_caller]
     pub fn await_rollout(&self, kubernetes: &Kubernetes) {
-        settles(&format!("the rollout of {}", self.name), Ok(()), || {
-            let (stored, pods) = (kubernetes.api.fetch(&self.deployment), self.pods(kubernetes));
-            let (wanted, status) = (&stored["spec"]["replicas"], &stored["status"]);
+        eventually_slowly(&format!("the rollout of {}", self.name), Ok(()), || {
+            let stored = kubernetes.api.fetch(&self.deployment);
+            let pods = self.pods(kubernetes);
+            let wanted = &stored["spec"]["replicas"];
+            let status = &stored["status"];
             let is_done = status["observedGeneration"] == stored["metadata"]["generation"]
                 && status["updatedReplicas"] == *wanted
                 && *wanted == pods.len()
@@ -95,7 +97,7 @@ impl App {
         self.pods(kubernetes).into_iter().filter(|pod| pod.node == worker.name).collect()
     }
 
-    /// The number of endpoints on a node that its EndpointSlices call ready.
+    /// The number of endpoints on a node that the Service's EndpointSlices call ready.
     pub fn ready_endpoints_on(&self, kubernetes: &Kubernetes, worker: &Worker) -> usize {
         let selector = format!("labelSelector=kubernetes.io/service-name%3D{}", self.name);
         let slices =
@@ -112,12 +114,12 @@ impl App {
         }
     }
 
-    /// The number of its processes on a node, which needs no API server.
+    /// The number of the application's processes on a node, which needs no API server.
     pub fn running_on(&self, worker: &Worker) -> usize {
         worker.processes(&["workload", self.mode]).len()
     }
 
-    /// Signals its processes on a node. With SIGSTOP they hang.
+    /// Signals the application's processes on a node. With SIGSTOP they hang.
     pub fn signal(&self, worker: &Worker, signal: Signal) {
         for pid in worker.processes(&["workload", self.mode]) {
             kill(pid, signal).expect("signalling a pod of the lab's");

@@ -2,14 +2,15 @@
 
 use serde_json::Value;
 
-use super::{Kubernetes, Worker, settles};
+use super::{Kubernetes, Worker, eventually_slowly};
 
 pub const CHART: &str = "deploy/helm/nodepulse";
 /// The registry in the name of the agent's image.
 pub const REGISTRY: &str = "localhost";
-/// The chart's default.
+/// The port of `--monitor-addr`, as the chart has it by default.
 pub const MONITOR_PORT: u16 = 10291;
 
+/// The query that selects the chart's objects.
 const OURS: &str = "labelSelector=app.kubernetes.io/name%3Dnodepulse";
 
 impl Kubernetes {
@@ -25,14 +26,14 @@ impl Kubernetes {
     #[track_caller]
     pub fn uninstall_chart(&self) {
         self.api.shell("helm uninstall nodepulse -n kube-system --ignore-not-found");
-        settles("an agent runs", false, || self.workers.iter().any(|worker| worker.agent().is_some()));
+        eventually_slowly("an agent runs", false, || self.workers.iter().any(|worker| worker.agent().is_some()));
     }
 
     /// Waits until every node's agent says that it is ready, which kubelet learns up to a probe's period later.
     #[track_caller]
     pub fn await_agents(&self) {
         for worker in &self.workers {
-            settles(&format!("the readiness of the agent on {}", worker.name), Ok(200), || {
+            eventually_slowly(&format!("the readiness of the agent on {}", worker.name), Ok(200), || {
                 let reply = worker.lb.get(worker.v4(MONITOR_PORT), "/readyz");
                 reply.map(|reply| reply.status).map_err(|error| error.kind())
             });
@@ -42,9 +43,10 @@ impl Kubernetes {
     /// Waits until each of the chart's DaemonSets has a new and ready pod wherever it wants one, and no other.
     #[track_caller]
     pub fn await_chart_rollout(&self) {
-        settles("the DaemonSets that have not rolled out", Vec::new(), || {
+        eventually_slowly("the DaemonSets that have not rolled out", Vec::new(), || {
             let unfinished = |set: &Value| {
-                let (status, count) = (&set["status"], |field: &str| set["status"][field].as_u64().unwrap_or(0));
+                let status = &set["status"];
+                let count = |field: &str| set["status"][field].as_u64().unwrap_or(0);
                 let wanted = count("desiredNumberScheduled");
                 let is_done = status["observedGeneration"] == set["metadata"]["generation"]
                     && ["updatedNumberScheduled", "numberAvailable", "numberMisscheduled"].map(count)
@@ -53,7 +55,7 @@ impl Kubernetes {
             };
             self.list(&format!("/apis/apps/v1/daemonsets?{OURS}")).iter().filter_map(unfinished).collect()
         });
-        settles("a pod of the chart is terminating", false, || {
+        eventually_slowly("a pod of the chart is terminating", false, || {
             self.chart_pods().iter().any(|pod| pod["metadata"]["deletionTimestamp"].is_string())
         });
     }
@@ -65,14 +67,17 @@ impl Kubernetes {
     /// The pod of a node's agent.
     #[track_caller]
     pub fn agent_pod(&self, worker: &Worker) -> Value {
-        let is_it =
+        let is_agent_here =
             |pod: &Value| pod["spec"]["nodeName"] == *worker.name && pod["spec"]["containers"][0]["name"] == "agent";
-        self.chart_pods().into_iter().find(is_it).unwrap_or_else(|| panic!("{} has no agent's pod", worker.name))
+        self.chart_pods()
+            .into_iter()
+            .find(is_agent_here)
+            .unwrap_or_else(|| panic!("{} has no agent's pod", worker.name))
     }
 }
 
 impl Worker {
-    /// The lines of its agent's `/metrics` whose series start with this text.
+    /// The lines of this node's agent's `/metrics` whose series start with this text.
     #[track_caller]
     pub fn metrics(&self, start: &str) -> Vec<String> {
         let scrape = self.lb.get(self.v4(MONITOR_PORT), "/metrics").expect("the agent's metrics").body;

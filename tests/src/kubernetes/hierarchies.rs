@@ -7,14 +7,14 @@ use std::{
 
 use crate::cgroup::Cgroup;
 
-/// What kubelet sets for every pod.
+/// The controllers that kubelet uses for every pod.
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
 pub(super) struct Hierarchies(Vec<Hierarchy>);
 
 struct Hierarchy {
     mount_point: PathBuf,
-    /// Such as `cpu,cpuacct` or `name=systemd`. Empty for version 2.
+    /// Its controllers, such as `cpu,cpuacct` or `name=systemd`. Empty for version 2.
     controllers: String,
     cgroup: Cgroup,
 }
@@ -24,7 +24,8 @@ impl Hierarchies {
         let [memberships, mounts] = ["cgroup", "mountinfo"]
             .map(|file| fs::read_to_string(format!("/proc/thread-self/{file}")).expect("reading /proc"));
         let hierarchy = |membership: &str| {
-            let (controllers, own) = membership.split_once(':')?.1.split_once(':')?;
+            let (_id, rest) = membership.split_once(':')?;
+            let (controllers, own) = rest.split_once(':')?;
             let (root, mount_point) = find_mount(&mounts, controllers)?;
             let own = mount_point.join(Path::new(own).strip_prefix(root).ok()?);
             let is_only_hierarchy = controllers.is_empty() && mount_point == Path::new("/sys/fs/cgroup");
@@ -58,22 +59,24 @@ impl Hierarchies {
 
 impl Drop for Hierarchies {
     fn drop(&mut self) {
-        self.0.iter().for_each(|hierarchy| hierarchy.cgroup.remove_once_empty());
+        for hierarchy in &self.0 {
+            hierarchy.cgroup.remove_once_empty();
+        }
     }
 }
 
 /// Which cgroup of a hierarchy is mounted, and where.
 fn find_mount<'a>(mountinfo: &'a str, controllers: &str) -> Option<(&'a str, PathBuf)> {
     mountinfo.lines().find_map(|line| {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let (mount, file_system): (Vec<_>, Vec<_>) = (mount.split(' ').collect(), file_system.split(' ').collect());
-        let has = |controller| file_system[2].split(',').any(|option| option == controller);
-        let matches = match file_system[0] {
+        let fields: Vec<_> = line.split(' ').collect();
+        let [_id, _parent, _device, root, mount_point, .., kind, _source, options] = fields[..] else { return None };
+        let has = |controller| options.split(',').any(|option| option == controller);
+        let matches = match kind {
             "cgroup2" => controllers.is_empty(),
             "cgroup" => controllers.split(',').all(has),
             _ => false,
         };
-        (matches && mount[4].starts_with("/sys/fs/cgroup")).then(|| (mount[3], mount[4].into()))
+        (matches && mount_point.starts_with("/sys/fs/cgroup")).then(|| (root, mount_point.into()))
     })
 }
 

@@ -9,27 +9,30 @@ use std::{
 use serde_json::json;
 
 use super::REGISTRY;
-use crate::{Lab, binary, run, tool};
+use crate::{Artefact, Lab, run, tool};
 
-/// Holds `workload` and `busybox`. Without a command it only waits, so it is also every pod's sandbox.
+/// The image with `workload` and `busybox`. Without a command it only waits, so it is also every pod's sandbox.
 pub(super) const LAB: &str = "localhost/lab:1";
 pub(super) const AGENT_PROGRAM: &str = "/usr/bin/nodepulse";
 
+/// Makes the archive of the image [`LAB`].
 pub(super) fn lab(lab: &Lab) -> PathBuf {
-    let programs = [("/usr/bin/workload", binary("workload")), ("/usr/bin/busybox", tool("busybox"))];
+    let programs = [("/usr/bin/workload", Artefact::Workload.path()), ("/usr/bin/busybox", tool("busybox"))];
     build(lab, LAB, &programs, &["busybox", "sleep", "86400"])
 }
 
-/// The image that is shipped. If `LAB_AGENT` names a binary, such as a debug build, then an image of that.
+/// The archive of the agent's image: the one that is shipped, or one made of the binary that `LAB_AGENT` names.
 pub(super) fn agent(lab: &Lab) -> PathBuf {
-    let Some(program) = env::var_os("LAB_AGENT") else { return binary("image.tar") };
+    let Some(program) = env::var_os("LAB_AGENT") else { return Artefact::Image.path() };
     let name = format!("{REGISTRY}/nodepulse:{}", env!("CARGO_PKG_VERSION"));
     build(lab, &name, &[(AGENT_PROGRAM, program.into())], &[AGENT_PROGRAM])
 }
 
 /// An archive as `docker save` writes it, with one layer: each program at its path, and the libraries that they need.
 fn build(lab: &Lab, name: &str, programs: &[(&str, PathBuf)], entrypoint: &[&str]) -> PathBuf {
-    let (root, parts, archive) = (lab.folder("root"), lab.folder("parts"), lab.file("image.tar", ""));
+    let root = lab.folder("root");
+    let parts = lab.folder("parts");
+    let archive = lab.file("image.tar", "");
     let place = |path: &str| {
         let inside = root.join(path.trim_start_matches('/'));
         fs::create_dir_all(inside.parent().expect("a folder")).expect("a folder");

@@ -55,11 +55,13 @@ impl Kubernetes {
         ];
         let mut workers: Vec<_> = (0..workers).map(|_| Worker::boot(lab, &api)).collect();
         for worker in &mut workers {
-            images.iter().for_each(|image| worker.import(image));
+            for image in &images {
+                worker.import(image);
+            }
             worker.start_proxy(&api);
         }
         let kubernetes = Self { workers, _controllers: controllers, api };
-        settles("the nodes that are ready and untainted", kubernetes.workers.len(), || {
+        eventually_slowly("the nodes that are ready and untainted", kubernetes.workers.len(), || {
             let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
             let is_usable =
                 |node: &&Value| node["spec"]["taints"].is_null() && items(&node["status"]["conditions"]).any(is_ready);
@@ -69,16 +71,18 @@ impl Kubernetes {
     }
 
     /// Waits until the scheduler refuses a node a pod. It can hear of a taint long after the API server has stored it.
-    pub(crate) fn await_closed(&self, worker: &Worker) {
+    pub(crate) fn await_unschedulable(&self, worker: &Worker) {
         let spec = json!({
             "nodeSelector": { "kubernetes.io/hostname": worker.name }, "automountServiceAccountToken": false,
             "containers": [{ "name": "none", "image": "none", "imagePullPolicy": "Never" }],
         });
         let metadata = json!({ "name": "trial", "namespace": "default" });
         let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec });
-        settles("the scheduler uses the node", false, || {
+        eventually_slowly("the scheduler uses the node", false, || {
             self.api.apply(std::slice::from_ref(&pod));
-            settles("the scheduler has decided", true, || self.api.fetch(&pod)["status"]["conditions"].is_array());
+            eventually_slowly("the scheduler has decided", true, || {
+                self.api.fetch(&pod)["status"]["conditions"].is_array()
+            });
             let path = "/api/v1/namespaces/default/pods/trial?gracePeriodSeconds=0";
             self.api.must("DELETE", path, &Value::Null)["spec"]["nodeName"].is_string()
         });
@@ -102,13 +106,14 @@ impl Kubernetes {
     }
 }
 
-/// What pods, Services and rollouts need. Each other one would cost time at every start of the API server.
+/// The controllers that pods, Services and rollouts need. Any other would cost time at every start of the API server.
 const CONTROLLERS: &str = "daemonset,deployment,replicaset,endpointslice,garbagecollector,nodelifecycle,disruption,\
                            serviceaccount,root-ca-cert-publisher";
 
-/// Waits for a condition that is costly to observe, or slow to come about. The limit only ends a test that has failed.
+/// Waits until `observe` gives `expected`. It asks less often and waits longer than [`crate::eventually`], for a
+/// condition that is costly to observe or slow to come about.
 #[track_caller]
-pub fn settles<T: PartialEq + Debug>(what: &str, expected: T, mut observe: impl FnMut() -> T) {
+pub fn eventually_slowly<T: PartialEq + Debug>(what: &str, expected: T, mut observe: impl FnMut() -> T) {
     let mut pause = Duration::ZERO;
     eventually_within(Duration::from_secs(150), what, expected, || {
         sleep(pause);

@@ -16,18 +16,18 @@ use nix::{
 };
 use serde_json::{Value, json};
 
-use super::{hierarchies::Hierarchies, image, settles};
+use super::{eventually_slowly, hierarchies::Hierarchies, image};
 use crate::{Cluster, KubeProxy, Lab, Node, Process, run, tool};
 
 /// Where Debian's `containernetworking-plugins` are.
 const CNI_PLUGINS: &str = "/usr/lib/cni";
 
 pub struct Worker {
-    /// `None` while it is stopped.
+    /// The node's kube-proxy, or `None` while that is stopped.
     pub proxy: Option<KubeProxy>,
     /// The parent of the node's first process. Its log has containerd's and kubelet's.
     machine: Process,
-    /// After `machine`, since only empty cgroups can be removed.
+    /// Dropped after `machine`, since only empty cgroups can be removed.
     hierarchies: Hierarchies,
     folder: PathBuf,
     node: Node,
@@ -41,7 +41,8 @@ impl Worker {
         }
         let mut node = lab.node();
         node.name = format!("worker-{}", node.index);
-        let (folder, hierarchies) = (lab.folder(&node.name), Hierarchies::new());
+        let folder = lab.folder(&node.name);
+        let hierarchies = Hierarchies::new();
         let pod_range = format!("198.19.{}.0/24", node.index);
         lab.lb.sh(&format!("ip route add {pod_range} via {}", node.v4(0).ip()));
         node.host.sysctl("ipv4/ip_forward", "1");
@@ -74,7 +75,7 @@ impl Worker {
 
     /// Loads an image archive.
     pub fn import(&mut self, archive: &Path) {
-        settles("containerd listens", true, || {
+        eventually_slowly("containerd listens", true, || {
             assert_eq!(self.machine.exited(), None, "{} has ended", self.node.name);
             self.folder.join("containerd.sock").exists()
         });
@@ -114,7 +115,7 @@ impl Worker {
     /// Signals the agent, once one runs here, and gives its id.
     pub fn signal_agent(&self, signal: Signal) -> Pid {
         let mut signalled = None;
-        settles("an agent runs", true, || {
+        eventually_slowly("an agent runs", true, || {
             signalled = self.agent().filter(|pid| kill(*pid, signal).is_ok());
             signalled.is_some()
         });
@@ -131,7 +132,8 @@ impl Deref for Worker {
 }
 
 fn containerd_config(folder: &Path) -> String {
-    let (at, sandbox) = (folder.display(), image::LAB);
+    let at = folder.display();
+    let sandbox = image::LAB;
     format!(
         r#"version = 2
 # Some of these would load kernel modules, or write to the machine's /opt.

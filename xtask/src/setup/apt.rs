@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use crate::shell::{self, has, step};
 
-/// Packages that start a service when they are installed. The lab starts its own, in its own namespaces.
+/// Packages that start a service when they are installed, each with its service. The lab starts its own servers.
 const SERVICES: &[(&str, &str)] = &[
     ("containerd", "containerd"),
     ("etcd-server", "etcd"),

@@ -4,6 +4,7 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use crate::shell::{self, step};
 
+/// Installs a package unless it is there, and gives its environment's directory.
 pub fn install(package: &str) -> anyhow::Result<PathBuf> {
     let prefix = shell::tools_dir().join("conda").join(package.replace('=', "-"));
     if !prefix.join("installed").exists() {
@@ -18,8 +19,10 @@ pub fn install(package: &str) -> anyhow::Result<PathBuf> {
     Ok(prefix)
 }
 
+/// Installs a package, and links one of its programs into the tools' `bin`.
 pub fn install_program(package: &str, program: &str) -> anyhow::Result<()> {
-    let (prefix, bin) = (install(package)?, shell::tools_dir().join("bin"));
+    let prefix = install(package)?;
+    let bin = shell::tools_dir().join("bin");
     fs::create_dir_all(&bin)?;
     let _ = fs::remove_file(bin.join(program));
     Ok(symlink(prefix.join("bin").join(program), bin.join(program))?)

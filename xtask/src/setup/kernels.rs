@@ -9,6 +9,7 @@ use crate::shell::{self, step};
 
 const SERIES: [&str; 2] = ["6.1", "6.12"];
 
+/// Fetches and unpacks each kernel that is missing.
 pub fn ensure() -> anyhow::Result<()> {
     for series in SERIES {
         let directory = shell::tools_dir().join("kernels").join(series);
@@ -38,7 +39,8 @@ fn unpack(series: &str, directory: &Path) -> anyhow::Result<()> {
         step(&format!("Fetching {newest} with apt, to unpack it in {}", directory.display()));
         apt::download(&newest, directory)?;
     }
-    let (package, unpacked) = (package_file().context("no package was fetched")?, directory.join("unpacking"));
+    let package = package_file().context("no package was fetched")?;
+    let unpacked = directory.join("unpacking");
     shell::run(shell::command("dpkg-deb").arg("--extract").args([&package, &unpacked]))?;
     fs::rename(unpacked, directory.join("root"))?;
     Ok(fs::remove_file(package)?)

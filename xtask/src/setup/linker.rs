@@ -14,6 +14,7 @@ use crate::{
     toolchain::{self, LINKER_VERSION},
 };
 
+/// Installs the linker, unless one that fits is there.
 pub fn ensure() -> anyhow::Result<()> {
     let version = toolchain::rustc(&["-vV"]);
     let major = version.split("LLVM version: ").nth(1).and_then(|version| version.split('.').next());
@@ -53,7 +54,8 @@ fn rustc_llvm() -> Option<PathBuf> {
 /// A directory laid out as the linker's build expects, with a copy of the library that outlasts toolchain updates.
 fn own_prefix(library: &Path, major: &str) -> anyhow::Result<PathBuf> {
     let prefix = shell::tools_dir().join(format!("llvm-{major}"));
-    let (lib, name) = (prefix.join("lib"), library.file_name().context("the library has no name")?);
+    let lib = prefix.join("lib");
+    let name = library.file_name().context("the library has no name")?;
     let _ = fs::remove_dir_all(&prefix);
     fs::create_dir_all(&lib)?;
     fs::hard_link(library, lib.join(name)).or_else(|_| fs::copy(library, lib.join(name)).map(drop))?;

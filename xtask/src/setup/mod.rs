@@ -14,67 +14,84 @@ use crate::{
     toolchain,
 };
 
-/// Each includes those before it.
+/// How much to install. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Need {
     /// What `cargo build` needs
     Build,
-    /// And namespaces with a link between them
+    /// What the demo needs: tools for network namespaces
     Demo,
-    /// And Kubernetes and the peers that are measured
+    /// What the benchmark needs: Kubernetes, and the servers that the agent is compared with
     Bench,
-    /// And load balancers, kubelet, containerd, Helm, podman, QEMU and older kernels
+    /// What the tests need: load balancers, kubelet, containerd, Helm, podman, QEMU and older kernels
     Test,
 }
 
-/// A program by its name or its whole path, who needs it, and its package in Debian and in conda-forge.
-struct Tool(&'static str, Need, Option<&'static str>, Option<&'static str>);
+/// A program that a task needs, and the packages that have it.
+struct Tool {
+    /// Its name, or its whole path.
+    program: &'static str,
+    needed_from: Need,
+    apt: Option<&'static str>,
+    conda: Option<&'static str>,
+}
 
 const TOOLS: &[Tool] = &[
-    Tool("ip", Need::Demo, Some("iproute2"), None),
-    Tool("nsenter", Need::Demo, Some("util-linux"), None),
-    Tool("setpriv", Need::Demo, Some("util-linux"), None),
-    Tool("ethtool", Need::Demo, Some("ethtool"), None),
-    Tool("curl", Need::Demo, Some("curl"), None),
-    Tool("iptables", Need::Bench, Some("iptables"), None),
-    Tool("nft", Need::Bench, Some("nftables"), None),
-    Tool("conntrack", Need::Bench, Some("conntrack"), None),
-    Tool("nginx", Need::Bench, Some("nginx-light"), None),
-    Tool("iperf3", Need::Bench, Some("iperf3"), None),
-    Tool("openssl", Need::Bench, Some("openssl"), None),
-    Tool("etcd", Need::Bench, Some("etcd-server"), Some("etcd")),
-    Tool("kube-apiserver", Need::Bench, None, Some("kubernetes-server=1.34")),
-    Tool("kube-proxy", Need::Bench, None, Some("kubernetes-server=1.34")),
-    Tool("kube-controller-manager", Need::Test, None, Some("kubernetes-server=1.34")),
-    Tool("kube-scheduler", Need::Test, None, Some("kubernetes-server=1.34")),
-    Tool("kubelet", Need::Test, None, Some("kubernetes-server=1.34")),
-    Tool("containerd", Need::Test, Some("containerd"), None),
-    Tool("/usr/lib/cni/ptp", Need::Test, Some("containernetworking-plugins"), None),
-    Tool("helm", Need::Test, None, Some("kubernetes-helm")),
-    Tool("kubectl", Need::Test, None, Some("kubernetes-client=1.34")),
-    Tool("actionlint", Need::Test, None, Some("actionlint")),
-    Tool("shellcheck", Need::Test, Some("shellcheck"), Some("shellcheck")),
-    Tool("podman", Need::Test, Some("podman"), None),
-    Tool("runc", Need::Test, Some("runc"), None),
-    Tool("c++", Need::Test, Some("g++"), None),
-    Tool("git", Need::Test, Some("git"), None),
-    Tool("haproxy", Need::Test, Some("haproxy"), None),
-    Tool("keepalived", Need::Test, Some("keepalived"), None),
-    Tool("promtool", Need::Test, Some("prometheus"), Some("prometheus")),
-    Tool("qemu-system-x86_64", Need::Test, Some("qemu-system-x86"), None),
-    Tool("busybox", Need::Test, Some("busybox-static"), None),
-    Tool("strip", Need::Test, Some("binutils"), None),
-    Tool("cpio", Need::Test, Some("cpio"), None),
-    Tool("xz", Need::Test, Some("xz-utils"), None),
-    Tool("script", Need::Test, Some("bsdutils"), None),
+    Tool { program: "ip", needed_from: Need::Demo, apt: Some("iproute2"), conda: None },
+    Tool { program: "nsenter", needed_from: Need::Demo, apt: Some("util-linux"), conda: None },
+    Tool { program: "setpriv", needed_from: Need::Demo, apt: Some("util-linux"), conda: None },
+    Tool { program: "ethtool", needed_from: Need::Demo, apt: Some("ethtool"), conda: None },
+    Tool { program: "curl", needed_from: Need::Demo, apt: Some("curl"), conda: None },
+    Tool { program: "iptables", needed_from: Need::Bench, apt: Some("iptables"), conda: None },
+    Tool { program: "nft", needed_from: Need::Bench, apt: Some("nftables"), conda: None },
+    Tool { program: "conntrack", needed_from: Need::Bench, apt: Some("conntrack"), conda: None },
+    Tool { program: "nginx", needed_from: Need::Bench, apt: Some("nginx-light"), conda: None },
+    Tool { program: "iperf3", needed_from: Need::Bench, apt: Some("iperf3"), conda: None },
+    Tool { program: "openssl", needed_from: Need::Bench, apt: Some("openssl"), conda: None },
+    Tool { program: "etcd", needed_from: Need::Bench, apt: Some("etcd-server"), conda: Some("etcd") },
+    Tool { program: "kube-apiserver", needed_from: Need::Bench, apt: None, conda: Some("kubernetes-server=1.34") },
+    Tool { program: "kube-proxy", needed_from: Need::Bench, apt: None, conda: Some("kubernetes-server=1.34") },
+    Tool {
+        program: "kube-controller-manager",
+        needed_from: Need::Test,
+        apt: None,
+        conda: Some("kubernetes-server=1.34"),
+    },
+    Tool { program: "kube-scheduler", needed_from: Need::Test, apt: None, conda: Some("kubernetes-server=1.34") },
+    Tool { program: "kubelet", needed_from: Need::Test, apt: None, conda: Some("kubernetes-server=1.34") },
+    Tool { program: "containerd", needed_from: Need::Test, apt: Some("containerd"), conda: None },
+    Tool {
+        program: "/usr/lib/cni/ptp",
+        needed_from: Need::Test,
+        apt: Some("containernetworking-plugins"),
+        conda: None,
+    },
+    Tool { program: "helm", needed_from: Need::Test, apt: None, conda: Some("kubernetes-helm") },
+    Tool { program: "kubectl", needed_from: Need::Test, apt: None, conda: Some("kubernetes-client=1.34") },
+    Tool { program: "actionlint", needed_from: Need::Test, apt: None, conda: Some("actionlint") },
+    Tool { program: "shellcheck", needed_from: Need::Test, apt: Some("shellcheck"), conda: Some("shellcheck") },
+    Tool { program: "podman", needed_from: Need::Test, apt: Some("podman"), conda: None },
+    Tool { program: "runc", needed_from: Need::Test, apt: Some("runc"), conda: None },
+    Tool { program: "c++", needed_from: Need::Test, apt: Some("g++"), conda: None },
+    Tool { program: "git", needed_from: Need::Test, apt: Some("git"), conda: None },
+    Tool { program: "haproxy", needed_from: Need::Test, apt: Some("haproxy"), conda: None },
+    Tool { program: "keepalived", needed_from: Need::Test, apt: Some("keepalived"), conda: None },
+    Tool { program: "promtool", needed_from: Need::Test, apt: Some("prometheus"), conda: Some("prometheus") },
+    Tool { program: "qemu-system-x86_64", needed_from: Need::Test, apt: Some("qemu-system-x86"), conda: None },
+    Tool { program: "busybox", needed_from: Need::Test, apt: Some("busybox-static"), conda: None },
+    Tool { program: "strip", needed_from: Need::Test, apt: Some("binutils"), conda: None },
+    Tool { program: "cpio", needed_from: Need::Test, apt: Some("cpio"), conda: None },
+    Tool { program: "xz", needed_from: Need::Test, apt: Some("xz-utils"), conda: None },
+    Tool { program: "script", needed_from: Need::Test, apt: Some("bsdutils"), conda: None },
 ];
 
+/// Installs what is missing of all that a level needs.
 pub fn run(need: Need) -> anyhow::Result<()> {
     if !toolchain::has_rust_src() {
         rustup_or_conda("rust-src", "src")?;
     }
     linker::ensure()?;
-    programs(|Tool(_, needed_by, ..)| *needed_by <= need)?;
+    programs(|tool| tool.needed_from <= need)?;
     if need >= Need::Test {
         kernels::ensure()?;
     }
@@ -104,48 +121,50 @@ fn rustup_or_conda(component: &str, folder: &str) -> anyhow::Result<()> {
     let version = version.split(' ').nth(1).unwrap_or_default();
     let missing = || format!("{component} {version} is missing: neither rustup nor micromamba could install it");
     let prefix = conda::install(&format!("{component}={version}")).with_context(missing)?;
-    let (from, to) = (prefix.join("lib/rustlib").join(folder), toolchain::sysroot().join("lib/rustlib"));
+    let from = prefix.join("lib/rustlib").join(folder);
+    let to = toolchain::sysroot().join("lib/rustlib");
     shell::run(shell::command("cp").arg("-R").args([from, to])).with_context(missing)
 }
 
 /// Installs a few of the programs, for a task that needs no more.
 pub fn only(names: &[&str]) -> anyhow::Result<()> {
-    programs(|Tool(program, ..)| names.contains(program))
+    programs(|tool| names.contains(&tool.program))
 }
 
-/// What it takes to build for another machine.
+/// Installs the standard library and the C compiler for another architecture.
 pub fn cross(target: Target) -> anyhow::Result<()> {
     let triple = target.triple();
     if !toolchain::sysroot().join("lib/rustlib").join(&triple).exists() {
         rustup_or_conda(&format!("rust-std-{triple}"), &triple)?;
     }
     if !has(&target.compiler()) {
-        let (debian, gnu) = target.names();
-        let packages = [format!("gcc-{}-linux-gnu", gnu.replace('_', "-")), format!("libc6-dev-{debian}-cross")];
-        apt::install(&[&packages[0], &packages[1]]).with_context(|| format!("{} is missing", target.compiler()))?;
+        let compiler = format!("gcc-{}-linux-gnu", target.gnu_name().replace('_', "-"));
+        let libc = format!("libc6-dev-{}-cross", target.debian_name());
+        apt::install(&[&compiler, &libc]).with_context(|| format!("{} is missing", target.compiler()))?;
     }
     Ok(())
 }
 
+/// Installs the wanted programs that are missing: with apt, or else from conda-forge.
 fn programs(wanted: impl Fn(&Tool) -> bool) -> anyhow::Result<()> {
-    let missing = || TOOLS.iter().filter(|tool| wanted(tool) && !has(tool.0));
+    let missing = || TOOLS.iter().filter(|tool| wanted(tool) && !has(tool.program));
 
-    let packages: Vec<_> = missing().filter_map(|Tool(_, _, debian, _)| *debian).collect();
+    let packages: Vec<_> = missing().filter_map(|tool| tool.apt).collect();
     if !packages.is_empty()
         && let Err(error) = apt::install(&packages)
     {
         eprintln!("{error:#}");
     }
     if has("micromamba") {
-        for Tool(program, _, _, package) in missing() {
-            if let Some(package) = package {
-                conda::install_program(package, program)?;
+        for tool in missing() {
+            if let Some(package) = tool.conda {
+                conda::install_program(package, tool.program)?;
             }
         }
     }
 
-    let describe = |Tool(program, _, debian, conda): &Tool| {
-        let sources = [debian.map(|name| format!("apt's {name}")), conda.map(|name| format!("conda-forge's {name}"))];
+    let describe = |Tool { program, apt, conda, .. }: &Tool| {
+        let sources = [apt.map(|name| format!("apt's {name}")), conda.map(|name| format!("conda-forge's {name}"))];
         format!("\n  {program}, from {}", sources.into_iter().flatten().collect::<Vec<_>>().join(" or "))
     };
     let still_missing: String = missing().map(describe).collect();

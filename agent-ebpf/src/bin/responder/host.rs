@@ -13,12 +13,12 @@ use nodepulse_common::{
     layout::*,
     outcome::{Hook, Outcome},
     respond::{Host, scan},
-    route::WayBack,
+    route::ReplyRoute,
     wire::Segment,
 };
 use nodepulse_ebpf::bounded;
 
-use crate::route::{self, Arrival};
+use crate::route::{self, Ingress};
 
 /// Slots in the table of connections with a small MSS.
 const SMALL_MSS_SLOTS: u32 = 4096;
@@ -39,7 +39,8 @@ static SHORT_LEASE: Array<u64> = Array::with_max_entries(1, 0);
 static HANDBACK: Array<Handback> = Array::with_max_entries(Port::BITMAP_WORDS, 0);
 #[map(name = "np_proxy_headers")]
 static PROXY_HEADERS: HashMap<Port, u64> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
-// These two carry an agent's knowledge to the next one. They stand here to be created and pinned with the others.
+// No program reads these two: one agent leaves them for the next. They are declared here so that they are created and
+// pinned with the others.
 #[map(name = "np_node")]
 static NODE: Array<NodeMemo> = Array::with_max_entries(1, 0);
 #[map(name = "np_confirmed")]
@@ -56,7 +57,7 @@ static FLOWS: LruHashMap<Tuple, Flow> = LruHashMap::with_max_entries(MAX_FLOWS, 
 #[map(name = "np_handoffs")]
 static HANDOFFS: RingBuf = RingBuf::with_byte_size(512 * 1024, 0);
 #[map(name = "np_probed")]
-static PROBED: HashMap<Port, Probed> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
+static CHECK_STATS: HashMap<Port, CheckStats> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
 #[map(name = "np_counters")]
 static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Outcome::COUNTERS, 0);
 #[map(name = "np_scratch")]
@@ -77,14 +78,15 @@ pub fn count(hook: Hook, outcome: Outcome) {
     }
 }
 
-/// Exported, which makes it a global function to the verifier. The pointer must be one that may be null.
+/// Runs [`scan`], and gives `u64::MAX` for `None`. It is exported, which makes it a global function that the verifier
+/// checks on its own. A pointer argument of such a function must be allowed to be null.
 ///
 /// # Safety
 /// `piece` is null or valid.
 #[inline(never)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nodepulse_scan(piece: *const Piece, len: u32, question: u32, tail: u32) -> u64 {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the pointer is null or valid.
     unsafe { piece.as_ref() }.and_then(|piece| scan(piece, len, question, tail)).map_or(u64::MAX, u64::from)
 }
 
@@ -98,18 +100,28 @@ struct SocketTuple<const WORDS: usize> {
 }
 
 /// The running kernel, seen from one program's context.
-pub struct Kernel<'a, C>(pub &'a C);
+pub struct Kernel<'a, C> {
+    pub context: &'a C,
+}
 
 impl<C: EbpfContext> Kernel<'_, C> {
+    /// Whether the stack has a socket, other than a listener, for these addresses and the tuple's ports.
     #[inline(always)]
-    fn finds<const WORDS: usize>(&self, source: [u32; WORDS], destination: [u32; WORDS], tuple: &Tuple) -> bool {
-        let (source_port, destination_port) = ((tuple.peer_port as u16).to_be(), tuple.port.number.to_be());
+    fn has_connected_socket<const WORDS: usize>(
+        &self,
+        source: [u32; WORDS],
+        destination: [u32; WORDS],
+        tuple: &Tuple,
+    ) -> bool {
+        let source_port = (tuple.peer_port as u16).to_be();
+        let destination_port = tuple.port.number.to_be();
         let mut key = SocketTuple { source, destination, source_port, destination_port };
         let size = size_of_val(&key) as u32;
         // SAFETY: the key has the size given, and the socket is read only while we hold it. This look-up gives
         // full sockets alone, never TIME_WAIT.
         unsafe {
-            let socket = bpf_sk_lookup_tcp(self.0.as_ptr(), (&raw mut key).cast(), size, BPF_F_CURRENT_NETNS as u64, 0);
+            let socket =
+                bpf_sk_lookup_tcp(self.context.as_ptr(), (&raw mut key).cast(), size, BPF_F_CURRENT_NETNS as u64, 0);
             if socket.is_null() {
                 return false;
             }
@@ -120,7 +132,7 @@ impl<C: EbpfContext> Kernel<'_, C> {
     }
 }
 
-impl<C: Arrival> Host for Kernel<'_, C> {
+impl<C: Ingress> Host for Kernel<'_, C> {
     #[inline(always)]
     fn now(&self) -> u64 {
         // SAFETY: the helper has no preconditions.
@@ -139,11 +151,12 @@ impl<C: Arrival> Host for Kernel<'_, C> {
 
     #[inline(always)]
     fn handback(&self, port: Port) -> Option<&Handback> {
-        HANDBACK.get(port.bit().0)
+        let (word, _) = port.bit();
+        HANDBACK.get(word)
     }
 
     #[inline(always)]
-    fn short_deadline(&self) -> u64 {
+    fn short_lease_deadline(&self) -> u64 {
         SHORT_LEASE.get(0).copied().unwrap_or(0)
     }
 
@@ -158,15 +171,15 @@ impl<C: Arrival> Host for Kernel<'_, C> {
         match PROXY_HEADERS.get_ptr_mut(port) {
             // SAFETY: the pointer is to a map value, and an aligned word is written whole.
             Some(seen_at) => unsafe { *seen_at = now },
-            // It has room for every health port, and another CPU that is first writes much the same time.
+            // The map has room for every health port, and a CPU that inserts first writes nearly the same time.
             None => drop(PROXY_HEADERS.insert(port, now, BPF_NOEXIST.into())),
         }
     }
 
     #[inline(always)]
     fn is_health_port(&self, port: Port) -> bool {
-        let (word, bit) = port.bit();
-        PORTS.get(word).is_some_and(|word| word & bit != 0)
+        let (word, mask) = port.bit();
+        PORTS.get(word).is_some_and(|word| word & mask != 0)
     }
 
     #[inline(always)]
@@ -193,18 +206,21 @@ impl<C: Arrival> Host for Kernel<'_, C> {
 
     #[inline(always)]
     fn note_probe(&self, tuple: &Tuple, now: u64) {
-        let Some(probed) = PROBED.get_ptr_mut(tuple.port) else {
-            // If another CPU is first, or the map is full, one probe goes unrecorded here; the counters have it.
-            let _ =
-                PROBED.insert(tuple.port, Probed { count: 1, last_at: now, last_from: tuple.peer }, BPF_NOEXIST.into());
+        let Some(stats) = CHECK_STATS.get_ptr_mut(tuple.port) else {
+            // If another CPU is first, or the map is full, one health check goes unrecorded here; the counters have it.
+            let _ = CHECK_STATS.insert(
+                tuple.port,
+                CheckStats { count: 1, last_at: now, last_from: tuple.peer },
+                BPF_NOEXIST.into(),
+            );
             return;
         };
         // SAFETY: the pointer is to a map value. Other CPUs add to the count too, and `core` has no atomic
         // addition for this target.
         unsafe {
-            core::arch::asm!("lock *(u64 *)({count} + 0) += {one}", count = in(reg) &raw mut (*probed).count, one = in(reg) 1_u64);
-            (*probed).last_at = now;
-            (*probed).last_from = tuple.peer;
+            core::arch::asm!("lock *(u64 *)({count} + 0) += {one}", count = in(reg) &raw mut (*stats).count, one = in(reg) 1_u64);
+            (*stats).last_at = now;
+            (*stats).last_from = tuple.peer;
         }
     }
 
@@ -222,14 +238,16 @@ impl<C: Arrival> Host for Kernel<'_, C> {
     }
 
     #[inline(always)]
-    fn way_back(&self, segment: &Segment, now: u64) -> WayBack {
-        route::way_back(self.0, segment, now)
+    fn reply_route(&self, segment: &Segment, now: u64) -> ReplyRoute {
+        route::reply_route(self.context, segment, now)
     }
 
     #[inline(always)]
     fn small_mss(&self, ours: u32) -> Option<u16> {
         let slot = *SMALL_MSS.get(ours % SMALL_MSS_SLOTS)?;
-        ((slot >> 32) as u32 == ours && slot as u16 != 0).then_some(slot as u16)
+        let owner = (slot >> 32) as u32;
+        let mss = slot as u16;
+        (owner == ours && mss != 0).then_some(mss)
     }
 
     #[inline(always)]
@@ -260,9 +278,9 @@ impl<C: Arrival> Host for Kernel<'_, C> {
     #[inline(always)]
     fn has_socket(&self, tuple: &Tuple) -> bool {
         if tuple.port.version == IpVersion::V4 {
-            self.finds([tuple.peer.0[0]], [tuple.local.0[0]], tuple)
+            self.has_connected_socket([tuple.peer.0[0]], [tuple.local.0[0]], tuple)
         } else {
-            self.finds(tuple.peer.0, tuple.local.0, tuple)
+            self.has_connected_socket(tuple.peer.0, tuple.local.0, tuple)
         }
     }
 
@@ -275,7 +293,8 @@ impl<C: Arrival> Host for Kernel<'_, C> {
     #[inline(always)]
     fn hand_off(&self, piece: &Piece, len: u32) -> Option<()> {
         let size = size_of::<PieceHeader>() as u64 + u64::from(bounded::<SEGMENT_MAX>(len));
-        let (ring, piece) = (core::ptr::from_ref(&HANDOFFS), core::ptr::from_ref(piece));
+        let ring = core::ptr::from_ref(&HANDOFFS);
+        let piece = core::ptr::from_ref(piece);
         // SAFETY: the size is at most that of a `Piece`, which the helper only reads.
         (unsafe { bpf_ringbuf_output(ring.cast_mut().cast(), piece.cast_mut().cast(), size, 0) } == 0).then_some(())
     }

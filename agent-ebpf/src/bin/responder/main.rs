@@ -20,7 +20,7 @@ use nodepulse_common::{
     respond::{health_port, respond},
 };
 use nodepulse_ebpf::frame::{HookFrame, Packet};
-use route::Arrival;
+use route::Ingress;
 
 #[xdp(frags)]
 fn nodepulse_xdp(context: XdpContext) -> u32 {
@@ -41,9 +41,11 @@ fn nodepulse_tc(context: TcContext) -> i32 {
     }
 }
 
+/// Runs the responder on a packet, and counts the outcome if the packet is for a health port.
 #[inline(always)]
-fn handle<C: Packet + Arrival>(context: &C) -> Fate {
-    let (mut frame, kernel) = (HookFrame(context), Kernel(context));
+fn handle<C: Packet + Ingress>(context: &C) -> Fate {
+    let mut frame = HookFrame { packet: context };
+    let kernel = Kernel { context };
     let Some(port) = health_port(&frame, &kernel) else { return Fate::Pass };
     let Some(outcome) = host::with_scratch(|scratch| respond(&mut frame, port, &kernel, scratch)) else {
         return Fate::Pass;

@@ -20,14 +20,14 @@ use bytemuck::Zeroable;
 use nodepulse_common::{
     layout::{Address, IpVersion, Port, Source, Tuple},
     outcome::Hook,
-    route::{Exit, MAX_ROUTES, Origin, Peer, WayBack},
+    route::{Exit, MAX_ROUTES, Origin, Peer, ReplyRoute},
     wire::{Segment, headers::*, mss},
 };
 use nodepulse_ebpf::frame;
 
-/// A look-up costs as much as the rest of a segment's work, so its result serves for this long.
-const ROUTE_LIFE_NS: u64 = 500_000_000;
-/// Routes that each CPU remembers, as a power of two.
+/// A look-up costs as much as the rest of a segment's work, so its result is cached for this long.
+const ROUTE_CACHE_NS: u64 = 500_000_000;
+/// Each CPU caches two to the power of this many routes.
 const ROUTE_BITS: u32 = 6;
 /// The loopback interface's index, in every network namespace.
 const LOOPBACK: u32 = 1;
@@ -44,8 +44,8 @@ static ROUTES: PerCpuArray<Route> = PerCpuArray::with_max_entries(1 << ROUTE_BIT
 #[map(name = "np_next_hop")]
 static NEXT_HOP: PerCpuArray<NextHop> = PerCpuArray::with_max_entries(1, 0);
 
-/// What the hook knows about how a frame came.
-pub trait Arrival: EbpfContext {
+/// What the hook knows about how a frame arrived.
+pub trait Ingress: EbpfContext {
     const HOOK: Hook;
     /// The interface's index.
     fn link(&self) -> u32;
@@ -53,7 +53,7 @@ pub trait Arrival: EbpfContext {
     fn is_tagged(&self) -> bool;
 }
 
-impl Arrival for XdpContext {
+impl Ingress for XdpContext {
     const HOOK: Hook = Hook::Xdp;
 
     #[inline(always)]
@@ -69,7 +69,7 @@ impl Arrival for XdpContext {
     }
 }
 
-impl Arrival for TcContext {
+impl Ingress for TcContext {
     const HOOK: Hook = Hook::Tc;
 
     #[inline(always)]
@@ -97,7 +97,7 @@ struct NextHop {
 /// `struct bpf_fib_lookup`, without its unions.
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
-struct Lookup {
+struct FibLookup {
     family: u8,
     protocol: u8,
     source_port: u16,
@@ -114,56 +114,61 @@ struct Lookup {
     next_mac: [u16; 3],
 }
 
-const _: () = assert!(size_of::<Lookup>() == size_of::<aya_ebpf::bindings::bpf_fib_lookup>());
+const _: () = assert!(size_of::<FibLookup>() == size_of::<aya_ebpf::bindings::bpf_fib_lookup>());
 
-/// The way from one of our addresses and ports to a prober.
+/// A cached route from one of our addresses and ports to a load balancer.
 #[repr(C)]
 struct Route {
-    until: u64,
+    /// In nanoseconds of `CLOCK_BOOTTIME`.
+    expires_at: u64,
     peer: Address,
     local: Address,
     port: Port,
-    /// The interface that the question came up on, which is the way back if no other is known.
-    asked_on: u32,
+    /// The interface that the segment arrived on, by which replies leave if no other is known.
+    ingress_link: u32,
     exit: Exit,
     /// The gateway and its MAC. Each is zero if it is not known.
-    lookup: Lookup,
+    lookup: FibLookup,
     // Room for the helpers' arguments.
     origin_key: Key<Source>,
     exit_key: Key<Peer>,
     link_mtu: u32,
 }
 
-/// Whether a segment can be replied to from here. If so, [`send`] knows the way.
+/// Whether a segment can be replied to from here. If so, this records the next hop for [`send`].
 ///
 /// Linux 6.1 gives a program and its callee 512 bytes of stack together, and the program needs most of them. So this
 /// keeps its keys and buffers in the [`Route`].
 #[inline(never)]
-pub fn way_back<C: Arrival>(context: &C, segment: &Segment, now: u64) -> WayBack {
-    let Some(next_hop) = NEXT_HOP.get_ptr_mut(0) else { return WayBack::Closed };
+pub fn reply_route<C: Ingress>(context: &C, segment: &Segment, now: u64) -> ReplyRoute {
+    let Some(next_hop) = NEXT_HOP.get_ptr_mut(0) else { return ReplyRoute::Unreachable };
     // SAFETY: the value is this CPU's, and packet programs do not interrupt each other.
     let next_hop = unsafe { &mut *next_hop };
     next_hop.link = 0;
 
-    // Neither a test run, which comes from the loopback interface, nor a link-local prober has a route to follow.
-    let (tuple, link) = (&segment.tuple, context.link());
+    // Neither a test run, which comes from the loopback interface, nor a link-local peer has a route to follow.
+    let tuple = &segment.tuple;
+    let link = context.link();
     let is_link_local = tuple.port.version == IpVersion::V6 && u32::from_be(tuple.peer.0[0]) >> 22 == 0xfe80 >> 6;
     if link == LOOPBACK || is_link_local {
-        return WayBack::Open { mss: mss::OURS };
+        return ReplyRoute::Usable { mss: mss::OURS };
     }
 
-    let Some(route) = ROUTES.get_ptr_mut(slot(tuple)) else { return WayBack::Closed };
-    // SAFETY: as above.
+    let Some(route) = ROUTES.get_ptr_mut(slot(tuple)) else { return ReplyRoute::Unreachable };
+    // SAFETY: the value is this CPU's, and packet programs do not interrupt each other.
     let route = unsafe { &mut *route };
     let differences = difference(&route.peer, &tuple.peer) | difference(&route.local, &tuple.local);
-    if now >= route.until || differences != 0 || route.port != tuple.port || route.asked_on != link {
-        (route.peer, route.local, route.port) = (tuple.peer, tuple.local, tuple.port);
-        (route.until, route.asked_on) = (now + ROUTE_LIFE_NS, link);
-        find(context.as_ptr(), route, tuple);
+    if now >= route.expires_at || differences != 0 || route.port != tuple.port || route.ingress_link != link {
+        route.peer = tuple.peer;
+        route.local = tuple.local;
+        route.port = tuple.port;
+        route.expires_at = now + ROUTE_CACHE_NS;
+        route.ingress_link = link;
+        resolve(context.as_ptr(), route, tuple);
     }
     let Route { exit, lookup, .. } = &*route;
     if exit.link == 0 {
-        return WayBack::Closed;
+        return ReplyRoute::Unreachable;
     }
 
     let is_resolved = lookup.next_mac[0] | lookup.next_mac[1] | lookup.next_mac[2] != 0;
@@ -171,17 +176,19 @@ pub fn way_back<C: Arrival>(context: &C, segment: &Segment, now: u64) -> WayBack
         if is_resolved { segment.is_from(lookup.next_mac) } else { exit.on_link != 0 && segment.looks_unrouted() };
     if !sender_is_next_hop || exit.link != link || context.is_tagged() {
         if C::HOOK == Hook::Xdp {
-            return WayBack::FromTc;
+            return ReplyRoute::NeedsTc;
         }
         *next_hop = NextHop { link: exit.link, family: lookup.family.into(), address: lookup.destination };
     }
-    WayBack::Open { mss: exit.mtu.saturating_sub(headers_len(tuple)).min(mss::OURS) }
+    ReplyRoute::Usable { mss: exit.mtu.saturating_sub(headers_len(tuple)).min(mss::OURS) }
 }
 
-/// Sends the reply that the packet has become, by the way that [`way_back`] found.
+/// Sends the reply that the packet has become, to the next hop that [`reply_route`] found.
 #[inline(always)]
 pub fn send(context: &TcContext) -> i32 {
-    let Some(next_hop) = NEXT_HOP.get(0).filter(|next_hop| next_hop.link != 0) else { return frame::bounce(context) };
+    let Some(next_hop) = NEXT_HOP.get(0).filter(|next_hop| next_hop.link != 0) else {
+        return frame::redirect_to_sender(context);
+    };
     let neighbour = core::ptr::from_ref(next_hop).cast::<u32>().cast_mut().wrapping_add(1);
     // SAFETY: the context is the program's own, and no pointer into the packet is held. The last two fields of a
     // `NextHop` are what the helper takes, and it only reads them.
@@ -199,7 +206,7 @@ pub fn send(context: &TcContext) -> i32 {
 
 /// Fills in a route's exit and gateway.
 #[inline(always)]
-fn find(context: *mut core::ffi::c_void, route: &mut Route, tuple: &Tuple) {
+fn resolve(context: *mut core::ffi::c_void, route: &mut Route, tuple: &Tuple) {
     route.origin_key = Key::new(Source::BITS, Source::new(tuple.port.version, tuple.local));
     let origin = ORIGINS.get(&route.origin_key);
     let Origin { view, vrf_link } = origin.copied().unwrap_or(Origin { view: 0, vrf_link: 0 });
@@ -207,10 +214,10 @@ fn find(context: *mut core::ffi::c_void, route: &mut Route, tuple: &Tuple) {
     // What the node itself sends comes from the loopback interface, as far as policy rules are concerned.
     let from = if vrf_link == 0 { LOOPBACK } else { vrf_link };
     let mut mtu = mss::OURS + headers_len(tuple);
-    let mut result = ask(context, &mut route.lookup, tuple, from, mtu);
+    let mut result = fib_lookup(context, &mut route.lookup, tuple, from, mtu);
     if result == BPF_FIB_LKUP_RET_FRAG_NEEDED {
         mtu = route.lookup.len;
-        result = ask(context, &mut route.lookup, tuple, from, mtu);
+        result = fib_lookup(context, &mut route.lookup, tuple, from, mtu);
     }
 
     route.exit = Exit::CLOSED;
@@ -221,7 +228,7 @@ fn find(context: *mut core::ffi::c_void, route: &mut Route, tuple: &Tuple) {
         route.lookup.family = 0;
         route.exit_key = Key::new(Peer::BITS, Peer { view, address: tuple.peer });
         if view == 0 {
-            route.exit = Exit { link: if vrf_link == 0 { route.asked_on } else { vrf_link }, mtu, on_link: 0 };
+            route.exit = Exit { link: if vrf_link == 0 { route.ingress_link } else { vrf_link }, mtu, on_link: 0 };
         } else if let Some(exit) = EXITS.get(&route.exit_key) {
             route.exit = *exit;
         }
@@ -235,8 +242,8 @@ fn find(context: *mut core::ffi::c_void, route: &mut Route, tuple: &Tuple) {
 
 /// Asks the kernel how it would route a reply of `len` bytes that came in on the interface `from`.
 #[inline(always)]
-fn ask(context: *mut core::ffi::c_void, lookup: &mut Lookup, tuple: &Tuple, from: u32, len: u16) -> u32 {
-    *lookup = Lookup {
+fn fib_lookup(context: *mut core::ffi::c_void, lookup: &mut FibLookup, tuple: &Tuple, from: u32, len: u16) -> u32 {
+    *lookup = FibLookup {
         family: if tuple.port.version == IpVersion::V4 { AF_INET } else { AF_INET6 },
         protocol: PROTOCOL_TCP,
         source_port: tuple.port.number.to_be(),
@@ -245,12 +252,13 @@ fn ask(context: *mut core::ffi::c_void, lookup: &mut Lookup, tuple: &Tuple, from
         link: from,
         source: tuple.local,
         destination: tuple.peer,
-        ..Lookup::zeroed()
+        ..FibLookup::zeroed()
     };
     // SAFETY: the context is the program's own, and the record has the layout and the size that the helper takes.
-    unsafe { bpf_fib_lookup(context, core::ptr::from_mut(lookup).cast(), size_of::<Lookup>() as i32, 0) as u32 }
+    unsafe { bpf_fib_lookup(context, core::ptr::from_mut(lookup).cast(), size_of::<FibLookup>() as i32, 0) as u32 }
 }
 
+/// A connection's index in the cache of routes.
 #[inline(always)]
 fn slot(tuple: &Tuple) -> u32 {
     let ends = tuple.peer.0[0] ^ tuple.peer.0[3] ^ (tuple.local.0[0] ^ tuple.local.0[3]).swap_bytes();
@@ -264,6 +272,7 @@ fn difference(Address(one): &Address, Address(other): &Address) -> u32 {
     (one[0] ^ other[0]) | (one[1] ^ other[1]) | (one[2] ^ other[2]) | (one[3] ^ other[3])
 }
 
+/// The length of a reply's IP and TCP headers.
 #[inline(always)]
 fn headers_len(tuple: &Tuple) -> u16 {
     (TCP_LEN + if tuple.port.version == IpVersion::V4 { IPV4_LEN } else { IPV6_LEN }) as u16

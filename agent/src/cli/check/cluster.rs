@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::{Api, Client, api::PostParams};
 use tokio::time::timeout;
@@ -14,28 +14,43 @@ use crate::{
     source::{self, Watcher, api, manifests::Manifests},
     state::{Settings, State},
     telemetry::Telemetry,
-    verdict,
+    verdict::{self, Condition},
 };
 
 const CRDS: &str = "apiextensions.k8s.io";
-const PATIENCE: Duration = Duration::from_secs(10);
+const PLACEHOLDER_ADVICE: &str =
+    "its endpoint is a placeholder, so every node answers 503: annotate it with nodepulse.io/assume-endpoints: \"1\"";
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The API group and the resource that the agent needs with these settings, its verbs, and what their lack means.
-fn permissions(
-    settings: &Settings,
-) -> impl Iterator<Item = (&'static str, &'static str, &'static [&'static str], Level)> {
-    const WATCH: &[&str] = &["list", "watch"];
-    let all = [
-        (true, ("", "services", WATCH, Level::Fail)),
-        (true, ("discovery.k8s.io", "endpointslices", WATCH, Level::Fail)),
-        (true, ("", "nodes", WATCH, Level::Fail)),
-        (true, ("", "events", &["create"], Level::Warn)),
-        (settings.needs_pods(), ("", "pods", WATCH, Level::Fail)),
-        (settings.mirroring, (GROUP, "httproutes", WATCH, Level::Fail)),
-        (settings.mirroring, (GROUP, "referencegrants", WATCH, Level::Fail)),
-        (settings.mirroring, (CRDS, "customresourcedefinitions", &["get"], Level::Fail)),
+/// Something that the agent must be allowed to do.
+struct Permission {
+    group: &'static str,
+    resource: &'static str,
+    verbs: &'static [&'static str],
+    /// What its lack means.
+    if_missing: Level,
+}
+
+/// The permissions that the agent needs with these settings.
+fn permissions(settings: &Settings) -> Vec<Permission> {
+    let watch = |group, resource| Permission { group, resource, verbs: &["list", "watch"], if_missing: Level::Fail };
+    let mut permissions = vec![
+        watch("", "services"),
+        watch("discovery.k8s.io", "endpointslices"),
+        watch("", "nodes"),
+        Permission { group: "", resource: "events", verbs: &["create"], if_missing: Level::Warn },
     ];
-    all.into_iter().filter(|(needed, _)| *needed).map(|(_, permission)| permission)
+    if settings.needs_pods() {
+        permissions.push(watch("", "pods"));
+    }
+    if settings.mirroring {
+        permissions.extend([
+            watch(GROUP, "httproutes"),
+            watch(GROUP, "referencegrants"),
+            Permission { group: CRDS, resource: "customresourcedefinitions", verbs: &["get"], if_missing: Level::Fail },
+        ]);
+    }
+    permissions
 }
 
 /// The findings, and the Node's addresses.
@@ -56,11 +71,11 @@ pub(super) async fn findings(flags: &Run, settings: &Settings) -> (Vec<Finding>,
     };
 
     let (mut state, now) = (State::new(settings.clone()), std::time::Instant::now());
-    state.apply(Input::Synced(changes), now);
+    state.update([Input::Synced(changes)], now);
     let mut keys: Vec<_> = state.objects.keys().collect();
     keys.sort();
     findings.insert(0, Finding::new(Level::Ok, subject, format!("{} Service(s)", keys.len())));
-    let [_, node, _] = verdict::checks(&state, now);
+    let node = Condition::Node.check(&state, now);
     findings.push(Finding::new(if node.ok { Level::Ok } else { Level::Fail }, "node name", node.detail));
 
     for service in keys.iter().filter_map(|key| state.objects.service(key)) {
@@ -71,7 +86,7 @@ pub(super) async fn findings(flags: &Run, settings: &Settings) -> (Vec<Finding>,
             .collect();
         let placeholder = state.objects.slices(&service.key).iter().any(|slice| slice.placeholder);
         if placeholder && service.health_port.is_ok() && service.options.assume_endpoints.is_none() {
-            advice.push("its endpoint is a placeholder, so every node answers 503: annotate it with nodepulse.io/assume-endpoints: \"1\"".into());
+            advice.push(PLACEHOLDER_ADVICE.into());
         }
         findings.extend(advice.into_iter().map(|text| Finding::new(Level::Warn, service.key.to_string(), text)));
     }
@@ -80,18 +95,17 @@ pub(super) async fn findings(flags: &Run, settings: &Settings) -> (Vec<Finding>,
 
 async fn from_api(flags: &Run, settings: &Settings, findings: &mut Vec<Finding>) -> anyhow::Result<Vec<Change>> {
     let client = api::connect(flags.kubeconfig.as_deref()).await?;
-    let version = timeout(PATIENCE, client.apiserver_version())
-        .await
-        .map_err(anyhow::Error::from)
-        .and_then(|version| Ok(version?));
-    version.map_err(|error| anyhow!("{}: check the address and credentials in the kubeconfig", error.root_cause()))?;
+    let version = async { anyhow::Ok(timeout(TIMEOUT, client.apiserver_version()).await??) };
+    if let Err(error) = version.await {
+        bail!("{}: check the address and credentials in the kubeconfig", error.root_cause());
+    }
 
     let before = findings.len();
-    for (group, resource, verbs, level) in permissions(settings) {
+    for Permission { group, resource, verbs, if_missing } in permissions(settings) {
         for verb in verbs {
-            if !timeout(PATIENCE, allowed(&client, group, resource, verb)).await?? {
+            if !timeout(TIMEOUT, allowed(&client, group, resource, verb)).await?? {
                 findings.push(Finding::new(
-                    level,
+                    if_missing,
                     "permissions",
                     format!("may not {verb} {resource}: add that to the agent's ClusterRole"),
                 ));
@@ -104,14 +118,15 @@ async fn from_api(flags: &Run, settings: &Settings, findings: &mut Vec<Finding>)
 
     // The agent's own first sync.
     let (inputs, mut received) = source::channel();
-    let first = tokio::select! {
-        never = api::watch(Watcher { client, inputs, telemetry: Telemetry::default() }, settings.node_name.clone()) => match never {},
+    let watcher = Watcher { client, inputs, telemetry: Telemetry::default() };
+    let (_, first) = tokio::select! {
+        never = api::watch(watcher, settings.node_name.clone()) => match never {},
         first = received.recv() => first.context("the watches have ended")?,
     };
     match first {
-        (_, Input::Synced(changes)) => Ok(changes),
-        (_, Input::SourceLost(cause)) => Err(anyhow!(cause)),
-        (_, other) => Err(anyhow!("unexpected {other:?}")),
+        Input::Synced(changes) => Ok(changes),
+        Input::SourceLost(cause) => Err(anyhow!(cause)),
+        other => Err(anyhow!("unexpected {other:?}")),
     }
 }
 

@@ -31,9 +31,12 @@ impl Finding {
         Self { level, subject: subject.into(), text: text.into() }
     }
 
-    /// `Ok`, or else `trouble`.
-    fn of(subject: impl Into<String>, outcome: Result<String, String>, trouble: Level) -> Self {
-        Self::new(if outcome.is_ok() { Level::Ok } else { trouble }, subject, outcome.unwrap_or_else(|text| text))
+    /// The finding for an `outcome`, which has the level `if_failed` unless it is `Ok`.
+    fn of(subject: impl Into<String>, outcome: Result<String, String>, if_failed: Level) -> Self {
+        match outcome {
+            Ok(text) => Self::new(Level::Ok, subject, text),
+            Err(text) => Self::new(if_failed, subject, text),
+        }
     }
 }
 

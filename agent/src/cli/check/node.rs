@@ -5,7 +5,7 @@ use std::{fs, net::IpAddr};
 use super::{Finding, Level};
 use crate::{
     cli::flags::Run,
-    kernel::{self, plan::Datapath},
+    kernel::{self, Datapath},
     model::{Link, LinkKind},
     source::{network, proxy_health},
 };
@@ -34,12 +34,12 @@ const XDP_DRIVERS: &[&str] = &[
 ];
 
 pub(super) async fn findings(flags: &Run, mirroring: bool, node_addresses: &[IpAddr]) -> Vec<Finding> {
-    let optional = flags.observe || flags.datapath == Datapath::Userspace || flags.may_fall_back();
-    let trouble = if optional { Level::Warn } else { Level::Fail };
+    let programs_are_optional = flags.observe || flags.datapath == Datapath::Userspace || flags.may_fall_back();
+    let if_failed = if programs_are_optional { Level::Warn } else { Level::Fail };
     let mut findings = vec![
-        Finding::of("kernel", kernel_version(), trouble),
-        Finding::of("capabilities", capabilities(), trouble),
-        Finding::of("bpffs", bpffs(flags), trouble),
+        Finding::of("kernel", kernel_version(), if_failed),
+        Finding::of("capabilities", capabilities(), if_failed),
+        Finding::of("bpffs", bpffs(flags), if_failed),
         Finding::of("cgroup v2", cgroup(flags), if mirroring { Level::Fail } else { Level::Warn }),
     ];
 
@@ -49,7 +49,7 @@ pub(super) async fn findings(flags: &Run, mirroring: bool, node_addresses: &[IpA
         }
         Ok(network) => {
             let (targets, obstacles) = flags.policy().targets(&network, node_addresses);
-            findings.extend(obstacles.into_iter().map(|obstacle| Finding::new(trouble, "interfaces", obstacle)));
+            findings.extend(obstacles.into_iter().map(|obstacle| Finding::new(if_failed, "interfaces", obstacle)));
             for target in targets {
                 let support =
                     network.links.iter().find(|link| link.index == target.index).map(xdp_support).unwrap_or_default();

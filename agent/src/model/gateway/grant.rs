@@ -1,3 +1,5 @@
+//! ReferenceGrants.
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
@@ -21,6 +23,7 @@ struct Spec {
     to: Vec<Party>,
 }
 
+/// An entry of `from` or `to`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Party {
@@ -43,6 +46,7 @@ impl Grant {
         })
     }
 
+    /// Whether this grant lets a route use a Service as its backend.
     pub fn permits(&self, route: &Key, service: &Key) -> bool {
         self.key.namespace() == service.namespace()
             && self.from.iter().any(|namespace| namespace == route.namespace())

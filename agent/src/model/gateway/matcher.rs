@@ -1,3 +1,5 @@
+//! The `matches` of an HTTPRoute's rules.
+
 use std::fmt;
 
 use hyper::{Method, header::HeaderName};
@@ -7,7 +9,7 @@ use crate::model::quoted;
 
 /// Conditions that a request must all meet.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "WrittenMatch")]
 pub struct Matcher {
     pub path: PathMatch,
     pub method: Option<Method>,
@@ -18,7 +20,7 @@ pub struct Matcher {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PathMatch {
     Exact(String),
-    /// Of whole segments, without a slash at its end.
+    /// A prefix of whole path segments, without a slash at its end.
     Prefix(String),
 }
 
@@ -26,7 +28,8 @@ impl Matcher {
     pub const ANY: Self =
         Self { path: PathMatch::Prefix(String::new()), method: None, headers: Vec::new(), query: Vec::new() };
 
-    /// Of two that match, the greater wins.
+    /// The Gateway API's order: whether the path is exact, the length of its prefix, whether a method is named, and the
+    /// numbers of headers and of query parameters. Of two matchers that a request meets, the greater wins.
     pub fn precedence(&self) -> (bool, usize, bool, usize, usize) {
         let (exact, prefix) = match &self.path {
             PathMatch::Exact(_) => (true, 0),
@@ -36,7 +39,7 @@ impl Matcher {
     }
 }
 
-/// Without the values of headers and parameters, which may be secrets.
+/// Leaves out the values of headers and parameters, which may be secrets.
 impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.method.iter().try_for_each(|method| write!(f, "{method} "))?;
@@ -50,19 +53,19 @@ impl fmt::Display for Matcher {
     }
 }
 
-/// An unknown field is refused, since a condition that is skipped would mirror more than was meant.
+/// A match as it is written. An unknown field is refused, since a condition that is skipped would mirror more than was meant.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Written {
-    path: Option<Condition>,
+struct WrittenMatch {
+    path: Option<WrittenCondition>,
     method: Option<String>,
-    headers: Vec<Condition>,
-    query_params: Vec<Condition>,
+    headers: Vec<WrittenCondition>,
+    query_params: Vec<WrittenCondition>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Condition {
+struct WrittenCondition {
     #[serde(rename = "type")]
     kind: Option<String>,
     #[serde(default)]
@@ -70,18 +73,18 @@ struct Condition {
     value: Option<String>,
 }
 
-impl TryFrom<Written> for Matcher {
+impl TryFrom<WrittenMatch> for Matcher {
     type Error = String;
 
-    fn try_from(written: Written) -> Result<Self, String> {
+    fn try_from(written: WrittenMatch) -> Result<Self, String> {
         let unsupported = |kind: &str| format!("the match type {} is not supported", quoted(kind));
-        let exact = |Condition { kind, name, value }| match kind.as_deref() {
+        let exact = |WrittenCondition { kind, name, value }| match kind.as_deref() {
             None | Some("Exact") => Ok((name, value.ok_or("a header or a parameter has no value")?)),
             Some(kind) => Err(unsupported(kind)),
         };
 
         let mut matcher = Self::ANY;
-        if let Some(Condition { kind, value, .. }) = written.path {
+        if let Some(WrittenCondition { kind, value, .. }) = written.path {
             let value = value.unwrap_or_else(|| "/".into());
             matcher.path = match kind.as_deref() {
                 None | Some("PathPrefix" | "Exact") if !value.starts_with('/') => {

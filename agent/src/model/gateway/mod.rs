@@ -2,6 +2,7 @@
 
 mod grant;
 mod matcher;
+mod status;
 
 mod rule;
 
@@ -13,6 +14,8 @@ pub use grant::Grant;
 pub use matcher::{Matcher, PathMatch};
 pub use route::{Parent, Route};
 pub use rule::{Mirror, Rule};
+pub use status::Objection;
+pub(crate) use status::{Condition, ConditionKind, ConditionStatus, ObjectionKind};
 
 use super::Key;
 
@@ -20,6 +23,7 @@ pub const GROUP: &str = "gateway.networking.k8s.io";
 /// Only routes that have this label set to `true` are ours.
 pub const LABEL: &str = "nodepulse.io/mirror";
 
+/// All of the Gateway API's objects that the agent follows. No Gateway object is among them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gateway {
     pub routes: Vec<Route>,
@@ -34,23 +38,5 @@ impl Gateway {
         let parents = self.routes.iter().flat_map(|route| &route.parents).flat_map(|parent| &parent.service);
         let shadows = self.routes.iter().flat_map(Route::backends).map(|backend| &backend.service);
         parents.chain(shadows).cloned().collect()
-    }
-}
-
-/// Why a condition in a route's status is false.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Objection {
-    /// One of the Gateway API's words.
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Objection {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-
-    pub fn unsupported(message: impl Into<String>) -> Self {
-        Self::new("UnsupportedValue", message)
     }
 }

@@ -1,18 +1,20 @@
+//! HTTPRoutes.
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{LABEL, Matcher, Mirror, Objection, Rule, rule::WrittenRule};
-use crate::model::{Backend, Invalid, Key, PortRef, Restraint, invalid::field_of, reader::Reader};
+use super::{LABEL, Matcher, Mirror, Objection, ObjectionKind, Rule, rule::WrittenRule};
+use crate::model::{Backend, Invalid, Key, PortRef, Restraint, invalid::field_of, reader::AnnotationReader};
 
 /// An HTTPRoute.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     pub key: Key,
     pub created: Option<Timestamp>,
-    /// Those that are Services. Empty without our label.
+    /// The parents that are Services. Empty for a route without our label.
     pub parents: Vec<Parent>,
     /// A route that asks for anything that a tap cannot do mirrors nothing.
     pub rules: Result<Vec<Rule>, Objection>,
@@ -21,24 +23,25 @@ pub struct Route {
     pub resource_version: Option<String>,
     /// `status.parents`, with every controller's entries.
     pub status: Vec<Value>,
-    /// Some mirror has neither `percent` nor `fraction`. It is known without our label too.
+    /// Whether some mirror has neither `percent` nor `fraction`. This is read for a route without our label too.
     pub(crate) omits_rate: bool,
     /// The port of each of the rules' `backendRefs`, or `None` for a rule that names no backend with a port.
     backend_ports: Vec<Option<u16>>,
 }
 
+/// A route's reference to the Service whose requests it mirrors.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Parent {
-    /// As it was written, to be repeated in the status.
+    /// The reference as it was written, to be repeated in the status.
     pub reference: Value,
     pub service: Result<Key, Objection>,
-    /// A port must be all of these.
+    /// The reference's `port` and `sectionName`. It covers the Service's ports that match all that are given.
     pub ports: Vec<PortRef>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Reference {
+struct ParentRef {
     group: Option<String>,
     kind: String,
     namespace: Option<String>,
@@ -66,18 +69,17 @@ impl Route {
             return Ok(route);
         }
 
-        let references: Vec<Reference> = field_of(object, "spec.parentRefs")?;
+        let references: Vec<ParentRef> = field_of(object, "spec.parentRefs")?;
         let written = references.into_iter().zip(field_of::<Vec<Value>>(object, "spec.parentRefs")?);
         let services = written.filter(|(reference, _)| reference.kind == "Service");
         route.parents = services.map(|(reference, written)| reference.parent(&key, written)).collect();
 
-        let mut reader = Reader::new(metadata);
+        let mut reader = AnnotationReader::new(metadata);
         route.restraint = Restraint::read(&mut reader);
         route.rules = match reader.finish("route").into_iter().next() {
-            Some(problem) => Err(problem.message),
-            None => route.read_rules(object).map_err(|invalid| invalid.to_string()),
-        }
-        .map_err(Objection::unsupported);
+            Some(problem) => Err(Objection::unsupported(problem.message)),
+            None => route.read_rules(object).map_err(|invalid| Objection::unsupported(invalid.to_string())),
+        };
         Ok(route)
     }
 
@@ -103,9 +105,10 @@ impl Route {
             PortRef::Name(_) => None,
         });
         let ports: BTreeSet<_> = named.chain(covered).chain(self.backend_ports.iter().flatten().copied()).collect();
-        let harm = if parents.is_empty() {
+        if parents.is_empty() {
             return None;
-        } else if self.backend_ports.contains(&None) {
+        }
+        let harm = if self.backend_ports.contains(&None) {
             "answer 500 for a rule without a backend: give every rule the parent and its port as backendRefs"
         } else if !matchers.any(|matcher| *matcher == Matcher::ANY) {
             "answer 404 to requests that no route matches: add a rule without matches, with the parent as backendRefs"
@@ -150,14 +153,15 @@ fn backend_ports(object: &Value) -> Vec<Option<u16>> {
     ports
 }
 
-impl Reference {
+impl ParentRef {
     fn parent(self, route: &Key, reference: Value) -> Parent {
         let service = if !matches!(self.group.as_deref(), Some("" | "core")) {
-            Err(Objection::new("NoMatchingParent", "a Service as a parent needs `group: \"\"`"))
+            Err(ObjectionKind::NoMatchingParent.with("a Service as a parent needs `group: \"\"`"))
         } else if self.namespace.is_some_and(|namespace| namespace != route.namespace()) {
-            Err(Objection::new("NotAllowedByListeners", "a route may only mirror a Service in its own namespace"))
+            Err(ObjectionKind::NotAllowedByListeners.with("a route may only mirror a Service in its own namespace"))
         } else {
-            Key::new(route.namespace(), &self.name).map_err(|invalid| Objection::new("NoMatchingParent", invalid.cause))
+            Key::new(route.namespace(), &self.name)
+                .map_err(|invalid| ObjectionKind::NoMatchingParent.with(invalid.cause))
         };
         let ports = self.port.map(PortRef::Number).into_iter().chain(self.section_name.map(PortRef::Name)).collect();
         Parent { reference, service, ports }

@@ -5,22 +5,23 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Matcher, Objection};
+use super::{Matcher, Objection, ObjectionKind};
 use crate::model::{Backend, Key, PortRef, Rate, quoted};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
-    /// Any one is enough.
+    /// A request must meet any one of these.
     pub matchers: Vec<Matcher>,
-    /// With none, the rule keeps what it matches from wider rules.
+    /// A rule without mirrors exempts the requests that it matches from wider rules.
     pub mirrors: Vec<Mirror>,
 }
 
+/// A `RequestMirror` filter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mirror {
     pub backend: Result<Backend, Objection>,
     pub rate: Rate,
-    /// It gives a percentage too, which loses to its fraction.
+    /// Whether it gives both a fraction and a percentage. The fraction wins.
     pub ambiguous: bool,
 }
 
@@ -29,7 +30,7 @@ pub struct Mirror {
 pub(super) struct WrittenRule {
     matches: Vec<Matcher>,
     filters: Vec<Filter>,
-    backend_refs: Vec<Reference>,
+    backend_refs: Vec<BackendRef>,
     #[serde(flatten)]
     others: BTreeMap<String, Value>,
 }
@@ -44,11 +45,11 @@ struct Filter {
     others: BTreeMap<String, Value>,
 }
 
-/// A misspelt rate must not be taken for none, which means all.
+/// An unknown field is refused: a misspelt rate would be taken for none, which mirrors every request.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct WrittenMirror {
-    backend_ref: Reference,
+    backend_ref: BackendRef,
     percent: Option<f64>,
     fraction: Option<Fraction>,
 }
@@ -62,7 +63,7 @@ struct Fraction {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Reference {
+struct BackendRef {
     group: Option<String>,
     kind: Option<String>,
     namespace: Option<String>,
@@ -73,15 +74,15 @@ struct Reference {
     filters: Vec<Value>,
 }
 
-impl Reference {
+impl BackendRef {
     fn service(&self, route: &Key) -> Result<Key, Objection> {
         if !matches!(self.group.as_deref(), None | Some("" | "core"))
             || self.kind.as_deref().is_some_and(|kind| kind != "Service")
         {
-            return Err(Objection::new("InvalidKind", format!("{} is not a Service", quoted(&self.name))));
+            return Err(ObjectionKind::InvalidKind.with(format!("{} is not a Service", quoted(&self.name))));
         }
         Key::new(self.namespace.as_deref().unwrap_or(route.namespace()), &self.name)
-            .map_err(|invalid| Objection::new("BackendNotFound", invalid.cause))
+            .map_err(|invalid| ObjectionKind::BackendNotFound.with(invalid.cause))
     }
 }
 
@@ -118,7 +119,7 @@ impl Filter {
         };
         let backend = backend_ref.service(route).and_then(|service| match backend_ref.port {
             Some(number) => Ok(Backend { service, port: PortRef::Number(number) }),
-            None => Err(Objection::new("BackendNotFound", format!("no port of {service} is named"))),
+            None => Err(ObjectionKind::BackendNotFound.with(format!("no port of {service} is named"))),
         });
         let rate = rate.ok_or("the rate is not from 0 to 100%")?;
         Ok(Mirror { backend, rate, ambiguous: percent.is_some() && fraction.is_some() })

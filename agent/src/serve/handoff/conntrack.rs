@@ -1,8 +1,8 @@
 //! Telling conntrack about a connection whose handshake it never saw.
 //!
-//! It would take our first segment for the start of an outbound connection, which a masquerading rule gives another
+//! Conntrack would take our first segment for the start of an outbound connection, which a masquerading rule gives another
 //! source port, or for an invalid one, which a firewall drops. With the entry that the handshake would have made, the
-//! host's rules treat the connection as they treat the proxy's.
+//! host's rules treat the connection as they treat the service proxy's.
 
 use std::{io, net::SocketAddr, path::Path};
 
@@ -19,39 +19,41 @@ use tracing::{debug, warn};
 
 use crate::netlink::Netlink;
 
-/// There if conntrack is loaded. Without this look, the first request would load it.
-const LOADED: &str = "/proc/sys/net/netfilter/nf_conntrack_count";
-/// The entry's life, in seconds, until a segment gives it the host's own timeout.
-const TIMEOUT: u32 = 10;
+/// A file that exists if conntrack is loaded. A netlink request would load it on a host that does not use it.
+const CONNTRACK_SYSCTL: &str = "/proc/sys/net/netfilter/nf_conntrack_count";
+/// The entry's life until a segment gives it the host's own timeout.
+const TIMEOUT_SECONDS: u32 = 10;
 // From linux/netfilter/nf_conntrack_tcp.h.
 const ESTABLISHED: u8 = 3;
 const BE_LIBERAL: u8 = 0x08;
 
+/// A client of the kernel's connection tracking.
 #[derive(Default)]
 pub struct Conntrack {
-    /// Kept open, since closing one makes the kernel's netfilter code do some work.
+    /// The socket is kept open, since closing it makes the kernel's netfilter code do some work.
     netlink: Option<Netlink>,
-    complained: bool,
+    /// Only the first failure is logged as a warning.
+    has_warned: bool,
 }
 
 impl Conntrack {
-    /// Enters an established connection from `peer` to `local`. A failure is only logged: most hosts' rules let the
+    /// Adds an established connection from `peer` to `local`. A failure is only logged: most hosts' rules let the
     /// connection through without its entry.
-    pub fn introduce(&mut self, peer: SocketAddr, local: SocketAddr) {
-        let Err(error) = self.enter(peer, local) else { return };
-        if std::mem::replace(&mut self.complained, true) {
+    pub fn add_connection(&mut self, peer: SocketAddr, local: SocketAddr) {
+        let Err(error) = self.create_entry(peer, local) else { return };
+        if self.has_warned {
             debug!(%error, "cannot tell conntrack of a handoff");
         } else {
             warn!(%error, "cannot tell conntrack of a handoff, so NAT or a firewall may break it (CONFIG_NF_CT_NETLINK?)");
+            self.has_warned = true;
         }
     }
 
-    fn enter(&mut self, peer: SocketAddr, local: SocketAddr) -> io::Result<()> {
-        let netlink = match &mut self.netlink {
-            Some(netlink) => netlink,
-            None if !Path::new(LOADED).exists() => return Ok(()),
-            none => none.insert(Netlink::open(NETLINK_NETFILTER)?),
-        };
+    fn create_entry(&mut self, peer: SocketAddr, local: SocketAddr) -> io::Result<()> {
+        if self.netlink.is_none() && Path::new(CONNTRACK_SYSCTL).exists() {
+            self.netlink = Some(Netlink::open(NETLINK_NETFILTER)?);
+        }
+        let Some(netlink) = &self.netlink else { return Ok(()) };
         let family = if local.is_ipv4() { NetfilterProtoFamily::IPv4 } else { NetfilterProtoFamily::IPv6 };
         let ask = |message: ConntrackMessage, flags| {
             netlink.ask(NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), message), flags).map(drop)
@@ -77,7 +79,7 @@ fn established(peer: SocketAddr, local: SocketAddr) -> io::Result<Vec<ConntrackA
         ConntrackAttribute::CtaTupleOrig(tuple(peer, local)),
         ConntrackAttribute::CtaTupleReply(tuple(local, peer)),
         ConntrackAttribute::CtaStatus(Status::Confirmed | Status::SeenReply | Status::Assured),
-        ConntrackAttribute::CtaTimeout(TIMEOUT),
+        ConntrackAttribute::CtaTimeout(TIMEOUT_SECONDS),
         ConntrackAttribute::CtaProtoInfo(vec![ProtoInfo::TCP(vec![
             ProtoInfoTCP::State(ESTABLISHED),
             ProtoInfoTCP::OriginalFlags(liberal.clone()),

@@ -1,5 +1,6 @@
-//! Taking over a connection that the kernel program accepted.
+//! The handoff: taking over a connection that the responder accepted, and whose request it cannot answer.
 
+mod connection;
 mod conntrack;
 mod stale;
 
@@ -14,68 +15,76 @@ use std::{
 };
 
 use anyhow::Context;
-use collector::{Collector, Due};
+use collector::{Action, Collector};
 use conntrack::Conntrack;
 use nodepulse_common::layout::PieceHeader;
-use tokio::{net::TcpStream, time::sleep_until};
+use tokio::net::TcpStream;
 use tracing::{debug, warn};
 
 use super::HealthServer;
-use crate::{kernel::Ring, telemetry::Refusal};
+use crate::{deadlines::wait_until, kernel::Ring, telemetry::Refusal};
 
+/// Gives `server` the connections whose requests come up the handoff ring.
 pub async fn run(mut ring: Ring, server: HealthServer) -> anyhow::Result<Infallible> {
-    let mut taker =
-        Taker { server, collector: Collector::default(), conntrack: Conntrack::default(), complained: false };
+    let mut handoffs =
+        Handoffs { server, collector: Collector::default(), conntrack: Conntrack::default(), has_warned: false };
     loop {
-        let deadline = taker.collector.next_deadline();
+        let deadline = handoffs.collector.next_deadline();
         tokio::select! {
-            read = ring.read(|header, bytes| taker.take(header, bytes)) => drop(read.context("cannot read the handoff ring")?),
-            () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
+            read = ring.read(|header, bytes| handoffs.add_piece(header, bytes)) => {
+                read.context("cannot read the handoff ring")?;
+            }
+            () = wait_until(deadline) => {}
         }
-        while let Some(due) = taker.collector.give_up(Instant::now()) {
-            taker.carry_out(due);
+        while let Some(action) = handoffs.collector.evict(Instant::now()) {
+            handoffs.carry_out(action);
         }
     }
 }
 
-struct Taker {
+/// The state of the handoff task.
+struct Handoffs {
     server: HealthServer,
     collector: Collector,
     conntrack: Conntrack,
-    complained: bool,
+    /// Only the first failure is logged as a warning.
+    has_warned: bool,
 }
 
-impl Taker {
-    fn take(&mut self, header: PieceHeader, bytes: &[u8]) {
-        if let Some(due) = self.collector.add(header, bytes, Instant::now()) {
-            self.carry_out(due);
+impl Handoffs {
+    fn add_piece(&mut self, header: PieceHeader, bytes: &[u8]) {
+        if let Some(action) = self.collector.add(header, bytes, Instant::now()) {
+            self.carry_out(action);
         }
     }
 
-    fn carry_out(&mut self, due: Due) {
-        let Err(error) = self.take_over(due) else { return };
+    fn carry_out(&mut self, action: Action) {
+        let Err(error) = self.take_over(action) else { return };
         self.server.telemetry.refuse(Refusal::HandoffSocket);
-        if std::mem::replace(&mut self.complained, true) {
+        if self.has_warned {
             debug!(%error, "cannot take a connection over");
         } else {
             warn!(%error, "cannot take a connection over; any more are only counted");
+            self.has_warned = true;
         }
     }
 
-    /// After an error the peer sends its last piece again, and that is another try.
-    fn take_over(&mut self, due: Due) -> io::Result<()> {
-        let (Due::Answer(request) | Due::Reset(request, _)) = &due;
-        let socket = repair::socket(request)?;
-        self.conntrack.introduce(request.peer(), request.local());
-        self.collector.settle(request);
-        match due {
-            Due::Answer(request) => {
-                let (port, from) = (request.port(), request.peer().ip());
-                self.server.serve(TcpStream::from_std(socket.into())?, request.bytes, port, from);
+    /// Builds a connection's socket, and serves or resets it. After an error the peer sends its last piece again,
+    /// which is another try.
+    fn take_over(&mut self, action: Action) -> io::Result<()> {
+        let (Action::Serve(connection) | Action::Reset(connection, _)) = &action;
+        let socket = repair::established_socket(connection)?;
+        self.conntrack.add_connection(connection.peer(), connection.local());
+        self.collector.note_taken_over(connection);
+        match action {
+            Action::Serve(connection) => {
+                let port = connection.port();
+                let from = connection.peer().ip();
+                self.server.serve(TcpStream::from_std(socket.into())?, connection.received, port, from);
                 Ok(())
             }
-            // A reset tells the peer at once, and leaves nothing behind.
-            Due::Reset(_, refusal) => {
+            // Closing without lingering sends a reset, which tells the peer at once and leaves nothing behind.
+            Action::Reset(_, refusal) => {
                 self.server.telemetry.refuse(refusal);
                 socket.set_linger(Some(Duration::ZERO))
             }

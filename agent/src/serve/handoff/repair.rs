@@ -3,9 +3,10 @@
 
 use std::{io, os::fd::AsRawFd};
 
+use bytemuck::{Pod, Zeroable};
 use socket2::{Domain, Socket, Type};
 
-use super::{collector::Request, stale};
+use super::{connection::Connection, stale};
 
 // From linux/tcp.h.
 const REPAIR_ON: i32 = 1;
@@ -16,47 +17,66 @@ const SEND_QUEUE: i32 = 2;
 /// The largest window without scaling, which our SYN-ACK did not offer.
 const UNSCALED_WINDOW: u32 = 65535;
 
-/// A socket that carries on where the kernel program stopped.
-pub fn socket(request: &Request) -> io::Result<Socket> {
-    let socket = match connect(request) {
+/// `struct tcp_repair_window`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct RepairWindow {
+    snd_wl1: u32,
+    snd_wnd: u32,
+    max_window: u32,
+    rcv_wnd: u32,
+    rcv_wup: u32,
+}
+
+/// A socket that carries on where the responder stopped.
+pub fn established_socket(connection: &Connection) -> io::Result<Socket> {
+    let socket = match connect(connection) {
         Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
-            stale::end(request.local(), request.peer())?;
-            connect(request)
+            stale::destroy(connection.local(), connection.peer())?;
+            connect(connection)
         }
         result => result,
     }?;
-    // `struct tcp_repair_window`. Left at zero, its sequence numbers lie in the future for half of all peers, whose
-    // window would then never be believed.
-    let (theirs, window) = (request.theirs, u32::from(request.window));
-    set(&socket, libc::TCP_REPAIR_WINDOW, [theirs.wrapping_sub(1), window, window, UNSCALED_WINDOW, theirs])?;
-    set(&socket, libc::TCP_REPAIR, REPAIR_OFF_WITHOUT_PROBE)?;
-    // Leaving repair mode clears this, which would keep a restarting proxy off its own port.
+    // Left at zero, these sequence numbers lie in the future for half of all peers, whose window would then never be
+    // believed.
+    let windows = RepairWindow {
+        snd_wl1: connection.receive_seq.wrapping_sub(1),
+        snd_wnd: connection.window.into(),
+        max_window: connection.window.into(),
+        rcv_wnd: UNSCALED_WINDOW,
+        rcv_wup: connection.receive_seq,
+    };
+    set_tcp_option(&socket, libc::TCP_REPAIR_WINDOW, windows)?;
+    set_tcp_option(&socket, libc::TCP_REPAIR, REPAIR_OFF_WITHOUT_PROBE)?;
+    // Leaving repair mode clears this, which would keep a restarting service proxy off its own port.
     socket.set_reuse_address(true)?;
     Ok(socket)
 }
 
-fn connect(request: &Request) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(request.local()), Type::STREAM.nonblocking(), None)?;
-    set(&socket, libc::TCP_REPAIR, REPAIR_ON)?;
-    for (queue, seq) in [(SEND_QUEUE, request.ours), (RECEIVE_QUEUE, request.theirs)] {
-        set(&socket, libc::TCP_REPAIR_QUEUE, queue)?;
-        set(&socket, libc::TCP_QUEUE_SEQ, seq)?;
+/// A socket in repair mode, where `connect` sends nothing.
+fn connect(connection: &Connection) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(connection.local()), Type::STREAM.nonblocking(), None)?;
+    set_tcp_option(&socket, libc::TCP_REPAIR, REPAIR_ON)?;
+    for (queue, seq) in [(SEND_QUEUE, connection.send_seq), (RECEIVE_QUEUE, connection.receive_seq)] {
+        set_tcp_option(&socket, libc::TCP_REPAIR_QUEUE, queue)?;
+        set_tcp_option(&socket, libc::TCP_QUEUE_SEQ, seq)?;
     }
     // The window scale is chosen at `connect`, from this.
-    set(&socket, libc::TCP_WINDOW_CLAMP, UNSCALED_WINDOW)?;
-    socket.set_tcp_mss(request.mss.into())?;
-    if request.local().is_ipv6() {
+    set_tcp_option(&socket, libc::TCP_WINDOW_CLAMP, UNSCALED_WINDOW)?;
+    socket.set_tcp_mss(connection.mss.into())?;
+    if connection.local().is_ipv6() {
         // A load-balancer IP has a route here, but is no address of the node.
         socket.set_freebind_v6(true)?;
     }
-    socket.bind(&request.local().into())?;
-    socket.connect(&request.peer().into())?;
+    socket.bind(&connection.local().into())?;
+    socket.connect(&connection.peer().into())?;
     Ok(socket)
 }
 
 #[expect(unsafe_code, reason = "no library has the repair options")]
-fn set<T: bytemuck::Pod>(socket: &Socket, option: i32, value: T) -> io::Result<()> {
-    let (pointer, len) = ((&raw const value).cast(), size_of::<T>() as libc::socklen_t);
+fn set_tcp_option<T: Pod>(socket: &Socket, option: i32, value: T) -> io::Result<()> {
+    let pointer = (&raw const value).cast();
+    let len = size_of::<T>() as libc::socklen_t;
     // SAFETY: the socket is open, and the kernel reads no more than the value's bytes.
     let result = unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, pointer, len) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }

@@ -8,39 +8,42 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
-/// The size of all manifests together.
+/// The limit on the size of all manifests together.
 pub const MAX_BYTES: u64 = 64 << 20;
+/// The limit on the directory entries that are looked at, manifests or not.
 const MAX_ENTRIES: usize = 20_000;
 const MAX_FOLDER_DEPTH: usize = 8;
 
-/// Enough about each file to tell that it has changed.
+/// The manifest files at a path, with enough about each to tell that it has changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Listing {
+pub struct FileIndex {
     pub is_folder: bool,
-    files: BTreeMap<PathBuf, Stamp>,
+    files: BTreeMap<PathBuf, FileVersion>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
+struct FileVersion {
     inode: u64,
     size: u64,
-    changed: (i64, i64),
+    ctime_seconds: i64,
+    ctime_nanoseconds: i64,
 }
 
-impl Listing {
-    pub fn of(path: &Path) -> anyhow::Result<Self> {
+impl FileIndex {
+    /// Indexes a file, or the YAML and JSON files in a folder and below it.
+    pub fn scan(path: &Path) -> anyhow::Result<Self> {
         let metadata = fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let mut listing = Self { is_folder: metadata.is_dir(), files: BTreeMap::new() };
-        if listing.is_folder {
-            listing.add_folder(path, 0, &mut 0)?;
+        let mut index = Self { is_folder: metadata.is_dir(), files: BTreeMap::new() };
+        if index.is_folder {
+            index.add_folder(path, 0, &mut 0)?;
         } else {
-            listing.add_file(path.into(), &metadata)?;
+            index.add_file(path.into(), &metadata)?;
         }
-        let size: u64 = listing.files.values().map(|stamp| stamp.size).sum();
+        let size: u64 = index.files.values().map(|version| version.size).sum();
         ensure!(size <= MAX_BYTES, "{}: {size} bytes of manifests is over the limit of 64 MiB", path.display());
-        Ok(listing)
+        Ok(index)
     }
 
     fn add_file(&mut self, path: PathBuf, metadata: &fs::Metadata) -> anyhow::Result<()> {
@@ -49,26 +52,31 @@ impl Listing {
             "{} is not a regular file, so it cannot be read again when it changes",
             path.display()
         );
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
-        self.files.insert(path, Stamp { inode: metadata.ino(), size: metadata.len(), changed });
+        let version = FileVersion {
+            inode: metadata.ino(),
+            size: metadata.len(),
+            ctime_seconds: metadata.ctime(),
+            ctime_nanoseconds: metadata.ctime_nsec(),
+        };
+        self.files.insert(path, version);
         Ok(())
     }
 
-    fn add_folder(&mut self, folder: &Path, depth: usize, entries: &mut usize) -> anyhow::Result<()> {
+    fn add_folder(&mut self, folder: &Path, depth: usize, entries_seen: &mut usize) -> anyhow::Result<()> {
         ensure!(depth <= MAX_FOLDER_DEPTH, "{}: folders are nested over {MAX_FOLDER_DEPTH} deep", folder.display());
         let unreadable = || format!("cannot read {}", folder.display());
         for entry in fs::read_dir(folder).with_context(unreadable)? {
-            *entries += 1;
-            ensure!(*entries <= MAX_ENTRIES, "{}: over {MAX_ENTRIES} files", folder.display());
+            *entries_seen += 1;
+            ensure!(*entries_seen <= MAX_ENTRIES, "{}: over {MAX_ENTRIES} files", folder.display());
             let entry = entry.with_context(unreadable)?;
-            // Editors' lock files, and the copies inside a ConfigMap volume.
+            // Hidden files include editors' lock files, and the copies inside a ConfigMap volume.
             if entry.file_name().as_encoded_bytes().starts_with(b".") {
                 continue;
             }
             let path = entry.path();
             let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
             if path.is_dir() {
-                self.add_folder(&path, depth + 1, entries)?;
+                self.add_folder(&path, depth + 1, entries_seen)?;
             } else if ["yaml", "yml", "json"].iter().any(|known| extension == *known) {
                 let metadata = fs::metadata(&path).with_context(|| format!("cannot read {}", path.display()))?;
                 self.add_file(path, &metadata)?;
@@ -83,26 +91,28 @@ impl Listing {
 
     /// A file that has lost all of its bytes, as one does at the start of `kubectl get > file`.
     pub fn emptied_since(&self, earlier: &Self) -> Option<&PathBuf> {
-        let had_bytes = |path: &&PathBuf| earlier.files.get(*path).is_some_and(|stamp| stamp.size > 0);
-        self.files.iter().filter(|(_, stamp)| stamp.size == 0).map(|(path, _)| path).find(had_bytes)
+        let had_bytes = |path: &&PathBuf| earlier.files.get(*path).is_some_and(|version| version.size > 0);
+        self.files.iter().filter(|(_, version)| version.size == 0).map(|(path, _)| path).find(had_bytes)
     }
 }
 
-pub fn text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     let read = fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > MAX_BYTES {
-        bail!("{}: over the limit of 64 MiB", path.display());
-    }
+    let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(size as u64 <= MAX_BYTES, "{}: over the limit of 64 MiB", path.display());
     Ok(decode(&bytes))
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes. Bytes of other encodings can only stand in comments and in values
-/// that the agent does not read, so they are replaced.
+/// Decodes UTF-8, or the UTF-16 that PowerShell writes. Bytes of other encodings can only stand in comments and in
+/// values that the agent does not read, so they are replaced.
 pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    let utf16 = |to_unit: fn([u8; 2]) -> u16| {
+        let (pairs, _odd_byte) = bytes.as_chunks();
+        let units: Vec<_> = pairs.iter().copied().map(to_unit).collect();
+        String::from_utf16_lossy(&units)
     };
+    // UTF-16 starts with a byte order mark, or else with a character that has a zero byte.
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),

@@ -3,6 +3,8 @@
 mod files;
 mod syntax;
 
+mod typed;
+
 mod objects;
 
 #[cfg(test)]
@@ -10,8 +12,8 @@ mod tests;
 
 use std::{convert::Infallible, path::PathBuf, time::Duration};
 
-use files::Listing;
-use objects::Objects;
+use files::FileIndex;
+use objects::ManifestObjects;
 use tracing::{info, warn};
 
 use super::Inputs;
@@ -20,33 +22,38 @@ use crate::{
     telemetry::Telemetry,
 };
 
-/// Looking at the files' times works alike for editors, ConfigMap volumes and network file systems.
-const POLL: Duration = Duration::from_millis(200);
+/// How often the files are checked for changes. Unlike inotify, polling works alike for editors, ConfigMap volumes and
+/// network file systems.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// A file or a folder of manifests that has been read once.
 pub struct Manifests {
     path: PathBuf,
     node_name: String,
-    /// The files behind the last good state.
-    loaded: Listing,
+    /// The files as they were when they were last read without an error.
+    loaded: FileIndex,
 }
 
 impl Manifests {
     /// Reads the manifests for the first time.
     pub fn open(path: PathBuf, node_name: String) -> anyhow::Result<(Self, Vec<Change>)> {
-        let loaded = Listing::of(&path)?;
+        let loaded = FileIndex::scan(&path)?;
         let changes = read(&loaded, &node_name)?;
         Ok((Self { path, node_name, loaded }, changes))
     }
 
+    /// Reads the manifests again after every change. While they are broken, the engine keeps the last good state.
     pub async fn watch(mut self, inputs: Inputs, telemetry: Telemetry) -> Infallible {
+        // The scan that last led to a reload, whether or not that succeeded.
         let mut handled = Ok(self.loaded.clone());
         let mut previous = handled.clone();
         loop {
-            tokio::time::sleep(POLL).await;
-            let current = Listing::of(&self.path).map_err(|error| format!("{error:#}"));
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let current = FileIndex::scan(&self.path).map_err(|error| format!("{error:#}"));
             // A file that is still being written would be read as fewer objects.
-            let settled = std::mem::replace(&mut previous, current.clone()) == current;
-            if !settled || current == handled {
+            let is_settled = previous == current;
+            previous = current.clone();
+            if !is_settled || current == handled {
                 continue;
             }
             handled = current.clone();
@@ -64,34 +71,36 @@ impl Manifests {
         }
     }
 
-    async fn reload(&mut self, listing: Result<Listing, String>) -> Result<Vec<Change>, String> {
-        let listing = listing?;
-        if let Some(path) = listing.emptied_since(&self.loaded) {
+    async fn reload(&mut self, index: Result<FileIndex, String>) -> Result<Vec<Change>, String> {
+        let index = index?;
+        if let Some(path) = index.emptied_since(&self.loaded) {
             return Err(format!(
                 "{}: the file is now empty; to remove its objects, delete it or leave a comment",
                 path.display()
             ));
         }
-        let (files, node_name) = (listing.clone(), self.node_name.clone());
-        let read = tokio::task::spawn_blocking(move || read(&files, &node_name).map_err(|error| format!("{error:#}")));
-        let changes = read.await.map_err(|error| error.to_string())??;
-        self.loaded = listing;
+        let files = index.clone();
+        let node_name = self.node_name.clone();
+        let read = tokio::task::spawn_blocking(move || read(&files, &node_name)).await;
+        let read = read.map_err(|panic| panic.to_string())?;
+        let changes = read.map_err(|error| format!("{error:#}"))?;
+        self.loaded = index;
         Ok(changes)
     }
 }
 
 /// Reads one file's bytes. An error starts with its line.
 pub fn parse(bytes: &[u8], node_name: &str) -> Result<Vec<Change>, String> {
-    let mut objects = Objects::new(node_name, false);
-    objects.add_file(&files::decode(bytes)).map_err(|fault| format!("{}: {}", fault.line, fault.cause))?;
+    let mut objects = ManifestObjects::new(node_name, false);
+    objects.add_file(&files::decode(bytes)).map_err(|error| format!("{}: {}", error.line, error.cause))?;
     Ok(objects.into_changes())
 }
 
-fn read(listing: &Listing, node_name: &str) -> anyhow::Result<Vec<Change>> {
-    let mut objects = Objects::new(node_name, listing.is_folder);
-    for path in listing.paths() {
-        let added = objects.add_file(&files::text(path)?);
-        added.map_err(|fault| anyhow::anyhow!("{}:{}: {}", path.display(), fault.line, fault.cause))?;
+fn read(index: &FileIndex, node_name: &str) -> anyhow::Result<Vec<Change>> {
+    let mut objects = ManifestObjects::new(node_name, index.is_folder);
+    for path in index.paths() {
+        let added = objects.add_file(&files::read_text(path)?);
+        added.map_err(|error| anyhow::anyhow!("{}:{}: {}", path.display(), error.line, error.cause))?;
         for warning in objects.take_warnings() {
             warn!(file = path.to_string_lossy().as_ref(), "{warning}");
         }

@@ -1,46 +1,88 @@
-//! The objects in documents, through the same conversions as the API server's.
+//! Collecting the objects in manifests, through the same conversions as those from the API server.
 
 use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
-use serde::de::DeserializeSeed;
 use serde_json::Value;
 
-use super::syntax::{self, Fault};
+use super::{
+    syntax::{self, ManifestError},
+    typed::deserialize,
+};
 use crate::{
     model::{
-        Change, Invalid, Key, News, Node, Pod, Service, Shadow, Shadows, Slice,
+        Change, Invalid, Key, Node, ObjectChange, Pod, Service, Shadow, Shadows, Slice,
         gateway::{self, Gateway, Grant, Route},
         quoted,
     },
-    source::fields::{Custom, Fields, Object},
+    source::fields::CustomObject,
 };
 
-pub struct Objects<'a> {
+/// The objects in the files that have been read so far.
+#[derive(Default)]
+pub struct ManifestObjects<'a> {
     node_name: &'a str,
-    /// A folder may hold YAML that is not Kubernetes', such as a chart's values.
-    tolerates_strangers: bool,
+    /// Documents that are no Kubernetes objects are skipped. A folder may hold some, such as a chart's values.
+    skips_other_documents: bool,
     services: BTreeMap<Key, Service>,
-    /// Each with its ready endpoints on all nodes.
-    slices: BTreeMap<Key, (Slice, Vec<Shadow>)>,
-    /// Each with whether it is on this node.
-    pods: BTreeMap<Key, (Pod, bool)>,
+    slices: BTreeMap<Key, SliceEntry>,
+    pods: BTreeMap<Key, PodEntry>,
     routes: BTreeMap<Key, Route>,
     grants: BTreeMap<Key, Grant>,
     node: Node,
     warnings: Vec<String>,
 }
 
-impl<'a> Objects<'a> {
-    pub fn new(node_name: &'a str, tolerates_strangers: bool) -> Self {
-        let (services, slices, pods, routes, grants, node, warnings) = Default::default();
-        Self { node_name, tolerates_strangers, services, slices, pods, routes, grants, node, warnings }
+struct SliceEntry {
+    slice: Slice,
+    /// The ready endpoints on all nodes, in case the slice's Service is a shadow.
+    ready_endpoints: Vec<Shadow>,
+}
+
+struct PodEntry {
+    pod: Pod,
+    is_on_this_node: bool,
+}
+
+/// The kinds that are not skipped in silence.
+enum KnownKind {
+    Service,
+    EndpointSlice,
+    Endpoints,
+    Node,
+    Pod,
+    HttpRoute,
+    ReferenceGrant,
+}
+
+impl KnownKind {
+    /// Ignores case, so that a kind in the wrong case fails to deserialize and is not skipped.
+    fn recognise(kind: &str, api_version: Option<&str>) -> Option<Self> {
+        // Other groups have kinds of the same names, such as Knative's Service.
+        let group = api_version.and_then(|version| version.split_once('/')).map(|(group, _)| group);
+        match (kind.to_ascii_lowercase().as_str(), group) {
+            ("service", None) => Some(Self::Service),
+            ("endpointslice", None | Some("discovery.k8s.io")) => Some(Self::EndpointSlice),
+            ("endpoints", None) => Some(Self::Endpoints),
+            ("node", None) => Some(Self::Node),
+            ("pod", None) => Some(Self::Pod),
+            ("httproute", None | Some(gateway::GROUP)) => Some(Self::HttpRoute),
+            ("referencegrant", None | Some(gateway::GROUP)) => Some(Self::ReferenceGrant),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> ManifestObjects<'a> {
+    pub fn new(node_name: &'a str, skips_other_documents: bool) -> Self {
+        Self { node_name, skips_other_documents, ..Self::default() }
     }
 
-    pub fn add_file(&mut self, text: &str) -> Result<(), Fault> {
+    pub fn add_file(&mut self, text: &str) -> Result<(), ManifestError> {
         for mut document in syntax::documents(text)? {
             let added = self.add(document.take(), None);
-            added.map_err(|invalid| Fault { line: document.line(&invalid.field), cause: describe(&invalid) })?;
+            added
+                .map_err(|invalid| ManifestError { line: document.line(&invalid.field), cause: describe(&invalid) })?;
         }
         Ok(())
     }
@@ -49,95 +91,111 @@ impl<'a> Objects<'a> {
         std::mem::take(&mut self.warnings)
     }
 
+    /// A complete picture of the cluster.
     pub fn into_changes(self) -> Vec<Change> {
         let shadows = self.shadows();
-        let (routes, grants) = (self.routes.into_values().collect(), self.grants.into_values().collect());
+        let local_pods = self.pods.into_values().filter(|entry| entry.is_on_this_node).map(|entry| entry.pod);
         vec![
-            Change::Services(News::All(self.services.into_values().collect())),
-            Change::Slices(News::All(self.slices.into_values().map(|(slice, _)| slice).collect())),
+            Change::Services(ObjectChange::All(self.services.into_values().collect())),
+            Change::Slices(ObjectChange::All(self.slices.into_values().map(|entry| entry.slice).collect())),
             Change::Node(Some(self.node)),
-            Change::Pods(News::All(self.pods.into_values().filter(|(_, here)| *here).map(|(pod, _)| pod).collect())),
-            Change::Gateway(Gateway { routes, grants, drops_rates: false }),
+            Change::Pods(ObjectChange::All(local_pods.collect())),
+            Change::Gateway(Gateway {
+                routes: self.routes.into_values().collect(),
+                grants: self.grants.into_values().collect(),
+                drops_rates: false,
+            }),
             Change::AllShadows(shadows),
         ]
     }
 
-    /// The endpoints of the Services that rules name, checked against the Pods.
+    /// The endpoints of the Services that mirror rules name, checked against the Pods.
     fn shadows(&self) -> BTreeMap<Key, Shadows> {
         let annotated =
             self.services.values().filter_map(|service| Some(&service.options.mirror.as_ref()?.rule()?.backend));
         let backends = annotated.chain(self.routes.values().flat_map(Route::backends));
-        let mut all: BTreeMap<_, _> = backends.map(|backend| (backend.service.clone(), Shadows::default())).collect();
-        let pods = self.pods.values().map(|(pod, _)| pod);
-        let owned: HashSet<_> = pods.flat_map(|pod| pod.addresses.iter().map(|ip| (pod.key.namespace(), ip))).collect();
-        for (slice, endpoints) in self.slices.values() {
-            if let Some(shadows) = slice.service.as_ref().and_then(|service| all.get_mut(service)) {
-                endpoints
-                    .iter()
-                    .for_each(|shadow| shadows.add(shadow, owned.contains(&(slice.key.namespace(), &shadow.address))));
+        let mut by_service: BTreeMap<_, _> =
+            backends.map(|backend| (backend.service.clone(), Shadows::default())).collect();
+
+        let mut pod_addresses = HashSet::new();
+        for PodEntry { pod, .. } in self.pods.values() {
+            pod_addresses.extend(pod.addresses.iter().map(|ip| (pod.key.namespace(), ip)));
+        }
+        for SliceEntry { slice, ready_endpoints } in self.slices.values() {
+            let Some(shadows) = slice.service.as_ref().and_then(|service| by_service.get_mut(service)) else {
+                continue;
+            };
+            for shadow in ready_endpoints {
+                shadows.add(shadow, pod_addresses.contains(&(slice.key.namespace(), &shadow.address)));
             }
         }
-        all
+        by_service
     }
 
-    /// Adds an object or a list. The items of a `ServiceList` have no kind of their own, but an `implied` one.
-    fn add(&mut self, mut value: Value, implied: Option<&str>) -> Result<(), Invalid> {
-        let text = |field| value.get(field).and_then(Value::as_str).map(String::from);
-        let (version, kind) = (text("apiVersion"), text("kind").or(implied.map(String::from)));
-        let Some(kind) = kind else {
-            return match value {
-                Value::Null => Ok(()),
-                Value::Array(items) => self.add_items("", items, None),
-                _ if self.tolerates_strangers && version.is_none() && value.get("metadata").is_none() => {
-                    self.warnings.push("skipping what is not a Kubernetes object".into());
-                    Ok(())
-                }
-                _ => Err(Invalid::new("", "not a Kubernetes object: it has no `kind`")),
-            };
+    /// Adds an object or a list. The items of a `ServiceList` have no kind of their own, but an `implied_kind`.
+    fn add(&mut self, mut value: Value, implied_kind: Option<&str>) -> Result<(), Invalid> {
+        let Some(kind) = value["kind"].as_str().or(implied_kind).map(String::from) else {
+            return self.add_without_kind(value);
         };
         // Skipping these as other kinds would lose their objects in silence.
-        if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) || kind.eq_ignore_ascii_case("list") && kind != "List"
-        {
+        let is_malformed = !kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let is_misspelt_list = kind.eq_ignore_ascii_case("list") && kind != "List";
+        if is_malformed || is_misspelt_list {
             return Err(Invalid::new("kind", format!("{} is not a kind, such as Service or List", quoted(&kind))));
         }
-        if let Some(implied) = kind.strip_suffix("List")
+        if let Some(item_kind) = kind.strip_suffix("List")
             && let Some(Value::Array(items)) = value.get_mut("items").map(Value::take)
         {
-            return self.add_items("items", items, Some(implied).filter(|kind| !kind.is_empty()));
+            return self.add_items("items", items, Some(item_kind).filter(|kind| !kind.is_empty()));
         }
 
-        // Other groups have kinds of the same names, such as Knative's Service.
-        let group = version.as_deref().and_then(|version| Some(version.split_once('/')?.0));
-        match (kind.to_ascii_lowercase().as_str(), group) {
-            ("service", None) => self.add_service(&typed::<core::Service>(value)?),
-            ("endpointslice", None | Some("discovery.k8s.io")) => self.add_slice(&typed(value)?),
-            ("node", None) => {
-                let node: core::Node = typed(value)?;
-                if node.metadata.name.as_deref() == Some(self.node_name) {
-                    self.node = Node::from(&node);
+        match KnownKind::recognise(&kind, value["apiVersion"].as_str()) {
+            Some(KnownKind::Service) => self.add_service(&deserialize(value)?)?,
+            Some(KnownKind::EndpointSlice) => self.add_slice(&deserialize(value)?)?,
+            Some(KnownKind::Endpoints) => self.warnings.push("Endpoints are not read, only EndpointSlices".into()),
+            Some(KnownKind::Node) => self.add_node(&deserialize(value)?),
+            Some(KnownKind::Pod) => self.add_pod(&deserialize(value)?)?,
+            Some(KnownKind::HttpRoute) => self.add_route(&deserialize(value)?)?,
+            Some(KnownKind::ReferenceGrant) => self.add_grant(&deserialize(value)?)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn add_without_kind(&mut self, value: Value) -> Result<(), Invalid> {
+        match value {
+            Value::Null => Ok(()),
+            Value::Array(items) => self.add_items("", items, None),
+            other => {
+                let looks_like_an_object = other["apiVersion"].is_string() || other.get("metadata").is_some();
+                if looks_like_an_object || !self.skips_other_documents {
+                    return Err(Invalid::new("", "not a Kubernetes object: it has no `kind`"));
                 }
+                self.warnings.push("skipping what is not a Kubernetes object".into());
                 Ok(())
             }
-            ("pod", None) => self.add_pod(&typed(value)?),
-            ("httproute", None | Some(gateway::GROUP)) => self.add_route(&typed(value)?),
-            ("referencegrant", None | Some(gateway::GROUP)) => {
-                let Custom { metadata, rest } = typed(value)?;
-                let grant = Grant::new(&metadata, &rest)?;
-                self.grants.insert(grant.key.clone(), grant);
-                Ok(())
-            }
-            ("endpoints", None) => {
-                self.warnings.push("Endpoints are not read, only EndpointSlices".into());
-                Ok(())
-            }
-            _ => Ok(()),
         }
     }
 
-    fn add_items(&mut self, field: &str, items: Vec<Value>, implied: Option<&str>) -> Result<(), Invalid> {
-        items.into_iter().enumerate().try_for_each(|(at, item)| {
-            self.add(item, implied).map_err(|inner| Invalid::new(format!("{field}[{at}].{}", inner.field), inner.cause))
-        })
+    /// Adds the items of the array at `field`, which goes into the path of any error.
+    fn add_items(&mut self, field: &str, items: Vec<Value>, implied_kind: Option<&str>) -> Result<(), Invalid> {
+        for (index, item) in items.into_iter().enumerate() {
+            self.add(item, implied_kind)
+                .map_err(|inner| Invalid::new(format!("{field}[{index}].{}", inner.field), inner.cause))?;
+        }
+        Ok(())
+    }
+
+    fn add_node(&mut self, object: &core::Node) {
+        if object.metadata.name.as_deref() == Some(self.node_name) {
+            self.node = Node::from(object);
+        }
+    }
+
+    fn add_grant(&mut self, CustomObject { metadata, rest }: &CustomObject) -> Result<(), Invalid> {
+        let grant = Grant::new(metadata, rest)?;
+        self.grants.insert(grant.key.clone(), grant);
+        Ok(())
     }
 
     fn add_service(&mut self, object: &core::Service) -> Result<(), Invalid> {
@@ -163,24 +221,25 @@ impl<'a> Objects<'a> {
             self.warnings
                 .push(format!("EndpointSlice {key} has no kubernetes.io/service-name label that names a Service"));
         }
-        if self.slices.insert(key.clone(), (slice, Shadow::all_in(object))).is_some() {
+        if self.slices.insert(key.clone(), SliceEntry { slice, ready_endpoints: Shadow::all_in(object) }).is_some() {
             self.warnings.push(format!("EndpointSlice {key} is given twice; the later one counts"));
         }
         Ok(())
     }
 
-    /// A Pod without an address, as one is before it is created, is of no use here.
+    /// Adds a Pod, unless it has no status and therefore no address.
     fn add_pod(&mut self, object: &core::Pod) -> Result<(), Invalid> {
         if object.status.is_some() {
-            let here = object.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(self.node_name);
+            let is_on_this_node =
+                object.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(self.node_name);
             let pod = Pod::try_from(object)?;
-            self.pods.insert(pod.key.clone(), (pod, here));
+            self.pods.insert(pod.key.clone(), PodEntry { pod, is_on_this_node });
         }
         Ok(())
     }
 
-    /// With no status to write to, what is wrong with a route goes to the log.
-    fn add_route(&mut self, Custom { metadata, rest }: &Custom) -> Result<(), Invalid> {
+    /// Adds a route that has our label. There is no status to write to, so what is wrong with it becomes a warning.
+    fn add_route(&mut self, CustomObject { metadata, rest }: &CustomObject) -> Result<(), Invalid> {
         if Route::is_labelled(metadata) {
             let route = Route::new(metadata, rest)?;
             let objections = route.parents.iter().filter_map(|parent| parent.service.as_ref().err());
@@ -188,7 +247,7 @@ impl<'a> Objects<'a> {
                 self.warnings.push(format!(
                     "HTTPRoute {} mirrors nothing: {}",
                     route.key,
-                    quoted_if_odd(&objection.message)
+                    fit_for_log(&objection.message)
                 ));
             }
             self.warnings.extend(route.mesh_warning([]).map(|text| format!("HTTPRoute {}: {text}", route.key)));
@@ -198,41 +257,16 @@ impl<'a> Objects<'a> {
     }
 }
 
-fn typed<T: Object>(value: Value) -> Result<T, Invalid> {
-    let mut value =
-        Fields::of::<T>().filter().deserialize(value).map_err(|error| Invalid::new("", error.to_string()))?;
-    if let Some(Value::Object(metadata)) = value.get_mut("metadata") {
-        // Without an API server it has no use, so one in an odd form need not fail the file.
-        metadata.remove("resourceVersion");
-        // People leave out the quotes around `true` and `5`.
-        let maps = metadata.iter_mut().filter(|(field, _)| matches!(field.as_str(), "labels" | "annotations"));
-        for entry in maps.filter_map(|(_, map)| map.as_object_mut()).flat_map(|map| map.values_mut()) {
-            match entry {
-                Value::Null => *entry = "".into(),
-                Value::Bool(_) | Value::Number(_) => *entry = entry.to_string().into(),
-                _ => {}
-            }
-        }
-    }
-    let type_fields = ["kind", "apiVersion"].map(|field| (field, value[field].to_string()));
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let (path, cause) = (error.path().to_string(), error.inner().to_string());
-        // A fault in one of these two comes without its path.
-        let quoted_field = type_fields.iter().find(|(_, text)| path == "." && cause.contains(text));
-        Invalid::new(quoted_field.map_or(path.as_str(), |(field, _)| field), cause)
-    })
-}
-
 fn describe(invalid: &Invalid) -> String {
     let Invalid { field, cause } = invalid;
-    let cause = quoted_if_odd(cause);
+    let cause = fit_for_log(cause);
     match field.trim_matches('.') {
         "" => cause,
         field => format!("{}: {cause}", field.escape_debug()),
     }
 }
 
-/// A parser's message can quote a whole value.
-fn quoted_if_odd(message: &str) -> String {
+/// Shortens and escapes a message that is long or has control characters. A parser's can quote a whole value.
+fn fit_for_log(message: &str) -> String {
     if message.len() > 300 || message.contains(char::is_control) { quoted(message) } else { message.into() }
 }

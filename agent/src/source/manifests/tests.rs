@@ -1,7 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{files::Listing, parse, syntax};
+use super::{files::FileIndex, parse, syntax};
 
 const EXAMPLE: &str = include_str!("../../../../examples/web.yaml");
 
@@ -126,9 +126,9 @@ fn input_past_a_limit_is_refused() {
 
     let folder = tempfile::tempdir().unwrap();
     std::fs::File::create(folder.path().join("huge.yaml")).unwrap().set_len(65 << 20).unwrap();
-    assert!(Listing::of(folder.path()).unwrap_err().to_string().contains("over the limit of 64 MiB"));
+    assert!(FileIndex::scan(folder.path()).unwrap_err().to_string().contains("over the limit of 64 MiB"));
     std::os::unix::fs::symlink(".", folder.path().join("loop")).unwrap();
-    assert!(Listing::of(folder.path()).unwrap_err().to_string().contains("nested over 8 deep"));
+    assert!(FileIndex::scan(folder.path()).unwrap_err().to_string().contains("nested over 8 deep"));
 }
 
 proptest! {

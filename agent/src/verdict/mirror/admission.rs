@@ -3,26 +3,25 @@
 use crate::{
     model::{
         Backend, Key, NamedPort, Service,
-        gateway::{Mirror, Objection, Parent, Route, Rule},
+        gateway::{Condition, ConditionKind, Mirror, Objection, ObjectionKind, Parent, Route, Rule},
     },
     state::State,
 };
 
-/// The type of the condition that marks a route which may have lost its rate.
-pub(crate) const RATE_DROPPED: &str = "nodepulse.io/RateDropped";
-/// Version 0.1.0 has no such condition, and both writes and knows the mark by these exact words. They must not change.
+/// The message of the condition that marks a route which may have lost its rate. Release 0.1.0 has no type of condition
+/// for that, and both writes and knows the mark by these exact words. They must not change.
 pub(crate) const DROPS_RATES: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
                            would mirror everything: install Gateway API v1.3 or later, and apply the route again with its rate";
 
 /// The rules that a route gives one of its parents, or why it gives none.
 pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'a [Rule], Objection> {
     let key = parent.service.clone()?;
-    let no_match = |message| Objection::new("NoMatchingParent", message);
+    let no_match = |message| ObjectionKind::NoMatchingParent.with(message);
     let service = state.objects.service(&key).ok_or_else(|| no_match(format!("there is no Service {key}")))?;
     if ports(service, parent).next().is_none() {
         return Err(no_match(format!("Service {key} has no such TCP port")));
     }
-    if state.gateway.drops_rates || has_lost_rate(state, route) {
+    if state.mirroring.gateway().drops_rates || has_lost_rate(state, route) {
         return Err(Objection::unsupported(DROPS_RATES));
     }
     route.rules.as_deref().map_err(Clone::clone)
@@ -31,9 +30,9 @@ pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'
 /// Whether a mirror without a rate may have been written with one. A newer CRD does not bring the rate back, and nor
 /// does an edit of something else, so the mark holds until every mirror has a rate.
 pub(crate) fn has_lost_rate(state: &State, route: &Route) -> bool {
-    let mut conditions = route.status.iter().filter_map(|entry| entry["conditions"].as_array()).flatten();
-    let is_marked = conditions.any(|old| old["type"] == RATE_DROPPED || old["message"] == DROPS_RATES);
-    route.omits_rate && (state.gateway.drops_rates || is_marked)
+    let mut conditions = route.status.iter().flat_map(Condition::all_in);
+    let is_marked = conditions.any(|old| old.kind == ConditionKind::RateDropped || old.message == DROPS_RATES);
+    route.omits_rate && (state.mirroring.gateway().drops_rates || is_marked)
 }
 
 /// What a service mesh would do to the requests for one of a route's parents, if not simply deliver them.
@@ -51,24 +50,24 @@ pub(super) fn ports<'a>(service: &'a Service, parent: &'a Parent) -> impl Iterat
 pub(super) fn permit<'a>(state: &State, route: &Key, mirror: &'a Mirror) -> Result<&'a Backend, Objection> {
     let backend = mirror.backend.as_ref().map_err(Clone::clone)?;
     let shadow = &backend.service;
-    if shadow.namespace() == route.namespace() || state.gateway.grants.iter().any(|grant| grant.permits(route, shadow))
-    {
+    let is_granted = || state.mirroring.gateway().grants.iter().any(|grant| grant.permits(route, shadow));
+    if shadow.namespace() == route.namespace() || is_granted() {
         Ok(backend)
     } else {
-        Err(Objection::new("RefNotPermitted", format!("no ReferenceGrant lets this namespace use {shadow}")))
+        Err(ObjectionKind::RefNotPermitted.with(format!("no ReferenceGrant lets this namespace use {shadow}")))
     }
 }
 
 /// The port that a backend names.
 pub(super) fn resolve<'a>(state: &'a State, backend: &Backend) -> Result<&'a NamedPort, Objection> {
     let Backend { service: key, port: wanted } = backend;
-    let not_found = |message| Objection::new("BackendNotFound", message);
+    let not_found = |message| ObjectionKind::BackendNotFound.with(message);
     let service = state.objects.service(key).ok_or_else(|| not_found(format!("there is no Service {key}")))?;
     let port = service.ports.iter().find(|port| wanted.is(port));
     port.ok_or_else(|| not_found(format!("Service {key} has no TCP port {wanted}")))
 }
 
-/// The first of a route's mirrors that leads nowhere. The others work regardless.
+/// The objection to the first of a route's mirrors whose backend cannot be used. The others work regardless.
 pub fn unresolved(state: &State, route: &Route) -> Option<Objection> {
     route
         .mirrors()

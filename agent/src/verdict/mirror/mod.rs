@@ -2,12 +2,15 @@
 
 pub mod admission;
 mod plan;
+mod shadows;
 
-mod survey;
+mod service;
 
+mod node;
+
+pub(crate) use node::candidates;
+pub use node::{explain, plan};
 pub use plan::{Outlet, Plan, PlannedRule, Ruleset, Tapped};
-pub(crate) use survey::candidates;
-pub use survey::{explain, plan};
 
 #[cfg(test)]
 mod tests;

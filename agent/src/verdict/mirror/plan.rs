@@ -10,6 +10,7 @@ use crate::model::{HttpGet, Key, Restraint, gateway::Matcher};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
+    /// The ports of local pods whose requests are sampled.
     pub taps: BTreeMap<SocketAddr, Arc<Tapped>>,
     /// The shadow Services whose endpoints are needed.
     pub backends: BTreeSet<Key>,
@@ -17,17 +18,17 @@ pub struct Plan {
     pub services: BTreeSet<Key>,
 }
 
-/// One port of one pod.
+/// One port of one pod, whose requests are sampled.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tapped {
     /// A pod can stand behind several Services, and the tap cannot tell which one a request came by.
     pub rulesets: Vec<Arc<Ruleset>>,
-    /// The pod's own probes of this port.
+    /// The HTTP probes that the pod declares for this port. Their requests are not mirrored.
     pub probes: Vec<HttpGet>,
 }
 
 impl Tapped {
-    /// The kernel samples at the highest rate, and userspace thins.
+    /// The highest threshold of any rule. The kernel samples by it, and the mirror thins the samples for each rule.
     pub fn threshold(&self) -> u64 {
         self.rulesets.iter().map(|ruleset| ruleset.threshold()).max().unwrap_or(0)
     }
@@ -45,6 +46,7 @@ impl Ruleset {
         self.rules.iter().flat_map(|rule| rule.outlets.iter())
     }
 
+    /// The highest threshold of any outlet.
     pub fn threshold(&self) -> u64 {
         self.outlets().map(|outlet| outlet.threshold).max().unwrap_or(0)
     }
@@ -56,11 +58,12 @@ pub struct PlannedRule {
     pub outlets: Arc<[Outlet]>,
 }
 
-/// Where a share of requests is copied to.
+/// A shadow, and the share of requests that is copied to it.
 #[derive(Debug, PartialEq)]
 pub struct Outlet {
     /// The backend, such as `default/shadow:80`.
     pub shadow: Arc<str>,
+    /// A request is copied if its 32-bit hash is below this.
     pub threshold: u64,
     pub restraint: Restraint,
     /// Each copy goes to one of these.

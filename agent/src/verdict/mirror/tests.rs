@@ -21,8 +21,8 @@ fn state(annotations: &str, routes: &str) -> State {
         annotations.replace("mirror-", "nodepulse.io/mirror-")
     );
     let mut state = State::new(Settings { node_name: "here".into(), mirroring: true, ..Settings::default() });
-    state.apply(Input::Network(Network::default()), Instant::now());
-    state.apply(Input::Synced(manifests::parse(text.as_bytes(), "here").unwrap()), Instant::now());
+    state.update([Input::Network(Network::default())], Instant::now());
+    state.update([Input::Synced(manifests::parse(text.as_bytes(), "here").unwrap())], Instant::now());
     state
 }
 
@@ -128,12 +128,11 @@ fn rules_stand_in_the_gateway_apis_order_of_precedence() {
 }
 
 #[test]
-fn nothing_is_tapped_while_the_picture_is_old() {
+fn nothing_is_tapped_while_any_objects_are_stale() {
     for lost in [Input::SourceLost, Input::PodsLost, Input::GatewayLost] {
         let mut state = state("mirror-to: 's:80', mirror-percent: 100", "");
-        state.take_replan();
-        state.apply(lost("gone".into()), Instant::now());
-        assert_eq!((state.take_replan(), taps(&state)), (true, vec![]));
+        let touched = state.update([lost("gone".into())], Instant::now());
+        assert_eq!((touched.plans, taps(&state)), (true, vec![]));
     }
 }
 

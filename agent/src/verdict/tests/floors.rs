@@ -58,15 +58,13 @@ fn without_the_api_server_the_last_endpoint_stays_as_it_would_for_the_proxy() {
 #[test]
 fn too_many_requests_slows_all_pods_of_the_service_until_its_period_changes() {
     let mut world = probed();
-    let periods = |world: &mut World| {
-        world.state.take_replan();
-        probes::jobs(&world.state).values().map(|job| job.period.as_secs()).collect::<Vec<_>>()
-    };
-    assert_eq!((periods(&mut world), world.problems()), (vec![1; 3], vec![]));
+    let periods =
+        |world: &World| probes::jobs(&world.state).values().map(|job| job.period.as_secs()).collect::<Vec<_>>();
+    assert_eq!((periods(&world), world.problems()), (vec![1; 3], vec![]));
     world.apply(Input::ProbeThrottled(probes::jobs(&world.state).into_keys().next().unwrap()));
-    assert_eq!((periods(&mut world), world.problems()), (vec![10; 3], vec!["ProbesThrottled"]));
+    assert_eq!((periods(&world), world.problems()), (vec![10; 3], vec!["ProbesThrottled"]));
     world.apply(Input::Changed(objects(3, "nodepulse.io/probe-period: 2s").remove(0)));
-    assert_eq!((periods(&mut world), world.problems()), (vec![2; 3], vec![]));
+    assert_eq!((periods(&world), world.problems()), (vec![2; 3], vec![]));
 }
 
 #[test]
@@ -74,7 +72,7 @@ fn a_taint_drains_a_service_only_while_an_undrained_node_has_an_endpoint() {
     let mut world = World::beside_a_healthy_proxy(1);
     world.proxy_counts(1);
     world.set_node(node(&["spot"]));
-    let seen = |world: &World| (world.offered(), world.assess().peers.join(" "));
+    let seen = |world: &World| (world.offered(), world.assess().drain.peers.join(" "));
     assert_eq!(seen(&world), (Some((200, 1)), "".into()), "no other node has one");
 
     world.set_endpoints(&[(1, "here"), (2, "a"), (3, "b")]);
@@ -128,11 +126,17 @@ fn tainted_as_a_gets_an_endpoint() -> World {
     world
 }
 
-/// The same once `a` counts, and the drain has been decided on.
+/// A tainted node with one endpoint, whose port has been decided to be drained since the node `a` has one too.
 fn drained_in_favour_of_a() -> World {
     let mut world = tainted_as_a_gets_an_endpoint();
     world.now += 2 * SECOND;
-    DecisionCache::new(&world.state, world.now).update(&mut world.state, world.now);
+    for effect in
+        DecisionCache::new(&world.state, world.now).update(&world.state, Touched::every_health_port(), world.now)
+    {
+        if let Effect::Drained(service, ports) = effect {
+            world.apply(Input::Drained { service, ports });
+        }
+    }
     world
 }
 
@@ -156,7 +160,7 @@ fn a_taints_drain_lets_go_while_the_only_other_node_may_lack_its_rules() {
     assert_eq!(world.offered(), Some((503, 0)));
 
     world.set_endpoints(&[(1, "here"), (3, "b")]);
-    assert_eq!((world.offered(), world.assess().peers.join(" ")), (Some((200, 1)), "b".into()));
+    assert_eq!((world.offered(), world.assess().drain.peers.join(" ")), (Some((200, 1)), "b".into()));
     world.apply(Input::Peer("b".into(), Some(node(&[]))));
     assert_eq!((world.offered(), world.decide().again), (Some((200, 1)), Some(world.now + 2 * SECOND)));
     world.now += 2 * SECOND;
@@ -171,7 +175,7 @@ fn a_taint_does_not_keep_a_port_without_endpoints_from_going_back_to_the_proxy()
         world.set_endpoints(&[(2, "a"), (1, "here")][..=count]);
         world.apply(Input::Peer("a".into(), Some(node(&[]))));
         world.now += 2 * SECOND;
-        let family::Action::Answer(offer, given) = world.assess().action else { panic!("{mark}: no answer") };
+        let action::PortAction::Answer(offer, given) = world.assess().action else { panic!("{mark}: no answer") };
         assert_eq!((offer.answer.status(), given), (503, lease), "{mark}, with {count} endpoints");
     }
 }

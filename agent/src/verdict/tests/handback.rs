@@ -1,10 +1,10 @@
 //! When the answer is the service proxy's to give, and what a restart must not renew.
 
-use super::{claim::WhyLeft, family::Action, *};
+use super::{action::PortAction, claim::WhyLeft, *};
 
 impl World {
     fn lease(&self) -> Option<Lease> {
-        if let Action::Answer(_, lease) = self.assess().action { Some(lease) } else { None }
+        self.assess().action.lease()
     }
 
     /// The agent that follows this one, from what this one has published.
@@ -14,8 +14,8 @@ impl World {
         new.apply(Input::Restored(self.decide().offers().cloned().collect()));
         new.apply(Input::Inherited(Inheritance {
             node: NodeAssessment::new(&self.state, self.now).facts(&self.state, self.now),
-            confirmed: [(port, self.state.confirmed(&self.web, Family::V4).into_iter().collect())].into(),
-            handed_back: Vec::from_iter(handed_back.then_some(port)),
+            confirmed: [(port, self.state.history(&self.web).confirmed(Family::V4).into_iter().collect())].into(),
+            handed_back: handed_back.then_some(port).into_iter().collect(),
         }));
         new
     }
@@ -62,10 +62,9 @@ fn the_first_releases_ports_keep_the_long_lease_until_a_short_one_runs() {
 fn ignore_on_the_node_ends_drains_and_probes_too_unless_nobody_else_would_answer() {
     let mut world = probed();
     world.set_node(node(&["ignore", "drain"]));
-    world.state.take_replan();
     assert_eq!(
         (world.assess().action, probes::jobs(&world.state).len()),
-        (Action::LeaveToProxy(WhyLeft::NodeIgnored), 0)
+        (PortAction::LeaveToProxy(WhyLeft::NodeIgnored), 0)
     );
 
     let mut world = World::new(Mode::Standalone);
@@ -80,27 +79,27 @@ fn a_drain_needs_no_word_from_the_proxy() {
     let mut world = World::new(Mode::BesideProxy);
     world.sync(1, "");
     world.proxy_goes_away();
-    assert_eq!(standing(&world.state, world.now), Standing::Withdraw);
+    assert_eq!(publishing(&world.state, world.now), Publishing::Withdraw);
     world.set_node(node(&["drain"]));
-    assert_eq!((standing(&world.state, world.now), world.offered()), (Standing::Serve, Some((503, 0))));
+    assert_eq!((publishing(&world.state, world.now), world.offered()), (Publishing::Serve, Some((503, 0))));
 
     let mut world = world.restart(false);
     world.proxy_goes_away();
     world.sync(1, "");
-    assert_eq!(standing(&world.state, world.now), Standing::Withdraw, "it has never called itself unhealthy");
+    assert_eq!(publishing(&world.state, world.now), Publishing::Withdraw, "it has never called itself unhealthy");
 }
 
 #[test]
 fn a_service_with_an_unreadable_slice_is_left_to_the_proxy() {
     let mut world = World::beside_a_healthy_proxy(1);
     world.proxy_counts(1);
-    world.apply(Input::Changed(Change::Slices(News::Put(Slice::unreadable(
+    world.apply(Input::Changed(Change::Slices(ObjectChange::Put(Slice::unreadable(
         world.web.clone(),
         Some(world.web.clone()),
     )))));
     assert_eq!(
         (world.assess().action, world.decide().tree.verdict),
-        (Action::LeaveToProxy(WhyLeft::UnreadableSlice), Verdict::Fail)
+        (PortAction::LeaveToProxy(WhyLeft::UnreadableSlice), Verdict::Fail)
     );
 }
 
@@ -144,7 +143,7 @@ fn a_port_is_left_to_an_absent_proxy_whose_rules_lead_to_an_endpoint_that_has_go
         }
         world.set_endpoints(&[(1, "here"), (3, "here")]);
         world.proxy_goes_away();
-        assert_eq!(world.assess().action, Action::LeaveToProxy(WhyLeft::OutdatedRules), "{noticed_first}");
+        assert_eq!(world.assess().action, PortAction::LeaveToProxy(WhyLeft::OutdatedRules), "{noticed_first}");
 
         world.apply(Input::ProxyHealth(Ok(true)));
         world.proxy_counts(2);
@@ -163,7 +162,7 @@ fn an_absent_proxy_may_have_rules_for_an_endpoint_that_came_and_went_between_two
         }
         world.set_endpoints(&[(1, "here")]);
         world.proxy_goes_away();
-        assert_eq!(world.assess().action, Action::LeaveToProxy(WhyLeft::OutdatedRules), "{noticed_first}");
+        assert_eq!(world.assess().action, PortAction::LeaveToProxy(WhyLeft::OutdatedRules), "{noticed_first}");
 
         world.apply(Input::ProxyHealth(Ok(true)));
         world.proxy_counts(1);
@@ -206,7 +205,7 @@ fn a_lapsed_lease_is_not_renewed_until_the_watches_have_caught_up() {
     let mut world = World::beside_a_healthy_proxy(1);
     let renews = |world: &World| {
         let node = NodeAssessment::new(&world.state, world.now);
-        (node.standing == Standing::Serve, node.short_lease == ShortLease::Renew)
+        (node.publishing == Publishing::Serve, node.short_lease == ShortLease::Renew)
     };
     world.apply(Input::LeaseLapsed(Lease::Short));
     world.proxy_counts(1);
@@ -229,5 +228,5 @@ fn the_weight_for_an_agent_check_stays_when_a_port_is_handed_back() {
     let mut world = World::beside_a_healthy_proxy(2);
     world.sync(2, "nodepulse.io/weight-per-endpoint: 4");
     world.set_node(node(&["ignore"]));
-    assert_eq!(world.assess().standing_weight(), 8);
+    assert_eq!(world.assess().agent_check_weight(), 8);
 }

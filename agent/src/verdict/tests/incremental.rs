@@ -1,6 +1,9 @@
 //! Deciding only on what has changed gives what deciding on everything would.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+};
 
 use proptest::{prelude::*, sample::select, sample::subsequence, test_runner::RngSeed};
 
@@ -118,14 +121,14 @@ fn input(event: Event, state: &State, published: &Published) -> Option<Input> {
                 },
                 "status": { "loadBalancer": { "ingress": [{ "ip": format!("198.51.100.{}", port % 3) }] } },
             });
-            Change::Services(News::Put(Service::try_from(&serde_json::from_value(service).unwrap()).unwrap()))
+            Change::Services(ObjectChange::Put(Service::try_from(&serde_json::from_value(service).unwrap()).unwrap()))
         }
-        Event::DeleteService(name) => Change::Services(News::Gone(key(name))),
-        Event::PutSlice(name, endpoints) => Change::Slices(News::Put(slice(name, &endpoints))),
-        Event::SpoilSlice(name) => Change::Slices(News::Put(Slice::unreadable(key(name), Some(key(name))))),
-        Event::DeleteSlice(name) => Change::Slices(News::Gone(key(name))),
-        Event::PutPod(n) => Change::Pods(News::Put(pod(n))),
-        Event::DeletePod(n) => Change::Pods(News::Gone(pod(n).key)),
+        Event::DeleteService(name) => Change::Services(ObjectChange::Gone(key(name))),
+        Event::PutSlice(name, endpoints) => Change::Slices(ObjectChange::Put(slice(name, &endpoints))),
+        Event::SpoilSlice(name) => Change::Slices(ObjectChange::Put(Slice::unreadable(key(name), Some(key(name))))),
+        Event::DeleteSlice(name) => Change::Slices(ObjectChange::Gone(key(name))),
+        Event::PutPod(n) => Change::Pods(ObjectChange::Put(pod(n))),
+        Event::DeletePod(n) => Change::Pods(ObjectChange::Gone(pod(n).key)),
         Event::Node(marks) => Change::Node(marks.map(|marks| node(&marks))),
         Event::Peer(name, Some(marks)) => return Some(Input::Peer(name.into(), Some(node(&marks)))),
         Event::Peer(name, None) => return Some(Input::PeerForgotten(name.into())),
@@ -164,26 +167,31 @@ struct Published {
 }
 
 impl Published {
-    fn step(&mut self, decisions: &mut DecisionCache, state: &mut State, now: Instant) {
-        state.take_replan();
-        for effect in decisions.update(state, now) {
+    fn step(&mut self, decisions: &mut DecisionCache, state: &mut State, touched: Touched, now: Instant) {
+        for effect in decisions.update(state, touched, now) {
             match effect {
-                Effect::Ask(key, port, Some(question)) => drop(self.questions.insert((key, port), question)),
-                Effect::Ask(key, port, None) => drop(self.questions.remove(&(key, port))),
+                Effect::PortChanged(port) => {
+                    self.ports.remove(&port);
+                    self.ports.extend(decisions.ports().get(&port).map(|decision| (port, decision.clone())));
+                }
+                Effect::Ask(key, question) => {
+                    self.questions.insert((key, question.port), question);
+                }
+                Effect::StopAsking(key, port) => {
+                    self.questions.remove(&(key, port));
+                }
                 Effect::WatchPeers(peers) => self.peers = peers,
+                Effect::Drained(service, ports) => {
+                    assert_eq!(state.update([Input::Drained { service, ports }], now), Touched::nothing());
+                }
                 Effect::VerdictChanged(..) | Effect::ServiceProblem(..) | Effect::NodeProblem(_) => {}
             }
-        }
-        for port in decisions.take_changed() {
-            self.ports.remove(&port);
-            self.ports.extend(decisions.ports().get(&port).map(|decision| (port, decision.clone())));
         }
     }
 
     fn afresh(state: &State, now: Instant) -> Self {
-        let (mut published, mut state) = (Self::default(), state.clone());
-        state.touch_health_ports();
-        published.step(&mut DecisionCache::new(&state, now), &mut state, now);
+        let mut published = Self::default();
+        published.step(&mut DecisionCache::new(state, now), &mut state.clone(), Touched::every_health_port(), now);
         published
     }
 
@@ -213,29 +221,30 @@ proptest! {
     ) {
         let World { mut state, mut now, .. } = World::new(if standalone { Mode::Standalone } else { Mode::BesideProxy });
         state.settings.follows_proxy = true;
-        state.apply(Input::ProxyHealth(Ok(true)), now);
-        state.apply(Input::Synced(vec![Change::Node(Some(node(&[]))), Change::Pods(News::All((1..5).map(pod).collect()))]), now);
+        state.update([Input::ProxyHealth(Ok(true))], now);
+        state.update([Input::Synced(vec![Change::Node(Some(node(&[]))), Change::Pods(ObjectChange::All((1..5).map(pod).collect()))])], now);
         let (mut decisions, mut published) = (DecisionCache::new(&state, now), Published::default());
+        let mut touched = Touched::every_health_port();
 
         for batch in steps {
             for event in batch {
                 if let Event::Wait(milliseconds) = event {
                     // The engine sleeps until a deadline, and wakes for nothing else.
-                    published.step(&mut decisions, &mut state, now);
+                    published.step(&mut decisions, &mut state, mem::take(&mut touched), now);
                     let until = now + Duration::from_millis(milliseconds);
                     while let Some(deadline) = decisions.next_deadline().filter(|deadline| *deadline <= until) {
                         prop_assert!(deadline > now, "a deadline in the past would make the engine spin");
                         now = deadline;
-                        published.step(&mut decisions, &mut state, now);
+                        published.step(&mut decisions, &mut state, mem::take(&mut touched), now);
                     }
                     now = until;
                     prop_assert_eq!(decisions.node(), &NodeAssessment::new(&state, now));
                 }
                 if let Some(input) = input(event, &state, &published) {
-                    state.apply(input, now);
+                    touched |= state.update([input], now);
                 }
             }
-            published.step(&mut decisions, &mut state, now);
+            published.step(&mut decisions, &mut state, mem::take(&mut touched), now);
             let afresh = Published::afresh(&state, now);
             let mut lagging = published.clone();
             lagging.forgive_ramp(&afresh, &state);

@@ -12,7 +12,7 @@ use super::*;
 use crate::{
     model::*,
     source::manifests,
-    state::{Mode, Settings, State},
+    state::{Mode, Settings, State, Touched},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -98,7 +98,7 @@ impl World {
     }
 
     fn apply(&mut self, input: Input) {
-        self.state.apply(input, self.now);
+        self.state.update([input], self.now);
     }
 
     fn sync(&mut self, count: u32, annotations: &str) {
@@ -139,13 +139,13 @@ impl World {
 
     fn assess(&self) -> FamilyAssessment {
         let (node, service) =
-            (NodeAssessment::new(&self.state, self.now), self.state.objects.service(&self.web).unwrap());
-        Assessment::new(&self.state, &node, service, self.now).families.remove(0)
+            (NodeAssessment::new(&self.state, self.now), self.state.known_service(&self.web).unwrap());
+        ServiceAssessment::new(&self.state, &node, service, self.now).families.remove(0)
     }
 
     /// Replaces the endpoints of `web`, each given as the last number of its address and its node.
     fn set_endpoints(&mut self, endpoints: &[(u8, &str)]) {
-        self.apply(Input::Changed(Change::Slices(News::Put(slice("web", endpoints)))));
+        self.apply(Input::Changed(Change::Slices(ObjectChange::Put(slice("web", endpoints)))));
     }
 
     fn set_node(&mut self, node: Node) {
@@ -164,19 +164,21 @@ impl World {
 #[test]
 fn nothing_is_trusted_before_the_first_sync() {
     let mut world = World::new(Mode::Standalone);
-    assert_eq!((standing(&world.state, world.now), world.decide().tree.verdict), (Standing::Hold, Verdict::Fail));
+    assert_eq!((publishing(&world.state, world.now), world.decide().tree.verdict), (Publishing::Hold, Verdict::Fail));
     world.sync(1, "");
-    assert_eq!((standing(&world.state, world.now), world.decide().tree.verdict), (Standing::Serve, Verdict::Bound));
+    assert_eq!((publishing(&world.state, world.now), world.decide().tree.verdict), (Publishing::Serve, Verdict::Bound));
 }
 
 #[test]
 fn a_change_touches_only_its_own_service() {
-    let mut world = World::beside_a_healthy_proxy(1);
-    assert_eq!(world.state.take_dirty().len(), 2);
-    world.sync(1, "");
-    assert_eq!(world.state.take_dirty().len(), 0, "a relist of the same objects");
-    world.sync(2, "");
-    assert_eq!(Vec::from_iter(world.state.take_dirty()), [world.web.clone()]);
+    let mut world = World::new(Mode::BesideProxy);
+    let mut touched_by_sync = |count| {
+        let touched = world.state.update([Input::Synced(objects(count, ""))], world.now);
+        Vec::from_iter(world.state.touched_services(touched))
+    };
+    assert_eq!(touched_by_sync(1).len(), 2);
+    assert_eq!(touched_by_sync(1), [], "a relist of the same objects");
+    assert_eq!(touched_by_sync(2), ["default/web".parse().unwrap()]);
 }
 
 #[test]
@@ -194,7 +196,7 @@ fn the_proxy_must_confirm_every_return_from_zero() {
     world.proxy_counts(1);
     assert_eq!(world.offered(), Some((200, 3)));
     world.proxy_counts(0);
-    assert_eq!(world.assess().action, family::Action::LeaveToProxy(claim::WhyLeft::RulesPending));
+    assert_eq!(world.assess().action, action::PortAction::LeaveToProxy(claim::WhyLeft::RulesPending));
     world.apply(Input::ProxyHealth(Ok(false)));
     assert_eq!(world.offered(), Some((503, 0)), "some proxies' ports say 200 while they are unhealthy");
 }
@@ -238,15 +240,6 @@ fn a_proxy_whose_port_cannot_be_reached_is_not_taken_to_say_503() {
 }
 
 #[test]
-fn the_longest_response_fits_and_reads_back() {
-    let service = Key::new(&"n".repeat(63), &"s".repeat(63)).unwrap();
-    let answer = Answer { service, healthy: false, local_endpoints: u32::MAX, weight: 1000, proxy_healthy: false };
-    let memo = Memo { endpoint_weight: 1000, assumed: 0, drained: 0 };
-    let offer = Offer { port: Family::V6.port(1), answer: answer.clone(), ingress: Vec::new(), memo };
-    assert_eq!(response::parse(&response::render(&offer, 0)), Some(answer));
-}
-
-#[test]
 fn an_earlier_agents_offers_are_made_again_unchanged() {
     for annotations in ["", "nodepulse.io/weight-per-endpoint: 7", "nodepulse.io/assume-endpoints: 4"] {
         let mut old = World::beside_a_healthy_proxy(3);
@@ -256,7 +249,7 @@ fn an_earlier_agents_offers_are_made_again_unchanged() {
 
         let mut new = World::new(Mode::BesideProxy);
         new.apply(Input::Restored(offers.clone()));
-        assert_eq!(standing(&new.state, new.now), Standing::Serve);
+        assert_eq!(publishing(&new.state, new.now), Publishing::Serve);
         assert_eq!(new.decide().offers().cloned().collect::<Vec<_>>(), offers);
 
         if !annotations.contains("assume") {
@@ -322,7 +315,6 @@ fn probed() -> World {
     pods.into_iter()
         .filter(|change| matches!(change, Change::Pods(_)))
         .for_each(|pods| world.apply(Input::Changed(pods)));
-    world.state.take_replan();
     world.proxy_counts(3);
     (0..3).for_each(|pod| world.probe(pod, true));
     world
@@ -353,4 +345,16 @@ fn without_the_api_server_a_veto_holds_longer_and_no_endpoint_is_removed_twice()
     }
     world.now += SECOND;
     assert_eq!(world.offered(), Some((200, 5)));
+}
+
+#[test]
+fn a_veto_outlasts_its_endpoints_move_to_another_slice() {
+    let mut world = probed();
+    world.probe(0, false);
+    let without = slice("web", &[(2, "here"), (3, "here")]);
+    let with = Slice { key: "default/web-2".parse().unwrap(), ..slice("web", &[(1, "here")]) };
+    world
+        .state
+        .update([without, with].map(|slice| Input::Changed(Change::Slices(ObjectChange::Put(slice)))), world.now);
+    assert_eq!(world.offered(), Some((200, 2)));
 }

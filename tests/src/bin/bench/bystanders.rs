@@ -1,8 +1,8 @@
-//! What the agent costs traffic that is not a probe.
+//! What the agent costs traffic that is not a health check.
 
 use aya::{TestRun, TestRunOptions};
 use nodepulse_common::outcome::{Fate, Hook};
-use nodepulse_lab::{Bystander, Host, Lab, Node, objects::*, rig::Rig};
+use nodepulse_lab::{ForeignPrograms, Host, Lab, Node, objects::*, rig::Rig};
 use serde_json::Value;
 
 use crate::report::{Bound, Report, Samples};
@@ -23,8 +23,10 @@ fn per_packet(report: &mut Report) {
         }
         let mut segment = rig.syn().then("A", &[0; 1000]);
         segment.to.set_port(443);
-        let (frame, mut baseline) = (segment.frame(), Bystander::load(&Host::current()));
-        let [mut ours, mut theirs] = <[Samples; 2]>::default();
+        let frame = segment.frame();
+        let mut baseline = ForeignPrograms::load(&Host::current());
+        let mut ours = Samples::default();
+        let mut theirs = Samples::default();
         // The kernel rounds its own mean to whole nanoseconds.
         let nanoseconds = |work: &mut dyn FnMut()| {
             let started = std::time::Instant::now();
@@ -35,8 +37,11 @@ fn per_packet(report: &mut Report) {
             ours.add(nanoseconds(&mut || assert_eq!(rig.repeat(&frame, RUNS).0, Fate::Pass)));
             theirs.add(nanoseconds(&mut || {
                 let options = TestRunOptions { data_in: Some(&frame), repeat: RUNS, ..TestRunOptions::new() };
-                if rig.hook == Hook::Tc { baseline.tc().test_run(options) } else { baseline.xdp().test_run(options) }
-                    .expect("a test run");
+                let result = match rig.hook {
+                    Hook::Tc => baseline.tc().test_run(options),
+                    Hook::Xdp => baseline.xdp().test_run(options),
+                };
+                result.expect("a test run");
             }));
         }
         let hook = rig.hook.name().to_uppercase();
@@ -71,16 +76,24 @@ fn throughput(report: &mut Report) {
         ("iperf3, UDP of 64 bytes", "thousand packets/s", "--udp --length 64 --bitrate 0", 512e3),
     ];
     for (name, unit, flags, bits) in kinds {
-        let [mut plain, mut tc, mut xdp, mut lost, mut noise] = <[Samples; 5]>::default();
+        let mut plain = Samples::default();
+        let mut tc = Samples::default();
+        let mut xdp = Samples::default();
+        let mut lost = Samples::default();
+        let mut noise = Samples::default();
         for _ in 0..IPERF_ROUNDS {
-            let (mut order, mut rates) = ([0, 1, 2, 3], [0.0; 4]);
+            let mut order = [0, 1, 2, 3];
+            let mut rates = [0.0; 4];
             fastrand::shuffle(&mut order);
             for at in order {
                 rates[at] = iperf(&nodes[at], flags)["bits_per_second"].as_f64().expect("a rate") / bits;
             }
-            [&mut plain, &mut tc, &mut xdp].into_iter().zip(rates).for_each(|(samples, rate)| samples.add(rate));
-            lost.add(100.0 * (1.0 - rates[1] / rates[0]));
-            noise.add(100.0 * (1.0 - rates[3] / rates[0]).abs());
+            let [plain_rate, tc_rate, xdp_rate, second_plain_rate] = rates;
+            plain.add(plain_rate);
+            tc.add(tc_rate);
+            xdp.add(xdp_rate);
+            lost.add(100.0 * (1.0 - tc_rate / plain_rate));
+            noise.add(100.0 * (1.0 - second_plain_rate / plain_rate).abs());
         }
         report.target(
             &format!("{name}: % lost at TC (3, or the noise)"),

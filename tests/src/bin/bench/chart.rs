@@ -7,11 +7,15 @@ use crate::report::{Report, figure};
 /// The measures that are drawn, and which way is better.
 const PANELS: [(&str, &str); 3] =
     [("probes", "more"), ("p99 with eight busy loops", "less"), ("memory, full size", "less")];
+/// The width of the column of labels, in pixels.
 const LABELS: f64 = 210.0;
+/// The width of the longest bar, in pixels.
 const BARS: f64 = 400.0;
 
+/// The chart as SVG, unless the report has none of its measures.
 pub fn draw(report: &Report) -> Option<String> {
-    let (mut body, mut y) = (String::new(), 8.0);
+    let mut body = String::new();
+    let mut y = 8.0;
     for (name, better) in PANELS {
         let Some(measure) = report.measures.iter().find(|measure| measure.name == name) else { continue };
         y += 24.0;

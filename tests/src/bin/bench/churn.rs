@@ -18,7 +18,8 @@ pub fn run(report: &mut Report) {
     let lab = Lab::new();
     let node = lab.node();
     let cluster = Cluster::start(&lab, &node);
-    let (name, at) = (|n: u16| format!("s{}", n % SERVICES), |n: u16| node.v4(30000 + n % SERVICES));
+    let name = |n: u16| format!("s{}", n % SERVICES);
+    let at = |n: u16| node.v4(30000 + n % SERVICES);
     cluster.create_all(
         &(0..SERVICES).flat_map(|n| [service(&name(n), at(n).port()), ready(&name(n), 1)]).collect::<Vec<_>>(),
     );
@@ -27,42 +28,42 @@ pub fn run(report: &mut Report) {
     // The load balancer gets our answer, and a client on the node kube-proxy's.
     let askers = [&lab.lb, &node.host];
 
-    let mut delays = <[Samples; 2]>::default();
+    let mut ours = Samples::default();
+    let mut theirs = Samples::default();
     thread::scope(|scope| {
         let mut watchers = Vec::new();
         for n in 0..REMOVALS {
-            askers.iter().for_each(|from| eventually("the Service is healthy", Ok((200, 1)), || from.probe(at(n))));
-            let (removed, to) = (Instant::now(), at(n));
+            for from in askers {
+                eventually("the Service is healthy", Ok((200, 1)), || from.health_check(at(n)));
+            }
+            let removed = Instant::now();
+            let to = at(n);
             watchers.push(askers.map(|from| scope.spawn(move || first_503(from, to, removed))));
             cluster.apply(&[ready(&name(n), 0)]);
             thread::sleep(STEP / 2);
             cluster.apply(&[ready(&name(n + SERVICES / 2), 1)]);
             thread::sleep(STEP.saturating_sub(removed.elapsed()));
         }
-        for pair in watchers {
-            pair.into_iter()
-                .zip(&mut delays)
-                .for_each(|(watcher, delays)| delays.add(watcher.join().expect("a watcher")));
+        for [of_agent, of_proxy] in watchers {
+            ours.add(of_agent.join().expect("a watcher"));
+            theirs.add(of_proxy.join().expect("a watcher"));
         }
     });
     let at_quantile = |share| {
-        ["nodepulse", "kube-proxy"]
-            .into_iter()
-            .zip(&delays)
-            .map(move |(who, delays)| (who, Samples::one(delays.quantile(share))))
+        [("nodepulse", Samples::one(ours.quantile(share))), ("kube-proxy", Samples::one(theirs.quantile(share)))]
     };
     report.target(
         "last endpoint to first 503, p99, over kube-proxy's",
-        delays[0].quantile(0.99) / delays[1].quantile(0.99),
+        ours.quantile(0.99) / theirs.quantile(0.99),
         Bound::AtMost(0.1),
     );
     report.measure("last endpoint to first 503, p50", "ms", at_quantile(0.5));
     report.measure("last endpoint to first 503, p99", "ms", at_quantile(0.99));
 }
 
-/// Milliseconds since before the API call. It asks often enough to be right within 5%.
+/// The milliseconds from `since` until a health check gets 503. It asks often enough to be right within 5%.
 fn first_503(from: &Host, to: SocketAddr, since: Instant) -> f64 {
-    while from.probe(to) != Ok((503, 0)) {
+    while from.health_check(to) != Ok((503, 0)) {
         assert!(since.elapsed() < Duration::from_secs(30), "no 503 at {to}");
         thread::sleep(since.elapsed() / 20);
     }

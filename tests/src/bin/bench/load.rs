@@ -14,10 +14,11 @@ use nix::{
 
 use crate::report::Samples;
 
+/// A run of health checks, one after another.
 pub struct Burst {
     pub count: f64,
     pub seconds: f64,
-    /// In microseconds.
+    /// How long each took, in microseconds.
     pub latencies: Samples,
 }
 
@@ -27,13 +28,15 @@ impl Burst {
     }
 }
 
-/// Probes for a while from the calling thread's host, a connection for each probe, with a `pause` after each.
+/// Sends health checks for a while from the calling thread's host, each on a new connection, `pause` apart.
 /// Every response must be a 200 that counts two endpoints.
 pub fn burst(to: SocketAddr, request: &[u8], length: Duration, pause: Duration) -> Burst {
-    let (started, mut buffer) = (Instant::now(), [0; 2048]);
+    let started = Instant::now();
+    let mut buffer = [0; 2048];
     let mut burst = Burst { count: 0.0, seconds: 0.0, latencies: Samples::default() };
     while started.elapsed() < length {
-        let (began, mut len) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut len = 0;
         let mut stream = TcpStream::connect(to).expect("connecting");
         stream
             .set_read_timeout(Some(Duration::from_secs(10)))

@@ -46,7 +46,7 @@ fn main() -> ExitCode {
     }
 
     println!("{}", report.table());
-    let folder = if flags.is_empty() { nodepulse_lab::binary("") } else { PathBuf::from("docs") };
+    let folder = if flags.is_empty() { nodepulse_lab::Artefact::folder() } else { PathBuf::from("docs") };
     fs::write(folder.join("bench.json"), format!("{:#}\n", report.json())).expect("writing the JSON");
     if let Some(chart) = chart::draw(&report) {
         fs::write(folder.join("bench.svg"), chart).expect("writing the chart");

@@ -17,7 +17,7 @@ const CLIENTS: usize = 8;
 const ROUNDS: usize = 21;
 const BURST: Duration = Duration::from_millis(500);
 const PLAIN: &str = "keepalive_requests 1000000; server { listen 8080; location / { empty_gif; } }";
-/// Without a body, since nginx drops its connection to a mirror that sends one.
+/// The shadow answers without a body, since nginx drops its connection to a mirror that sends one.
 const SHADOW: &str = "keepalive_requests 1000000; server { listen 8080; return 204; }";
 
 /// Requests a second, over connections that are kept alive. The clients have one CPU, and production the other.
@@ -25,7 +25,8 @@ fn throughput(to: SocketAddr) -> f64 {
     let started = Instant::now();
     let client = || {
         load::pin_thread(0);
-        let (mut connection, mut count) = (Connection::open(to), 0);
+        let mut connection = Connection::open(to);
+        let mut count = 0;
         while started.elapsed() < BURST {
             assert_eq!(connection.status(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n"), 200);
             count += 1;
@@ -49,7 +50,8 @@ pub fn run(report: &mut Report) {
     ];
     let sites = setups.map(|(name, percent)| {
         let node = lab.node();
-        let (web, shadow) = (node.pod(), node.pod());
+        let web = node.pod();
+        let shadow = node.pod();
         lab.lb.sh(&format!("ethtool -K {} gro off", node.far_end()));
         let mirroring = format!(
             "keepalive_requests 1000000; upstream shadow {{ server {}:8080; keepalive 64; }}\n\
@@ -72,22 +74,25 @@ pub fn run(report: &mut Report) {
     });
 
     lab.lb.enter();
-    let (mut rates, mut kept) = (setups.map(|(name, _)| (name, Samples::default())), Samples::default());
+    let mut rates = setups.map(|(name, _)| (name, Samples::default()));
+    let mut kept = Samples::default();
     let sampled = |agent: &nodepulse_lab::Agent| agent.find_metric("mirror_sampled_total", &[]);
     for _ in 0..ROUNDS {
         let round = sites.each_ref().map(|(to, agent, ..)| {
             let rate = throughput(*to);
-            // Its backlog must not slow the next.
-            agent.iter().for_each(|agent| {
+            // One agent's backlog must not slow the next set-up.
+            if let Some(agent) = agent {
                 eventually("the copies are done", true, || {
                     let before = sampled(agent);
                     before == agent.find_metric("mirror_outcomes_total", &[]) && before == sampled(agent)
                 });
-            });
+            }
             rate
         });
         kept.add(100.0 * round[1] / round[0]);
-        rates.iter_mut().zip(round).for_each(|((_, samples), rate)| samples.add(rate));
+        for ((_, samples), rate) in rates.iter_mut().zip(round) {
+            samples.add(rate);
+        }
     }
     let delivered = setups.iter().zip(&sites).filter_map(|((name, _), (_, agent, ..))| {
         let agent = agent.as_ref()?;

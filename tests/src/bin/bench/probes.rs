@@ -1,4 +1,4 @@
-//! Active probes: what many cost, and how soon one takes a dead pod out of the kernel's answer.
+//! Pod probes: what many cost, and how soon one takes a dead pod out of the kernel's answer.
 
 use std::{
     thread::sleep,
@@ -34,7 +34,7 @@ pub fn run(report: &mut Report) {
         sleep(Duration::from_millis(fastrand::u64(..100)));
         let killed = Instant::now();
         server.kill();
-        while lab.lb.probe(node.v4(PORT)) != Ok((503, 0)) {
+        while lab.lb.health_check(node.v4(PORT)) != Ok((503, 0)) {
             assert!(killed.elapsed() < Duration::from_secs(30), "the pod is still counted");
             sleep(Duration::from_millis(1));
         }
@@ -61,10 +61,13 @@ pub fn run(report: &mut Report) {
     let _server = nginx(&one.host, SERVER);
     node.set_manifests(&objects("250ms", &many));
     eventually("all are probed", 200, || agent.admin(&format!("/probes/default/p{}/app/readyz", PODS - 1)).status);
-    let [mut cpu, mut rate] = <[Samples; 2]>::default();
+    let mut cpu = Samples::default();
+    let mut rate = Samples::default();
     for _ in 0..5 {
         let passed = || agent.metric("pod_probes_total", &["passed"]);
-        let (count, before, span) = (passed(), agent.cpu(), Duration::from_secs(3));
+        let count = passed();
+        let before = agent.cpu();
+        let span = Duration::from_secs(3);
         sleep(span);
         cpu.add(100.0 * (agent.cpu() - before).div_duration_f64(span));
         rate.add((passed() - count) / span.as_secs_f64());

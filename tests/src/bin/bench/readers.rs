@@ -9,12 +9,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodepulse_lab::{Agent, Host, Lab, Node, Pod, StandIn, eventually, eventually_within, nginx, objects::*};
+use nodepulse_lab::{Agent, FakeApi, Host, Lab, Node, Pod, eventually, eventually_within, nginx, objects::*};
 use serde_json::{Value, json};
 
 use crate::report::{Bound, Report, Samples};
 
-/// `BENCH_SERVICES` sets another number.
+/// The number of Services, unless `BENCH_SERVICES` sets another.
 const SERVICES: u32 = 50_000;
 const CLIENTS: usize = 200;
 const LISTERS: usize = 4;
@@ -28,16 +28,17 @@ const ADMIN: &str = "127.0.0.1:10290";
 /// Ends the load, and any one request, if all else fails.
 const LIMIT: Duration = Duration::from_secs(600);
 
-/// One Service in ten has a health port, and one in forty has an endpoint on this node. Each has five endpoints.
+/// The Service with this number, and its slice of five endpoints. One in ten has a health port, and one in forty has an
+/// endpoint on this node.
 fn background(n: u32) -> [Value; 2] {
     let name = format!("s{n}");
     let endpoint = |e: u32| {
         // These are names in objects; nothing is ever sent to them.
         let endpoint = endpoint(Ipv4Addr::from(0x0a40_0001 + n * 5 + e));
         let pod = json!({ "kind": "Pod", "namespace": "default", "name": format!("{name}-{e}") });
+        let endpoint = endpoint.with("targetRef", pod);
         let is_local = n.is_multiple_of(40) && e == 0;
         if is_local { endpoint } else { endpoint.with("nodeName", format!("other-{}", (n + e) % 2000)) }
-            .with("targetRef", pod)
     };
     let service =
         if n.is_multiple_of(10) { service(&name, FIRST_OTHER_PORT + (n / 10) as u16) } else { cluster_ip(&name) };
@@ -60,33 +61,43 @@ pub fn run(report: &mut Report) {
         env::var("BENCH_SERVICES").map_or(SERVICES, |text| text.parse().expect("BENCH_SERVICES is a number"));
     let lab = Lab::new();
     let node = lab.node();
-    let stand_in = StandIn::start(&lab, &node);
-    (0..services).for_each(|n| stand_in.apply(&background(n)));
-    stand_in.apply(&[service("web", PORT), ready("web", 1)]);
+    let fake_api = FakeApi::start(&lab, &node);
+    for n in 0..services {
+        fake_api.apply(&background(n));
+    }
+    fake_api.apply(&[service("web", PORT), ready("web", 1)]);
     let mut servers = Vec::new();
     for n in 1..=PROBED {
         let pod = node.pod();
-        stand_in.apply(&probed(n, &pod));
+        fake_api.apply(&probed(n, &pod));
         servers.push(nginx(&pod.host, "server { listen 8080; return 200; }"));
     }
 
-    // With no proxy to wait for, the kernel's answer rests on the watches and the probes alone.
-    let (monitor, started) = (node.v4(MONITOR_PORT), Instant::now());
+    // With no proxy to wait for, the kernel's answer rests on the watches and the pod probes alone.
+    let monitor = node.v4(MONITOR_PORT);
+    let started = Instant::now();
     let flags = format!("--mode beside-proxy --proxy-health-url none --enable-probes --monitor-addr {monitor}");
-    let agent = node.start_agent(&format!("{} {flags}", stand_in.agent_flag()));
-    eventually_within(LIMIT, "the first answer", Ok((200, 1)), || lab.lb.probe(node.v4(PORT)));
+    let agent = node.start_agent(&format!("{} {flags}", fake_api.agent_flag()));
+    eventually_within(LIMIT, "the first answer", Ok((200, 1)), || lab.lb.health_check(node.v4(PORT)));
     let ready_after = started.elapsed();
     for n in 1..=PROBED {
         eventually("the pod is probed", 200, || agent.admin(&format!("/probes/default/p{n}/app/readyz")).status);
     }
 
-    let (load, admin) = (Load::default(), ADMIN.parse().expect("an address"));
-    let (balancer, host) = (&lab.lb, &node.host);
+    let load = Load::default();
+    let admin = ADMIN.parse().expect("an address");
+    let balancer = &lab.lb;
+    let host = &node.host;
     let probed_ports: Vec<_> = (1..=PROBED).map(|n| node.v4(PORT + n)).collect();
     let (removals, livez, vetoes) = thread::scope(|scope| {
-        let (load, _stop) = (&load, StopOnDrop(&load));
+        let load = &load;
+        let _stop = StopOnDrop(load);
         for client in 0..CLIENTS {
-            let path = ["/readyz", "/health/default/web"].get(client % 10).unwrap_or(&"/metrics");
+            let path = match client % 10 {
+                0 => "/readyz",
+                1 => "/health/default/web",
+                _ => "/metrics",
+            };
             scope.spawn(move || load.read_in_a_loop(balancer, monitor, path));
         }
         for _ in 0..LISTERS {
@@ -94,7 +105,7 @@ pub fn run(report: &mut Report) {
         }
         let livez = scope.spawn(move || load.time_livez(balancer, monitor));
         let vetoes = scope.spawn(|| load.count_vetoes(balancer, &probed_ports));
-        let removals = time_removals(&stand_in, &node);
+        let removals = time_removals(&fake_api, &node);
         load.stop.store(true, Relaxed);
         (removals, livez.join().expect("the timer of /livez"), vetoes.join().expect("the counter of vetoes"))
     });
@@ -114,19 +125,19 @@ pub fn run(report: &mut Report) {
 }
 
 /// Milliseconds from the removal of the last endpoint to the first 503, again and again.
-fn time_removals(stand_in: &StandIn, node: &Node) -> Samples {
+fn time_removals(fake_api: &FakeApi, node: &Node) -> Samples {
     let mut delays = Samples::default();
     for _ in 0..REMOVALS {
         sleep(Duration::from_millis(fastrand::u64(200..600)));
         let removed = Instant::now();
-        stand_in.apply(&[ready("web", 0)]);
-        while node.lb.probe(node.v4(PORT)) != Ok((503, 0)) {
+        fake_api.apply(&[ready("web", 0)]);
+        while node.lb.health_check(node.v4(PORT)) != Ok((503, 0)) {
             assert!(removed.elapsed() < LIMIT, "the endpoint is still counted");
             sleep(Duration::from_millis(1));
         }
         delays.add(removed.elapsed().as_secs_f64() * 1e3);
-        stand_in.apply(&[ready("web", 1)]);
-        eventually("the endpoint counts again", Ok((200, 1)), || node.lb.probe(node.v4(PORT)));
+        fake_api.apply(&[ready("web", 1)]);
+        eventually("the endpoint counts again", Ok((200, 1)), || node.lb.health_check(node.v4(PORT)));
     }
     delays
 }
@@ -193,7 +204,7 @@ impl Load {
     fn count_vetoes(&self, from: &Host, ports: &[SocketAddr]) -> u32 {
         let mut vetoes = 0;
         self.repeat(from, || {
-            vetoes += ports.iter().filter(|port| from.probe(**port) != Ok((200, 1))).count() as u32;
+            vetoes += ports.iter().filter(|port| from.health_check(**port) != Ok((200, 1))).count() as u32;
             sleep(Duration::from_millis(50));
         });
         vetoes

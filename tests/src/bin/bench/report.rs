@@ -34,12 +34,14 @@ impl Samples {
     }
 }
 
+/// One quantity, as measured for each of several servers or set-ups.
 pub struct Measure {
     pub name: String,
     pub unit: &'static str,
     pub values: Vec<(String, Samples)>,
 }
 
+/// What a figure must be to meet its target.
 #[derive(Clone, Copy)]
 pub enum Bound {
     AtLeast(f64),
@@ -82,10 +84,8 @@ impl Report {
             cpus.lines().filter_map(|line| line.strip_prefix("model name")?.split_once(": ")).collect();
         let kind = if cpus.contains(" hypervisor") { "virtual cores" } else { "cores" };
         let release = read("/proc/sys/kernel/osrelease");
-        let (model, release) = (
-            models.first().map_or("an unknown processor", |(_, model)| model),
-            release.trim().split('-').next().unwrap_or_default(),
-        );
+        let model = models.first().map_or("an unknown processor", |(_, model)| model);
+        let release = release.trim().split('-').next().unwrap_or_default();
         Self {
             machine: format!("{} {kind} of {model}, Linux {release}", models.len()),
             measures: Vec::new(),
@@ -107,7 +107,7 @@ impl Report {
         self.targets.push(Target { name: name.into(), measured, bound });
     }
 
-    /// Markdown, which also reads well in a terminal.
+    /// The report as Markdown, which also reads well in a terminal.
     pub fn table(&self) -> String {
         let targets = self.targets.iter().map(|target| {
             vec![
@@ -132,10 +132,8 @@ impl Report {
                 ]
             })
         });
-        let (targets, measures) = (
-            columns(["target", "measured", "wanted", "result"], targets),
-            columns(["measure", "of", "median", "range"], measures),
-        );
+        let targets = columns(["target", "measured", "wanted", "result"], targets);
+        let measures = columns(["measure", "of", "median", "range"], measures);
         format!("Machine: {}.\n\n{targets}\n{measures}", self.machine)
     }
 
@@ -164,7 +162,7 @@ impl Report {
     }
 }
 
-/// Three significant digits.
+/// A number with three significant digits, and commas between thousands.
 pub fn figure(value: f64) -> String {
     let magnitude = if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 };
     let step = 10_f64.powi(magnitude - 2);
@@ -178,6 +176,7 @@ pub fn figure(value: f64) -> String {
     text
 }
 
+/// A Markdown table whose columns line up.
 fn columns(header: [&str; 4], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut rows: Vec<_> = [header.map(String::from).to_vec()].into_iter().chain(rows).collect();
     let widths: Vec<_> =

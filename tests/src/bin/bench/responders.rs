@@ -1,4 +1,4 @@
-//! One probe: how many a second, how long it takes, and what it costs the node.
+//! Health checks: how many a second, how long one takes, and what it costs the node.
 
 use std::{
     fs, thread,
@@ -28,6 +28,7 @@ const PORT: u16 = 30000;
 const ROUNDS: usize = 7;
 const SECOND: Duration = Duration::from_secs(1);
 
+/// A server that is measured, and the request that it is sent.
 struct Peer<'a> {
     name: &'static str,
     node: &'a Node,
@@ -49,7 +50,10 @@ fn interleaved<const N: usize, const M: usize>(
     let mut all = [(); M].map(|()| peers.map(|peer| (peer.name, Samples::default())));
     for _ in 0..ROUNDS {
         for (at, peer) in peers.iter().enumerate() {
-            all.iter_mut().zip(measure(peer)).for_each(|(row, value)| row[at].1.add(value));
+            for (row, value) in all.iter_mut().zip(measure(peer)) {
+                let (_name, samples) = &mut row[at];
+                samples.add(value);
+            }
         }
     }
     all
@@ -72,22 +76,28 @@ pub fn run(report: &mut Report) {
         &nodes[3].host,
         &format!("server {{ listen {PORT}; default_type application/json; return 200 '{body}'; }}"),
     );
-    eventually("kube-proxy answers", Ok((200, 2)), || lab.lb.probe(nodes[0].v4(PORT)));
+    eventually("kube-proxy answers", Ok((200, 2)), || lab.lb.health_check(nodes[0].v4(PORT)));
     // Only XDP needs the far end of its veth to poll, which costs the client time.
-    [0, 1, 3].into_iter().for_each(|at| drop(lab.lb.sh(&format!("ethtool -K {} gro off", nodes[at].far_end()))));
+    for at in [0, 1, 3] {
+        lab.lb.sh(&format!("ethtool -K {} gro off", nodes[at].far_end()));
+    }
 
     let peer = |name, at: usize, process, request| Peer { name, node: &nodes[at], process, request };
-    let (tc, xdp) = (peer("nodepulse, TC", 1, &agents[0], GET), peer("nodepulse, XDP", 2, &agents[1], GET));
+    let tc = peer("nodepulse, TC", 1, &agents[0], GET);
+    let xdp = peer("nodepulse, XDP", 2, &agents[1], GET);
     let verbose = peer("nodepulse, ?verbose", 1, &agents[0], VERBOSE);
-    let (nginx, proxy) = (peer("nginx", 3, &fixed, GET), peer("kube-proxy", 0, &proxy, GET));
+    let nginx = peer("nginx", 3, &fixed, GET);
+    let proxy = peer("kube-proxy", 0, &proxy, GET);
     lab.lb.enter();
 
     let [rate, p50, p99, cpu] = interleaved([&tc, &xdp, &verbose, &nginx, &proxy], |peer| {
-        let (before, burst) = (peer.process.cpu(), peer.burst(SECOND, Duration::ZERO));
+        let before = peer.process.cpu();
+        let burst = peer.burst(SECOND, Duration::ZERO);
         let cpu = (peer.process.cpu() - before).as_secs_f64() * 1e6 / burst.count;
         [burst.rate(), burst.latencies.median(), burst.latencies.quantile(0.99), cpu]
     });
-    let ([tc_rate, _, verbose_rate, nginx_rate, proxy_rate], [.., proxy_cpu]) = (medians(&rate), medians(&cpu));
+    let [tc_rate, _, verbose_rate, nginx_rate, proxy_rate] = medians(&rate);
+    let [.., proxy_cpu] = medians(&cpu);
     report.target("probes/s at TC, over kube-proxy's", tc_rate / proxy_rate, Bound::AtLeast(5.0));
     report.target("probes/s at TC, over nginx's", tc_rate / nginx_rate, Bound::AtLeast(2.0));
     report.target("`?verbose` probes/s, over kube-proxy's plain ones", verbose_rate / proxy_rate, Bound::AtLeast(1.0));
@@ -119,7 +129,8 @@ pub fn run(report: &mut Report) {
     node_cpu(report, &lab, [&tc, &verbose, &nginx, &proxy]);
 }
 
-/// Microseconds for one whole probe, by the kernel's own statistics, which add two clock readings to each run.
+/// The microseconds that the kernel programs run for one whole health check, by the kernel's own statistics, which add
+/// two clock readings to each run.
 pub fn time_in_programs(node: &Node, port: u16) -> f64 {
     let links = fs::read_dir(node.pin_dir.join("links")).expect("the links").flatten();
     let program = |link: fs::DirEntry| {
@@ -134,11 +145,13 @@ pub fn time_in_programs(node: &Node, port: u16) -> f64 {
             .sum::<Duration>()
     };
     let _statistics = enable_stats(Stats::RunTime).expect("BPF statistics");
-    let (before, burst) = (total(), node.lb.run(|| load::burst(node.v4(port), GET, SECOND / 2, Duration::ZERO)));
+    let before = total();
+    let burst = node.lb.run(|| load::burst(node.v4(port), GET, SECOND / 2, Duration::ZERO));
     (total() - before).as_secs_f64() * 1e6 / burst.count
 }
 
-/// A load balancer is another machine, so the client pauses between probes and is not starved itself.
+/// The p99 latency beside eight busy loops. A load balancer is another machine, so the client pauses between health
+/// checks and is not starved itself.
 fn p99_under_load(peer: &Peer) -> f64 {
     let until = Instant::now() + SECOND;
     thread::scope(|scope| {
@@ -163,7 +176,9 @@ fn node_cpu(report: &mut Report, lab: &Lab, peers: [&Peer; 4]) {
     }
     load::pin_thread(0);
     let busy = |work: &dyn Fn() -> f64| {
-        let (started, idle, count) = (Instant::now(), load::idle_seconds(1), work());
+        let started = Instant::now();
+        let idle = load::idle_seconds(1);
+        let count = work();
         (started.elapsed().as_secs_f64() - (load::idle_seconds(1) - idle), count)
     };
     let [cpu, error] = interleaved(peers, |peer| {

@@ -14,6 +14,7 @@ use crate::{
     responders::time_in_programs,
 };
 
+/// The number of Services at full size.
 const FULL: u32 = 5000;
 const ENDPOINTS_EACH: u32 = 20;
 /// The first Service's health port. It has two local endpoints.
@@ -21,16 +22,17 @@ const PORT: u16 = 20000;
 const MIB: f64 = 1024.0 * 1024.0;
 const STARTS: usize = 3;
 
-/// Two Services in five have a health port, and one in forty has two endpoints on this node.
+/// The Service with this number, and its slice. Two in five have a health port, and one in forty has two endpoints on
+/// this node.
 fn objects(n: u32) -> [Value; 2] {
     let name = format!("s{n}");
     let endpoint = |e: u32| {
         // These are names in objects; nothing is ever sent to them.
         let endpoint = endpoint(std::net::Ipv4Addr::from(0x0a40_0001 + n * ENDPOINTS_EACH + e));
         let pod = serde_json::json!({ "kind": "Pod", "namespace": "default", "name": format!("{name}-{e}") });
-        let local = n.is_multiple_of(40) && e < 2;
-        if local { endpoint } else { endpoint.with("nodeName", format!("other-{}", (n + e) % 400)) }
-            .with("targetRef", pod)
+        let endpoint = endpoint.with("targetRef", pod);
+        let is_local = n.is_multiple_of(40) && e < 2;
+        if is_local { endpoint } else { endpoint.with("nodeName", format!("other-{}", (n + e) % 400)) }
     };
     let service = if n % 5 < 2 { service(&name, PORT + n as u16) } else { cluster_ip(&name) };
     [service, slice(&name, &name, &(0..ENDPOINTS_EACH).map(endpoint).collect::<Vec<_>>())]
@@ -48,10 +50,11 @@ fn memory(process: &Process) -> f64 {
 
 fn await_answer(node: &Node) {
     eventually_within(Duration::from_secs(900), "the health port answers", Ok((200, 2)), || {
-        node.lb.probe(node.v4(PORT))
+        node.lb.health_check(node.v4(PORT))
     });
 }
 
+/// What several starts of one program took.
 #[derive(Default)]
 struct Start {
     seconds: Samples,
@@ -61,7 +64,8 @@ struct Start {
 impl Start {
     /// Times a start until the first right answer, and reads the memory a little later.
     fn add<P: std::ops::Deref<Target = Process>>(&mut self, node: &Node, start: impl FnOnce() -> P) -> P {
-        let (started, process) = (Instant::now(), start());
+        let started = Instant::now();
+        let process = start();
         await_answer(node);
         self.seconds.add(started.elapsed().as_secs_f64());
         thread::sleep(Duration::from_secs(2));
@@ -72,7 +76,8 @@ impl Start {
 
 pub fn run(report: &mut Report) {
     let lab = Lab::new();
-    let (node, lone) = (lab.node(), lab.node());
+    let node = lab.node();
+    let lone = lab.node();
     let cluster = Cluster::start(&lab, &node);
     let mut sizes = Vec::new();
     for range in [0..FULL / 10, FULL / 10..FULL] {
@@ -84,11 +89,12 @@ pub fn run(report: &mut Report) {
         }
         sizes.push(ours);
     }
-    // In the mode that is meant for this size, and once only: it takes a long time to write its rules.
+    // kube-proxy runs in the mode that is meant for this size, and once only: it takes long to write its rules.
     let mut theirs = Start::default();
     let _proxy = theirs.add(&node, || KubeProxy::start(&node, &cluster, "nftables", ""));
 
-    let (tenth, full) = (&sizes[0], &sizes[1]);
+    let tenth = &sizes[0];
+    let full = &sizes[1];
     report.target(
         "memory at full size, over kube-proxy's",
         full.memory.median() / theirs.memory.median(),
@@ -122,11 +128,12 @@ pub fn run(report: &mut Report) {
     report.measure("memory, a tenth of the size", "MiB", [("nodepulse, with its maps", tenth.memory.clone())]);
     report.measure("time to ready, a tenth of the size", "s", [("nodepulse", tenth.seconds.clone())]);
 
-    // Beside kube-proxy, where it has the most to do: the gate's questions and the proxy's health.
+    // Beside kube-proxy, where the agent has the most to do: asking the proxy's health ports and its health.
     let agent = node.agent_in(&cluster, "");
     let mut idle = Samples::default();
     for _ in 0..3 {
-        let (before, span) = (agent.cpu(), Duration::from_secs(20));
+        let before = agent.cpu();
+        let span = Duration::from_secs(20);
         thread::sleep(span);
         idle.add(100.0 * (agent.cpu() - before).div_duration_f64(span));
     }
@@ -135,7 +142,8 @@ pub fn run(report: &mut Report) {
 
     lone.set_manifests(&objects(0));
     let _lone_agent = lone.agent("");
-    let [mut many, mut one] = <[Samples; 2]>::default();
+    let mut many = Samples::default();
+    let mut one = Samples::default();
     for _ in 0..7 {
         many.add(time_in_programs(&node, PORT));
         one.add(time_in_programs(&lone, PORT));

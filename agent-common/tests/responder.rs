@@ -1,0 +1,217 @@
+//! The responder as time passes and as the node's state changes.
+
+mod memory;
+
+use etherparse::{PacketBuilder, SlicedPacket, TcpHeader, TransportSlice};
+use memory::Memory;
+use nodepulse_common::{
+    layout::{Handback, IpVersion, Lease, Port},
+    outcome::Outcome,
+};
+
+const PORT: Port = Port { number: 30000, version: IpVersion::V4 };
+const EPOCH_NS: u64 = 64_000_000_000;
+/// The sequence number of the client's first byte. It wraps around within a request.
+const FIRST: u32 = u32::MAX - 5;
+const GET: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
+const VERBOSE: &[u8] = b"GET /?verbose HTTP/1.1\r\n\r\n";
+
+fn frame(tcp: TcpHeader, payload: &[u8]) -> Vec<u8> {
+    let mut frame = Vec::new();
+    let ip = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([1; 4], [2; 4], 64);
+    ip.tcp_header(tcp).write(&mut frame, payload).unwrap();
+    frame
+}
+
+fn header(offset: i32) -> TcpHeader {
+    TcpHeader::new(40000, PORT.number, FIRST.wrapping_add_signed(offset), 64000)
+}
+
+fn syn() -> Vec<u8> {
+    frame(TcpHeader { syn: true, ..header(-1) }, b"")
+}
+
+fn outcome(node: &Memory, frame: &[u8]) -> Outcome {
+    let (outcome, _) = node.handle(frame).unwrap();
+    outcome
+}
+
+/// A load balancer's end of one connection.
+struct Client {
+    ack: u32,
+}
+
+impl Client {
+    #[track_caller]
+    fn connect(node: &Memory) -> Self {
+        let (outcome, reply) = node.handle(&syn()).unwrap();
+        assert_eq!(outcome, Outcome::SynAck);
+        let Some(TransportSlice::Tcp(tcp)) = SlicedPacket::from_ethernet(&reply).unwrap().transport else {
+            panic!("the reply is not TCP")
+        };
+        assert_eq!(tcp.acknowledgment_number(), FIRST);
+        Self { ack: tcp.sequence_number().wrapping_add(1) }
+    }
+
+    /// Sends bytes that start `offset` bytes into the stream.
+    fn send(&self, node: &Memory, offset: i32, payload: &[u8]) -> Outcome {
+        outcome(node, &frame(TcpHeader { ack: true, acknowledgment_number: self.ack, ..header(offset) }, payload))
+    }
+}
+
+/// The bytes of each piece that the agent has been sent.
+fn handed_off(node: &Memory) -> Vec<Vec<u8>> {
+    node.pieces.borrow().iter().map(|(_, bytes)| bytes.clone()).collect()
+}
+
+#[test]
+fn a_cookie_is_valid_until_the_end_of_the_next_epoch() {
+    for issued_at in [5 * EPOCH_NS, 6 * EPOCH_NS - 1] {
+        for (used_at, expected) in [
+            (6 * EPOCH_NS - 1, Outcome::Healthy),
+            (6 * EPOCH_NS, Outcome::Healthy),
+            (7 * EPOCH_NS - 1, Outcome::Healthy),
+            (7 * EPOCH_NS, Outcome::NotOurs),
+        ] {
+            let mut node = Memory::new(PORT);
+            node.now = issued_at;
+            let client = Client::connect(&node);
+            node.now = used_at;
+            assert_eq!(client.send(&node, 0, GET), expected, "issued at {issued_at}, used at {used_at}");
+        }
+    }
+}
+
+#[test]
+fn a_flow_outlives_its_cookie_and_ends_two_epochs_after_its_first_data() {
+    let mut node = Memory::new(PORT);
+    let client = Client::connect(&node);
+    node.now = EPOCH_NS;
+    assert_eq!(client.send(&node, 0, GET), Outcome::Healthy);
+    node.now = 4 * EPOCH_NS - 1;
+    assert_eq!(client.send(&node, 0, GET), Outcome::Healthy);
+    node.now += 1;
+    assert_eq!(client.send(&node, 0, GET), Outcome::NotOurs);
+}
+
+#[test]
+fn new_connections_pass_shortly_before_the_lease_ends_and_all_segments_when_it_does() {
+    let mut node = Memory::new(PORT);
+    node.lease.deadline = 10_000_000_000;
+    node.now = node.lease.deadline - Lease::WIND_DOWN_NS - 1;
+    let client = Client::connect(&node);
+    node.now += 1;
+    assert_eq!(outcome(&node, &syn()), Outcome::LeaseEnded);
+    node.now = node.lease.deadline - 1;
+    assert_eq!(client.send(&node, 0, GET), Outcome::Healthy);
+    node.now += 1;
+    assert_eq!(client.send(&node, 0, GET), Outcome::LeaseEnded);
+}
+
+#[test]
+fn a_port_on_the_short_lease_is_handed_back_when_that_ends() {
+    let mut node = Memory::new(PORT);
+    let (_, mask) = PORT.bit();
+    node.handback.short_lease = mask;
+    node.short_lease_deadline = 1000;
+    node.now = 999;
+    let client = Client::connect(&node);
+    node.now = 1000;
+    assert_eq!(outcome(&node, &syn()), Outcome::HandedBack);
+    assert_eq!(client.send(&node, 0, GET), Outcome::Healthy, "a connection under way finishes");
+    node.handback.short_lease = !mask;
+    assert_eq!(outcome(&node, &syn()), Outcome::SynAck);
+}
+
+#[test]
+fn a_closing_port_takes_no_new_connection() {
+    let mut node = Memory::new(PORT);
+    let (_, mask) = PORT.bit();
+    node.handback.closing = !mask;
+    let client = Client::connect(&node);
+    node.handback.closing = mask;
+    assert_eq!(outcome(&node, &syn()), Outcome::HandedBack);
+    assert_eq!(client.send(&node, 0, GET), Outcome::Healthy);
+}
+
+#[test]
+fn a_proxy_header_keeps_its_port_on_the_long_lease_for_a_time() {
+    let mut node = Memory::new(PORT);
+    node.now = 7;
+    let request = [b"PROXY UNKNOWN\r\n", GET].concat();
+    assert_eq!(Client::connect(&node).send(&node, 0, &request), Outcome::Healthy);
+    node.handback.short_lease = u64::MAX;
+    node.now += Handback::PROXY_HEADER_NS - 1;
+    assert_eq!(outcome(&node, &syn()), Outcome::SynAck);
+    node.now += 1;
+    assert_eq!(outcome(&node, &syn()), Outcome::HandedBack);
+}
+
+#[test]
+fn a_full_ring_does_not_stop_the_kernels_own_answers() {
+    let mut node = Memory::new(PORT);
+    node.is_ring_full = true;
+    assert_eq!(Client::connect(&node).send(&node, 0, GET), Outcome::Healthy);
+}
+
+#[test]
+fn a_piece_that_meets_a_full_ring_is_taken_when_it_is_sent_again() {
+    let mut node = Memory::new(PORT);
+    let client = Client::connect(&node);
+    let (start, end) = VERBOSE.split_at(10);
+    for (offset, piece, taken) in [(0, start, Outcome::Ack), (10, end, Outcome::HandoffSplit)] {
+        node.is_ring_full = true;
+        assert_eq!(client.send(&node, offset, piece), Outcome::RingFull);
+        node.is_ring_full = false;
+        assert_eq!(client.send(&node, offset, piece), taken);
+    }
+    assert_eq!(handed_off(&node), [start, end]);
+}
+
+#[test]
+fn after_a_handoff_segments_are_dropped_until_the_socket_exists() {
+    let mut node = Memory::new(PORT);
+    let client = Client::connect(&node);
+    assert_eq!(client.send(&node, 0, VERBOSE), Outcome::HandoffVerbose);
+    let after = VERBOSE.len() as i32;
+    assert_eq!(client.send(&node, after, GET), Outcome::AwaitingSocket);
+    node.has_socket = true;
+    assert_eq!(client.send(&node, after, GET), Outcome::StackOwned);
+    assert_eq!(client.send(&node, 0, VERBOSE), Outcome::StackOwned);
+    assert_eq!(handed_off(&node), [VERBOSE]);
+}
+
+#[test]
+fn a_handoff_is_repeated_while_there_is_no_socket() {
+    let node = Memory::new(PORT);
+    let client = Client::connect(&node);
+    assert_eq!(client.send(&node, 0, VERBOSE), Outcome::HandoffVerbose);
+    assert_eq!(client.send(&node, 0, VERBOSE), Outcome::HandoffVerbose);
+    assert_eq!(handed_off(&node), [VERBOSE, VERBOSE]);
+}
+
+#[test]
+fn only_a_recent_cookie_claims_a_segment_that_is_not_plainly_a_requests_start() {
+    for (what, offset, payload, with_recent_cookie) in [
+        ("a segment that overtook the first", 10, &b"HTTP/1.1\r\n\r\n"[..], Outcome::Early),
+        ("a keep-alive", -1, b"\0", Outcome::Ack),
+        ("bytes that start no request", 0, b"\x16\x03\x01\n\n", Outcome::HandoffOther),
+    ] {
+        let node = Memory::new(PORT);
+        assert_eq!(Client::connect(&node).send(&node, offset, payload), with_recent_cookie, "{what}");
+
+        let node = Memory::new(PORT);
+        let client = Client::connect(&node);
+        node.recent_cookies.borrow_mut().clear();
+        assert_eq!(client.send(&node, offset, payload), Outcome::NotOurs, "{what}");
+    }
+}
+
+#[test]
+fn a_request_is_served_without_a_recent_cookie() {
+    for (request, expected) in [(GET, Outcome::Healthy), (VERBOSE, Outcome::HandoffVerbose)] {
+        let node = Memory::new(PORT);
+        let client = Client { ack: Memory::proof(&frame(header(0), b"")).unwrap() };
+        assert_eq!(client.send(&node, 0, request), expected);
+    }
+}

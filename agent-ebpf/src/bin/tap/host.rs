@@ -1,0 +1,127 @@
+//! The tap's maps, and the kernel services that it uses.
+
+#![expect(unsafe_code, reason = "map values and the ring's entries are reached through raw pointers")]
+
+use aya_ebpf::{
+    EbpfContext, Global,
+    bindings::{BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA},
+    helpers::{bpf_ktime_get_boot_ns, bpf_skb_load_bytes},
+    macros::map,
+    maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
+};
+use nodepulse_common::{
+    layout::{Destination, Secret, Tuple},
+    sample::{MAX_TAPS, RING_BYTES, Record, RequestState},
+    tap::Host,
+};
+use nodepulse_ebpf::bounded;
+
+use crate::packet::SocketBuffer;
+
+/// The sampling threshold of each tapped pod port.
+#[map(name = "np_taps")]
+static THRESHOLDS: HashMap<Destination, u64> = HashMap::with_max_entries(MAX_TAPS, BPF_F_NO_PREALLOC);
+#[map(name = "np_carries")]
+static REQUEST_STATES: LruHashMap<Tuple, RequestState> = LruHashMap::with_max_entries(16384, 0);
+/// Not zero once a [`RequestState`] has been stored. Most pods never send a 1xx, and are spared the look-up.
+#[map(name = "np_carried")]
+static ANY_REQUEST_STATE: Array<u32> = Array::with_max_entries(1, 0);
+#[map(name = "np_samples")]
+static RING: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+#[map(name = "np_lost")]
+static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+/// The loader finds this by its name, and sets it.
+#[unsafe(no_mangle)]
+static SECRET: Global<Secret> = Global::new(Secret([0; 2]));
+
+/// An entry in the ring, with room for `N` bytes of data.
+#[repr(C)]
+struct Entry<const N: usize> {
+    record: Record,
+    data: [u8; N],
+}
+
+/// The running kernel.
+pub struct Kernel;
+
+impl Host for Kernel {
+    type Packet = SocketBuffer;
+
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        // SAFETY: the helper has no preconditions.
+        unsafe { bpf_ktime_get_boot_ns() }
+    }
+
+    #[inline(always)]
+    fn secret(&self) -> Secret {
+        SECRET.load()
+    }
+
+    #[inline(always)]
+    fn threshold(&self, pod: &Destination) -> Option<u64> {
+        // SAFETY: the value may be replaced while it is read, but it is copied at once, and any bits make a number.
+        unsafe { THRESHOLDS.get(pod) }.copied()
+    }
+
+    #[inline(always)]
+    fn request_state(&self, tuple: &Tuple) -> Option<RequestState> {
+        if *ANY_REQUEST_STATE.get(0)? == 0 {
+            return None;
+        }
+        // SAFETY: the value is copied at once. One that was evicted meanwhile fits no number of this connection.
+        unsafe { REQUEST_STATES.get(tuple) }.copied()
+    }
+
+    #[inline(always)]
+    fn store_request_state(&self, tuple: &Tuple, state: RequestState) {
+        let Some(any) = ANY_REQUEST_STATE.get_ptr_mut(0) else { return };
+        // SAFETY: the pointer is to a map value, and an aligned word is written whole.
+        unsafe { *any = 1 };
+        // An LRU map makes room rather than fail.
+        let _ = REQUEST_STATES.insert(tuple, state, 0);
+    }
+
+    #[inline(always)]
+    fn ring_backlog(&self) -> u64 {
+        RING.query(BPF_RB_AVAIL_DATA.into())
+    }
+
+    #[inline(always)]
+    fn send(&self, record: &Record) -> Option<()> {
+        RING.output::<Record>(record, 0).ok()
+    }
+
+    #[inline(always)]
+    fn send_with_data<const N: usize>(
+        &self,
+        record: Record,
+        packet: &SocketBuffer,
+        offset: u32,
+        len: u32,
+    ) -> Option<()> {
+        let mut reserved = RING.reserve::<Entry<N>>(0)?;
+        let entry = reserved.as_mut_ptr();
+        // SAFETY: the entry is ours until it is submitted, and the length is at most `N`. What stays unwritten is
+        // the ring's own old contents, which the agent skips.
+        let failed = unsafe {
+            (&raw mut (*entry).record).write(record);
+            bpf_skb_load_bytes(packet.context.as_ptr(), offset, (&raw mut (*entry).data).cast(), bounded::<N>(len)) != 0
+        };
+        if failed {
+            reserved.discard(0);
+            return None;
+        }
+        reserved.submit(0);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn count_loss(&self) {
+        if let Some(losses) = LOSSES.get_ptr_mut(0) {
+            // SAFETY: the pointer is to this CPU's value.
+            unsafe { *losses += 1 };
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Packet access at a `cgroup_skb` hook.
+
+use core::ptr::NonNull;
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{__sk_buff, BPF_TCP_LISTEN},
+    helpers::{bpf_sk_fullsock, bpf_tcp_sock},
+    programs::SkBuffContext,
+};
+use bytemuck::Pod;
+use nodepulse_common::tap::Packet;
+
+/// The hook's `sk_buff` as a [`Packet`].
+pub struct SocketBuffer {
+    pub context: SkBuffContext,
+}
+
+impl Packet for SocketBuffer {
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        self.context.len()
+    }
+
+    #[inline(always)]
+    fn read<T: Pod>(&self, offset: u32) -> Option<T> {
+        self.context.load(offset as usize).ok()
+    }
+
+    #[inline(always)]
+    #[expect(unsafe_code, reason = "a socket is reached through raw pointers")]
+    fn next_expected(&self) -> Option<u32> {
+        // SAFETY: the context is the program's own, and each pointer is checked before it is used.
+        unsafe {
+            let socket = NonNull::new((*self.context.as_ptr().cast::<__sk_buff>()).__bindgen_anon_2.sk)?;
+            let socket = NonNull::new(bpf_sk_fullsock(socket.as_ptr()))?;
+            if socket.as_ref().state == BPF_TCP_LISTEN {
+                return None;
+            }
+            bpf_tcp_sock(socket.as_ptr()).as_ref().map(|tcp| tcp.rcv_nxt)
+        }
+    }
+}

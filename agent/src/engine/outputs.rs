@@ -1,0 +1,62 @@
+//! Where the engine's decisions go, besides the kernel's maps and the listeners.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::observer::Observation;
+use crate::{
+    model::{Answer, Key, Port, Problem, ProxyReply},
+    report::events::{Reporter, Subject},
+    snapshot,
+    source::proxy_ports::ProxyPortPoller,
+    state::State,
+    telemetry::Telemetry,
+    verdict::{self, Cause, Verdict},
+};
+
+/// The ways to the tasks that work for the engine. None of them can make it wait.
+pub struct Outputs {
+    pub snapshots: snapshot::Sender,
+    pub poller: ProxyPortPoller,
+    pub reporter: Reporter,
+    /// The other Nodes to watch.
+    pub peers: watch::Sender<BTreeSet<Box<str>>>,
+    pub telemetry: Telemetry,
+}
+
+impl Outputs {
+    /// `cause` is `None` if the Service has no health port any more.
+    pub(super) fn report_verdict(&self, state: &State, service: &Key, cause: Option<Cause>, now: Instant) {
+        let (verdict, reason) = match cause {
+            Some(cause) => (cause.verdict(), verdict::describe(state, &cause, now)),
+            None => (Verdict::Neg, "it has no health port any more".into()),
+        };
+        info!(%service, verdict = verdict.word(), reason, "verdict changed");
+    }
+
+    pub(super) fn report_service_problem(&self, state: &State, key: &Key, problem: &Problem) {
+        let uid = state.objects.service(key).map(|service| service.uid.to_string()).unwrap_or_default();
+        let subject =
+            Subject { kind: "Service", namespace: Some(key.namespace().into()), name: key.name().into(), uid };
+        self.reporter.report(subject, problem);
+    }
+
+    pub(super) fn report_node_problem(&self, state: &State, problem: &Problem) {
+        let uid = state.nodes.own().map(|node| node.uid.clone()).unwrap_or_default();
+        let subject = Subject { kind: "Node", namespace: None, name: state.settings.node_name.clone(), uid };
+        self.reporter.report(subject, problem);
+    }
+
+    pub(super) fn report_observation(&self, observation: Observation, port: Port, ours: &Answer, theirs: &ProxyReply) {
+        let (service, port) = (&ours.service, port.number);
+        match observation {
+            Observation::LastingDifference => {
+                self.telemetry.differences.inc();
+                warn!(%service, port, %ours, proxy = %theirs, "our answer would differ");
+            }
+            Observation::Agreement => info!(%service, port, "the service proxy agrees again"),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What has become of each Service's sampled requests.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use super::Outcome;
+use crate::{model::Key, tap::TapStatus};
+
+/// One Service's sampled requests.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ServiceCounts {
+    /// A request that several mirrors take counts once for each.
+    pub sampled: u64,
+    /// By shadow and outcome. A request that ended before a shadow was chosen has no shadow.
+    pub outcomes: BTreeMap<(Option<Arc<str>>, Outcome), u64>,
+}
+
+/// The mirror's counters, and the status of the tap that feeds it. Clones share them.
+#[derive(Clone, Default)]
+pub struct MirrorCounters {
+    services: Arc<Mutex<BTreeMap<Key, ServiceCounts>>>,
+    tap_status: TapStatus,
+}
+
+/// A request that has been counted as sampled, and whose outcome is still to be counted.
+#[must_use]
+pub(super) struct PendingOutcome {
+    counters: MirrorCounters,
+    service: Key,
+    shadow: Option<Arc<str>>,
+}
+
+impl PendingOutcome {
+    pub fn record(self, outcome: Outcome) {
+        if let Some(counts) = self.counters.services().get_mut(&self.service) {
+            *counts.outcomes.entry((self.shadow, outcome)).or_default() += 1;
+        }
+    }
+}
+
+impl MirrorCounters {
+    /// The counts of every Service that has had a request sampled.
+    pub(crate) fn by_service(&self) -> Vec<(Key, ServiceCounts)> {
+        let services = self.services();
+        let sampled = services.iter().filter(|(_, counts)| counts.sampled > 0);
+        sampled.map(|(key, counts)| (key.clone(), counts.clone())).collect()
+    }
+
+    pub(crate) fn of_service(&self, service: &Key) -> ServiceCounts {
+        self.services().get(service).cloned().unwrap_or_default()
+    }
+
+    /// Sampled segments that the kernel's ring had no room for.
+    pub fn lost_segments(&self) -> u64 {
+        self.tap_status.lost_segments()
+    }
+
+    pub(crate) fn tap_status(&self) -> &TapStatus {
+        &self.tap_status
+    }
+
+    /// Counts for these Services from now on, and forgets all others.
+    pub(super) fn set_services(&self, keys: &BTreeSet<Key>) {
+        let mut services = self.services();
+        *services = keys.iter().map(|key| (key.clone(), services.remove(key).unwrap_or_default())).collect();
+    }
+
+    pub(super) fn count_sampled(&self, service: &Key, shadow: Option<Arc<str>>) -> PendingOutcome {
+        if let Some(counts) = self.services().get_mut(service) {
+            counts.sampled += 1;
+        }
+        PendingOutcome { counters: self.clone(), service: service.clone(), shadow }
+    }
+
+    fn services(&self) -> MutexGuard<'_, BTreeMap<Key, ServiceCounts>> {
+        self.services.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

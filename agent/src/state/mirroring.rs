@@ -1,0 +1,98 @@
+//! What mirroring depends on besides Services and Pods: routes, the shadows' endpoints, and the tap's faults.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use rpds::{HashTrieMapSync, HashTrieSetSync};
+
+use super::{Freshness, Touched};
+use crate::model::{Key, Service, Shadows, gateway::Gateway};
+
+#[derive(Clone, Default)]
+pub(crate) struct Mirroring {
+    gateway: Arc<Gateway>,
+    gateway_freshness: Freshness,
+    /// The Services that routes name, as a parent or as a shadow.
+    routed: Arc<HashSet<Key>>,
+    /// The Services whose annotations ask for mirroring.
+    annotated: HashTrieSetSync<Key>,
+    shadows: HashTrieMapSync<Key, Result<Shadows, String>>,
+    tap_fault: Option<String>,
+}
+
+impl Mirroring {
+    pub fn gateway(&self) -> &Gateway {
+        &self.gateway
+    }
+
+    pub fn gateway_freshness(&self) -> &Freshness {
+        &self.gateway_freshness
+    }
+
+    /// Whether a route names this Service, as a parent or as a shadow.
+    pub fn is_routed(&self, service: &Key) -> bool {
+        self.routed.contains(service)
+    }
+
+    /// The Services that may have a mirror rule.
+    pub fn candidates(&self) -> BTreeSet<&Key> {
+        self.annotated.iter().chain(self.routed.iter()).collect()
+    }
+
+    /// A shadow Service's endpoints, or why they cannot be had. `None` while they are not being fetched.
+    pub fn shadows(&self, service: &Key) -> Option<&Result<Shadows, String>> {
+        self.shadows.get(service)
+    }
+
+    /// Why the tap is not attached everywhere that it should be.
+    pub fn tap_fault(&self) -> Option<&str> {
+        self.tap_fault.as_deref()
+    }
+
+    pub(super) fn apply_gateway(&mut self, gateway: Gateway) -> Touched {
+        self.routed = gateway.services().into();
+        self.gateway = gateway.into();
+        self.gateway_freshness = Freshness::Current;
+        Touched::plans()
+    }
+
+    pub(super) fn lose_gateway(&mut self, cause: String, now: Instant) -> Touched {
+        let was_current = self.gateway_freshness.is_current();
+        self.gateway_freshness.fail(cause, now);
+        Touched::plans().only_if(was_current)
+    }
+
+    pub(super) fn put_shadows(&mut self, service: Key, shadows: Result<Shadows, String>) -> Touched {
+        self.shadows.insert_mut(service, shadows);
+        Touched::plans()
+    }
+
+    pub(super) fn remove_shadows(&mut self, service: &Key) -> Touched {
+        self.shadows.remove_mut(service);
+        Touched::plans()
+    }
+
+    pub(super) fn replace_shadows(&mut self, all: BTreeMap<Key, Shadows>) -> Touched {
+        self.shadows = all.into_iter().map(|(service, shadows)| (service, Ok(shadows))).collect();
+        Touched::plans()
+    }
+
+    pub(super) fn set_tap_fault(&mut self, fault: Option<String>) {
+        self.tap_fault = fault;
+    }
+
+    /// Follows a Service whose objects have changed. `service` is `None` if it has been deleted.
+    pub(super) fn update_service(&mut self, key: &Key, service: Option<&Service>) -> Touched {
+        let was_involved = self.annotated.contains(key) || self.is_routed(key) || self.shadows.contains_key(key);
+        let is_annotated = service.is_some_and(|service| service.options.mirror.is_some());
+        if is_annotated {
+            self.annotated.insert_mut(key.clone());
+        } else {
+            self.annotated.remove_mut(key);
+        }
+        Touched::plans().only_if(was_involved || is_annotated)
+    }
+}

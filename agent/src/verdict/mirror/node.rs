@@ -1,0 +1,75 @@
+//! Mirroring on the whole node: the plan for all Services, and the explain tree for one.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Plan, Tapped, service::ServiceMirroring};
+use crate::{
+    model::{HttpGet, Pod, ProbeAction, ProbeKind, Service},
+    state::State,
+    verdict::{Reason, Verdict},
+};
+
+/// What the tap and the mirror must do now.
+pub fn plan(state: &State) -> Plan {
+    let is_paused = why_paused(state).is_some();
+    let mut plan = Plan::default();
+    let mut taps = BTreeMap::<_, Tapped>::new();
+    for service in candidates(state) {
+        let Some(mirroring) = ServiceMirroring::new(state, service) else { continue };
+        plan.services.insert(service.key.clone());
+        if is_paused || mirroring.taps.is_empty() {
+            continue;
+        }
+        plan.backends.extend(mirroring.backends);
+        for (address, (pod, ruleset)) in mirroring.taps {
+            let tapped = taps.entry(address).or_default();
+            tapped.rulesets.push(ruleset);
+            tapped.probes = http_probes(pod, address.port());
+        }
+    }
+    plan.taps = taps.into_iter().map(|(address, tapped)| (address, Arc::new(tapped))).collect();
+    plan
+}
+
+/// The Services that may have a mirror rule, in the order of their names.
+pub(crate) fn candidates(state: &State) -> impl Iterator<Item = &Service> {
+    state.mirroring.candidates().into_iter().filter_map(|key| state.objects.service(key))
+}
+
+/// What is mirrored of a Service's requests, and why. `None` for a Service without any rule.
+pub fn explain(state: &State, service: &Service) -> Option<Reason> {
+    let mirroring = ServiceMirroring::new(state, service)?;
+    let failure = why_paused(state).or_else(|| state.mirroring.tap_fault().map(String::from));
+    let (verdict, reason) = match (failure, mirroring.taps.len()) {
+        (Some(why), _) => (Verdict::Fail, why),
+        (None, 0) => (Verdict::Empty, "nothing is tapped on this node".into()),
+        (None, taps) => (Verdict::Bound, format!("{taps} pod port(s) tapped")),
+    };
+    Some(Reason::new("mirroring", verdict, reason).with(mirroring.reasons))
+}
+
+/// Why nothing is mirrored now. While objects are stale, an address may have passed to another pod.
+fn why_paused(state: &State) -> Option<String> {
+    if !state.settings.mirroring {
+        Some("off: the agent runs without --enable-mirroring".into())
+    } else if state.is_ignored() {
+        Some("off: the Node has nodepulse.io/ignore".into())
+    } else if state.is_stale() {
+        Some("paused until the agent is in step again".into())
+    } else if let Some(cause) = state.mirroring.gateway_freshness().why_not_current() {
+        // A route may exempt requests that annotations would copy.
+        Some(format!("paused while the routes are unknown: {cause}"))
+    } else {
+        state.pods.freshness().why_not_current().map(|cause| format!("paused while the Pods are unknown: {cause}"))
+    }
+}
+
+/// The HTTP probes that a pod declares for one of its ports.
+fn http_probes(pod: &Pod, port: u16) -> Vec<HttpGet> {
+    let probes = pod.containers.iter().flat_map(|container| ProbeKind::ALL.map(|kind| container.probe(kind)));
+    let gets = probes.flatten().filter_map(|probe| match &probe.action {
+        Ok(ProbeAction::Http(get)) if get.port == port => Some(get.clone()),
+        _ => None,
+    });
+    gets.collect()
+}

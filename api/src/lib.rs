@@ -1,0 +1,21 @@
+//! The JSON of the agent's `/v1` routes and of `-o json`. It builds on any platform, so that a client needs nothing
+//! else of the agent's. The JSON is stable; the Rust types that the `nodepulse` crate does not re-export are not.
+
+mod verdict;
+
+mod mirror;
+mod port;
+
+mod explanation;
+mod status;
+
+#[doc(hidden)]
+pub use explanation::{Explanation, PortDetail};
+#[doc(hidden)]
+pub use mirror::{MirrorStatus, OutcomeCount};
+#[doc(hidden)]
+pub use port::{IpFamily, LastHealthCheck, PortStatus};
+#[doc(hidden)]
+pub use status::{Agent, AgentMode, Status};
+pub use status::{Attachment, Check};
+pub use verdict::{Reason, Scope, Verdict};
