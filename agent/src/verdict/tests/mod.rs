@@ -1,8 +1,12 @@
 //! Verdicts over time, with the clock in the test's hands.
 
+mod addresses;
 mod floors;
 mod handback;
 mod incremental;
+mod pods;
+mod reasons;
+mod whole_node;
 
 use std::time::{Duration, Instant};
 
@@ -124,7 +128,7 @@ impl World {
         let id = probes::jobs(&self.state).into_keys().nth(nth).unwrap();
         self.apply(Input::Probed(
             id,
-            ProbeResult { passing: Some(passing), reason: String::new(), running_since: None },
+            ProbeResult { passing: Some(passing), reason: "as asked".into(), running_since: None },
         ));
     }
 
