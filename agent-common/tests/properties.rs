@@ -44,6 +44,12 @@ proptest! {
     }
 
     #[test]
+    fn a_fold_keeps_the_sum_modulo_65535(words: [u32; 16]) {
+        let sum: u64 = words.into_iter().map(u64::from).sum();
+        prop_assert_eq!(u64::from(Sum::default().words(words).fold()) % 65535, sum % 65535);
+    }
+
+    #[test]
     fn a_damaged_frame_is_refused_or_read_as_another_parser_reads_it(
         v6: bool, payload in vec(any::<u8>(), 0..40), damage in vec((0..80_usize, any::<u8>()), 0..4), len in 0..200_usize,
     ) {

@@ -1,6 +1,7 @@
 //! The responder as time passes and as the node's state changes.
 
 mod memory;
+mod segments;
 
 use etherparse::{PacketBuilder, SlicedPacket, TcpHeader, TransportSlice};
 use memory::Memory;

@@ -11,7 +11,8 @@ use nodepulse_common::{
     layout::*,
     outcome::{Fate, Outcome},
     respond::{Host, health_port, respond, scan},
-    wire::{Frame, Segment, checksum::Sum, destination_port},
+    route::ReplyRoute,
+    wire::{Frame, Segment, checksum::Sum, destination_port, mss},
 };
 
 pub struct Bytes(pub Vec<u8>);
@@ -79,13 +80,21 @@ pub struct Memory {
     pub is_ring_full: bool,
     /// Whether the stack has a socket for every connection, or for none.
     pub has_socket: bool,
+    /// The only entry in the table of destinations. Without one, every address is answered.
+    pub destination: Option<Destination>,
+    pub reply_route: ReplyRoute,
+    pub answer: Answer,
+    /// Whether the answer has a new revision each time that it is read.
+    pub is_answer_changing: bool,
     /// By slot.
     pub recent_cookies: RefCell<HashMap<u32, u32>>,
     /// What has been sent through the handoff ring.
     pub pieces: RefCell<Vec<(PieceHeader, Vec<u8>)>>,
     flows: RefCell<HashMap<Tuple, Flow>>,
     proxy_header_at: Cell<Option<u64>>,
-    answer: Answer,
+    /// By our first sequence number.
+    small_mss: RefCell<HashMap<u32, u16>>,
+    revision: Cell<u64>,
 }
 
 const SECRET: Secret = Secret([1, 2]);
@@ -101,11 +110,16 @@ impl Memory {
             handback: Handback::zeroed(),
             is_ring_full: false,
             has_socket: false,
+            destination: None,
+            reply_route: ReplyRoute::Usable { mss: mss::OURS },
+            answer: Answer { port, head: part, whole: part, status: 200, ..Answer::zeroed() },
+            is_answer_changing: false,
             recent_cookies: RefCell::default(),
             pieces: RefCell::default(),
             flows: RefCell::default(),
             proxy_header_at: Cell::default(),
-            answer: Answer { port, head: part, whole: part, status: 200, ..Answer::zeroed() },
+            small_mss: RefCell::default(),
+            revision: Cell::default(),
         }
     }
 
@@ -160,8 +174,8 @@ impl Host for Memory {
         true
     }
 
-    fn is_destination(&self, _: &Destination) -> bool {
-        true
+    fn is_destination(&self, destination: &Destination) -> bool {
+        self.destination.is_none_or(|only| only == *destination)
     }
 
     fn is_prober(&self, _: IpVersion, _: Address) -> bool {
@@ -172,8 +186,20 @@ impl Host for Memory {
         Some(&self.answer)
     }
 
-    fn revision(&self, answer: &Answer) -> u64 {
-        answer.revision
+    fn revision(&self, _: &Answer) -> u64 {
+        self.revision.replace(self.revision.get() + u64::from(self.is_answer_changing))
+    }
+
+    fn reply_route(&self, _: &Segment, _: u64) -> ReplyRoute {
+        self.reply_route
+    }
+
+    fn small_mss(&self, ours: u32) -> Option<u16> {
+        self.small_mss.borrow().get(&ours).copied()
+    }
+
+    fn note_small_mss(&self, ours: u32, mss: u16) {
+        self.small_mss.borrow_mut().insert(ours, mss);
     }
 
     fn note_probe(&self, _: &Tuple, _: u64) {}
