@@ -65,3 +65,22 @@ impl Settings {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_are_watched_only_for_probes_or_mirroring() {
+        assert!(!Settings::default().needs_pods());
+        assert!(Settings { probes: true, ..Settings::default() }.needs_pods());
+        assert!(Settings { mirroring: true, ..Settings::default() }.needs_pods());
+    }
+
+    #[test]
+    fn observing_is_reported_as_a_mode() {
+        assert_eq!(Settings::default().agent_mode(), AgentMode::BesideProxy);
+        assert_eq!(Settings { observe: true, ..Settings::default() }.agent_mode(), AgentMode::Observe);
+        assert_eq!(Settings { mode: Mode::Standalone, ..Settings::default() }.agent_mode(), AgentMode::Standalone);
+    }
+}

@@ -98,6 +98,21 @@ fn a_node_that_is_drained_or_leaving_is_alive_and_not_eligible() {
 }
 
 #[test]
+fn a_drain_names_its_cause() {
+    let mut world = World::new(Mode::Standalone);
+    world.state.settings.drain_taints = vec!["leaving".into()];
+    world.sync(0, "");
+    for (object, expected) in [
+        (node(&[]), None),
+        (node(&["drain"]), Some("node drained by nodepulse.io/drain")),
+        (Node { taints: vec!["leaving".into()], ..node(&[]) }, Some("node drained by the taint \"leaving\"")),
+    ] {
+        world.apply(Input::Changed(Change::Node(Some(object))));
+        assert_eq!(drain(&world.state).as_deref(), expected);
+    }
+}
+
+#[test]
 fn a_port_counts_as_answered_only_while_the_agent_is_the_one_that_answers() {
     let answered = |inputs: Vec<Input>| {
         let mut world = World::beside_a_healthy_proxy(0);
