@@ -3,11 +3,12 @@
 mod memory;
 mod segments;
 
-use etherparse::{PacketBuilder, SlicedPacket, TcpHeader, TransportSlice};
+use etherparse::{Ethernet2Header, Ipv4Header, Ipv6Header, PacketBuilder, TcpHeader};
 use memory::Memory;
 use nodepulse_common::{
     layout::{Handback, IpVersion, Lease, Port},
     outcome::Outcome,
+    wire::flag,
 };
 
 const PORT: Port = Port { number: 30000, version: IpVersion::V4 };
@@ -28,6 +29,11 @@ fn header(offset: i32) -> TcpHeader {
     TcpHeader::new(40000, PORT.number, FIRST.wrapping_add_signed(offset), 64000)
 }
 
+fn with_flags(tcp: TcpHeader, flags: u8) -> TcpHeader {
+    let [syn, ack, rst, fin] = [flag::SYN, flag::ACK, flag::RST, flag::FIN].map(|bit| flags & bit != 0);
+    TcpHeader { syn, ack, rst, fin, ..tcp }
+}
+
 fn syn() -> Vec<u8> {
     frame(TcpHeader { syn: true, ..header(-1) }, b"")
 }
@@ -35,6 +41,30 @@ fn syn() -> Vec<u8> {
 fn outcome(node: &Memory, frame: &[u8]) -> Outcome {
     let (outcome, _) = node.handle(frame).unwrap();
     outcome
+}
+
+/// The TCP header and payload of the reply to a frame, whose addresses, lengths and checksums are checked.
+#[track_caller]
+fn reply(node: &Memory, frame: &[u8], expected: Outcome) -> (TcpHeader, Vec<u8>) {
+    let (outcome, reply) = node.handle(frame).unwrap();
+    assert_eq!(outcome, expected);
+    let (ethernet, packet) = Ethernet2Header::from_slice(&reply).unwrap();
+    assert_eq!((ethernet.source, ethernet.destination), ([4; 6], [2; 6]));
+    let (tcp, payload) = if let Ok((ip, segment)) = Ipv4Header::from_slice(packet) {
+        let (tcp, payload) = TcpHeader::from_slice(segment).unwrap();
+        assert_eq!((ip.source, ip.destination, usize::from(ip.total_len)), ([2; 4], [1; 4], packet.len()));
+        assert_eq!(ip.header_checksum, ip.calc_header_checksum());
+        assert_eq!(Ok(tcp.checksum), tcp.calc_checksum_ipv4(&ip, payload));
+        (tcp, payload)
+    } else {
+        let (ip, segment) = Ipv6Header::from_slice(packet).unwrap();
+        let (tcp, payload) = TcpHeader::from_slice(segment).unwrap();
+        assert_eq!((ip.source, ip.destination, usize::from(ip.payload_length)), ([2; 16], [1; 16], segment.len()));
+        assert_eq!(Ok(tcp.checksum), tcp.calc_checksum_ipv6(&ip, payload));
+        (tcp, payload)
+    };
+    assert_eq!((tcp.source_port, tcp.destination_port), (PORT.number, 40000));
+    (tcp, payload.into())
 }
 
 /// A load balancer's end of one connection.
@@ -45,18 +75,25 @@ struct Client {
 impl Client {
     #[track_caller]
     fn connect(node: &Memory) -> Self {
-        let (outcome, reply) = node.handle(&syn()).unwrap();
-        assert_eq!(outcome, Outcome::SynAck);
-        let Some(TransportSlice::Tcp(tcp)) = SlicedPacket::from_ethernet(&reply).unwrap().transport else {
-            panic!("the reply is not TCP")
-        };
-        assert_eq!(tcp.acknowledgment_number(), FIRST);
-        Self { ack: tcp.sequence_number().wrapping_add(1) }
+        Self::connect_with(node, &syn())
+    }
+
+    #[track_caller]
+    fn connect_with(node: &Memory, syn: &[u8]) -> Self {
+        let (tcp, _) = reply(node, syn, Outcome::SynAck);
+        assert_eq!(tcp.acknowledgment_number, FIRST);
+        Self { ack: tcp.sequence_number.wrapping_add(1) }
+    }
+
+    /// The header of a segment that starts `offset` bytes into the stream, once `received` bytes have arrived.
+    fn header(&self, offset: i32, received: u32, flags: u8) -> TcpHeader {
+        let acknowledgment_number = self.ack.wrapping_add(received);
+        with_flags(TcpHeader { acknowledgment_number, ..header(offset) }, flag::ACK | flags)
     }
 
     /// Sends bytes that start `offset` bytes into the stream.
     fn send(&self, node: &Memory, offset: i32, payload: &[u8]) -> Outcome {
-        outcome(node, &frame(TcpHeader { ack: true, acknowledgment_number: self.ack, ..header(offset) }, payload))
+        outcome(node, &frame(self.header(offset, 0, 0), payload))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use etherparse::{Ethernet2Header, Ipv4Header, Ipv6Header, TcpOptionElement};
+use etherparse::TcpOptionElement;
 use nodepulse_common::{
     layout::{DATE_LEN, Destination, Part},
     route::ReplyRoute,
-    wire::{Segment, checksum::Sum, destination_port, flag, mss},
+    wire::{Segment, checksum::Sum, destination_port, mss},
 };
 
 use super::{memory::Bytes, *};
@@ -14,47 +14,10 @@ use super::{memory::Bytes, *};
 const HEAD: &[u8] = b"HEAD / HTTP/1.1\r\n\r\n";
 const DATE: &str = "Sun, 06 Nov 1994 08:49:37 GMT";
 
-fn with_flags(tcp: TcpHeader, flags: u8) -> TcpHeader {
-    let [syn, ack, rst, fin] = [flag::SYN, flag::ACK, flag::RST, flag::FIN].map(|bit| flags & bit != 0);
-    TcpHeader { syn, ack, rst, fin, ..tcp }
-}
-
 fn syn_with_mss(mss: u16) -> Vec<u8> {
     let mut tcp = with_flags(header(-1), flag::SYN);
     tcp.set_options(&[TcpOptionElement::MaximumSegmentSize(mss)]).unwrap();
     frame(tcp, b"")
-}
-
-impl Client {
-    /// The header of a segment that starts `offset` bytes into the stream, once `received` bytes have arrived.
-    fn header(&self, offset: i32, received: u32, flags: u8) -> TcpHeader {
-        let acknowledgment_number = self.ack.wrapping_add(received);
-        with_flags(TcpHeader { acknowledgment_number, ..header(offset) }, flag::ACK | flags)
-    }
-}
-
-/// The TCP header and payload of the reply to a frame, whose addresses, lengths and checksums are checked.
-#[track_caller]
-fn reply(node: &Memory, frame: &[u8], expected: Outcome) -> (TcpHeader, Vec<u8>) {
-    let (outcome, reply) = node.handle(frame).unwrap();
-    assert_eq!(outcome, expected);
-    let (ethernet, packet) = Ethernet2Header::from_slice(&reply).unwrap();
-    assert_eq!((ethernet.source, ethernet.destination), ([4; 6], [2; 6]));
-    let (tcp, payload) = if let Ok((ip, segment)) = Ipv4Header::from_slice(packet) {
-        let (tcp, payload) = TcpHeader::from_slice(segment).unwrap();
-        assert_eq!((ip.source, ip.destination, usize::from(ip.total_len)), ([2; 4], [1; 4], packet.len()));
-        assert_eq!(ip.header_checksum, ip.calc_header_checksum());
-        assert_eq!(Ok(tcp.checksum), tcp.calc_checksum_ipv4(&ip, payload));
-        (tcp, payload)
-    } else {
-        let (ip, segment) = Ipv6Header::from_slice(packet).unwrap();
-        let (tcp, payload) = TcpHeader::from_slice(segment).unwrap();
-        assert_eq!((ip.source, ip.destination, usize::from(ip.payload_length)), ([2; 16], [1; 16], segment.len()));
-        assert_eq!(Ok(tcp.checksum), tcp.calc_checksum_ipv6(&ip, payload));
-        (tcp, payload)
-    };
-    assert_eq!((tcp.source_port, tcp.destination_port), (PORT.number, 40000));
-    (tcp, payload.into())
 }
 
 /// A node whose answer is `before_date`, the date, a blank line and the body `{}`.
@@ -145,8 +108,7 @@ fn a_small_mss_gets_a_handoff_and_a_tiny_one_passes() {
         [(mss::MIN, Outcome::HandoffSmallMss), (511, Outcome::HandoffSmallMss), (512, Outcome::Healthy)]
     {
         let node = Memory::new(PORT);
-        let (tcp, _) = reply(&node, &syn_with_mss(mss), Outcome::SynAck);
-        assert_eq!(Client { ack: tcp.sequence_number.wrapping_add(1) }.send(&node, 0, GET), expected, "MSS {mss}");
+        assert_eq!(Client::connect_with(&node, &syn_with_mss(mss)).send(&node, 0, GET), expected, "MSS {mss}");
     }
 }
 

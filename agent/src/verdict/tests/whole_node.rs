@@ -107,7 +107,7 @@ fn a_drain_names_its_cause() {
         (node(&["drain"]), Some("node drained by nodepulse.io/drain")),
         (Node { taints: vec!["leaving".into()], ..node(&[]) }, Some("node drained by the taint \"leaving\"")),
     ] {
-        world.apply(Input::Changed(Change::Node(Some(object))));
+        world.set_node(object);
         assert_eq!(drain(&world.state).as_deref(), expected);
     }
 }
