@@ -26,6 +26,8 @@ use crate::{PORT, REFUSED, WITHOUT_PROXY, web, web_node};
 
 #[test]
 fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
+    const AGENT_PATIENCE: Duration = Duration::from_secs(10);
+
     let (lab, node) = web_node();
     let remote = lab.remote();
     let to = node.v4(PORT);
@@ -54,11 +56,32 @@ fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
         }
         client::exchange(&mut stream, &[])
     };
+    let outcome_of = |kind @ (pieces, half_close): (&[&[u8]], bool)| {
+        let started = Instant::now();
+        let error = match check(kind).map(Reply::comparable) {
+            Ok(reply) => {
+                let index = valid.iter().position(|valid| *valid == reply);
+                return index.unwrap_or_else(|| panic!("{reply:?}")).to_string();
+            }
+            Err(error) => error,
+        };
+        let is_reset =
+            matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::NotConnected | ErrorKind::BrokenPipe);
+        // After several losses in a row, TCP's back-off outlasts the client's patience, or the agent's with half a request.
+        let is_timeout = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
+        if is_timeout || is_reset && started.elapsed() >= AGENT_PATIENCE {
+            return "timeout".into();
+        }
+        // A segment that overtakes the first is known by its cookie, which another SYN may just have replaced. That
+        // happens once in about a hundred runs.
+        assert!(is_reset && (pieces.len() > 1 || half_close), "{error}");
+        "cookie replaced".into()
+    };
     let mut outcomes = BTreeMap::<_, u32>::new();
     thread::scope(|scope| {
         let client = |kind| {
             remote.enter();
-            (0..10).map(|_| check(kind)).collect::<Vec<_>>()
+            (0..10).map(|_| outcome_of(kind)).collect::<Vec<_>>()
         };
         let clients: Vec<_> = kinds.iter().cycle().take(90).map(|kind| scope.spawn(move || client(*kind))).collect();
         for count in [0, 2, 100].into_iter().cycle().take(1000) {
@@ -68,20 +91,11 @@ fn with_packets_lost_and_answers_changing_every_response_is_whole_and_valid() {
             node.set_manifests(&web(count));
             thread::sleep(Duration::from_millis(500));
         }
-        for result in clients.into_iter().flat_map(|client| client.join().unwrap()) {
-            let outcome = match result {
-                Ok(reply) => valid
-                    .iter()
-                    .position(|valid| *valid == reply.clone().comparable())
-                    .unwrap_or_else(|| panic!("{reply:?}"))
-                    .to_string(),
-                // TCP's own back-off, after several losses in a row.
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => "timeout".into(),
-                Err(error) => panic!("{error}"),
-            };
+        for outcome in clients.into_iter().flat_map(|client| client.join().unwrap()) {
             *outcomes.entry(outcome).or_default() += 1;
         }
     });
+    assert!(outcomes.remove("cookie replaced").unwrap_or(0) <= 2, "{outcomes:?}");
     assert!(outcomes.remove("timeout").unwrap_or(0) <= 18 && outcomes.len() >= 2, "{outcomes:?}");
     assert!(remote.counter("Tcp", "RetransSegs") > 100 && node.count(Hook::Tc, Outcome::Early) > 0);
 }
