@@ -3,7 +3,9 @@
 use std::{
     env,
     fs::{self, File, TryLockError},
+    panic,
     path::{Path, PathBuf},
+    thread,
 };
 
 use anyhow::Context;
@@ -15,17 +17,17 @@ use crate::{
     target::Target,
 };
 
-/// In the order in which they are built.
-pub const ALL: [Artefact; 8] = [
+/// The artefacts that need no optimised build, in the order in which they are built.
+const UNOPTIMISED: &[Artefact] = &[
     Artefact::NextLayoutAgent,
     Artefact::Agent,
     Artefact::Workload,
     Artefact::ReleasedAgent,
     Artefact::ReleasedChart,
     Artefact::InstalledAgent,
-    Artefact::Image,
-    Artefact::TarballPath,
 ];
+/// These are built beside the others, since link-time optimisation keeps only one core busy for minutes.
+const OPTIMISED: &[Artefact] = &[Artefact::Image, Artefact::TarballPath];
 
 /// The folder that the lab takes artefacts from. It starts empty and is removed when this is dropped, so that no test
 /// can use what an earlier run has built.
@@ -54,8 +56,20 @@ impl Folder {
         &self.path
     }
 
+    /// Adds every artefact that `is_needed`.
+    pub fn fill(&self, is_needed: impl Fn(Artefact) -> bool + Sync) -> anyhow::Result<()> {
+        let add_needed = |artefacts: &[Artefact]| {
+            artefacts.iter().filter(|artefact| is_needed(**artefact)).try_for_each(|artefact| self.add(*artefact))
+        };
+        thread::scope(|scope| {
+            let optimised = scope.spawn(|| add_needed(OPTIMISED));
+            add_needed(UNOPTIMISED)?;
+            optimised.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+        })
+    }
+
     /// Builds an artefact from the working tree, and copies it here.
-    pub fn add(&self, artefact: Artefact) -> anyhow::Result<()> {
+    fn add(&self, artefact: Artefact) -> anyhow::Result<()> {
         step(&format!("Building {}", artefact.file_name()));
         let copy = self.path.join(artefact.file_name());
         let built = match artefact {

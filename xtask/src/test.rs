@@ -23,11 +23,7 @@ pub fn run(arguments: &[String]) -> anyhow::Result<()> {
 
     let folder = artefacts::Folder::create()?;
     let is_needed = |artefact: Artefact| !is_filtered || chosen.iter().any(|test| artefact.is_needed_by(test));
-    for artefact in artefacts::ALL {
-        if is_needed(artefact) {
-            folder.add(artefact)?;
-        }
-    }
+    folder.fill(is_needed)?;
 
     let mut variables = lab::variables(folder.path());
     let runs_kubelets = chosen.iter().any(|test| catalogue::runs_kubelets(test));
