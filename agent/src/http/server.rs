@@ -7,8 +7,9 @@ use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{StatusCode, body::Incoming, header::HeaderValue, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use nodepulse_common::layout::HEAD_MAX;
+use socket2::SockRef;
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::Notify,
     time::{sleep, timeout},
@@ -27,7 +28,7 @@ pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 #[derive(Clone)]
 pub struct Server {
     pool: TaskPool,
-    telemetry: Telemetry,
+    telemetry: Arc<Telemetry>,
 }
 
 impl Server {
@@ -37,7 +38,7 @@ impl Server {
     const LINGER: Duration = Duration::from_secs(2);
 
     pub fn new(connections: usize, telemetry: Telemetry) -> Self {
-        Self { pool: TaskPool::new(connections.min(descriptors::for_server())), telemetry }
+        Self { pool: TaskPool::new(connections.min(descriptors::for_server())), telemetry: Arc::new(telemetry) }
     }
 
     /// Answers a connection whose first bytes may have been `read` already.
@@ -48,7 +49,8 @@ impl Server {
     {
         let telemetry = self.telemetry.clone();
         self.spawn(async move {
-            let _ = stream.set_nodelay(true);
+            // Every response ends with a shutdown, which then sends its last bytes and the FIN in one segment.
+            let _ = SockRef::from(&stream).set_tcp_cork(true);
             let progress = Arc::new(Notify::new());
             let served = async {
                 let Ok(read) = skip_proxy_header(&mut stream, read).await else { return Ok(()) };
@@ -73,6 +75,8 @@ impl Server {
                 },
                 () = stall => return telemetry.refuse(Refusal::Stalled),
             }
+            // Hyper has done this, unless it has answered a `CONNECT`.
+            let _ = stream.shutdown().await;
             // Closing with bytes unread would send a RST, which some load balancers take for a failure.
             let _ = timeout(Self::LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
         });
