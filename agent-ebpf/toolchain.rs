@@ -19,6 +19,12 @@ pub fn target() -> &'static str {
 /// `cargo SUBCOMMAND` for the kernel programs, on the stable toolchain in use.
 pub fn cargo(subcommand: &str, workspace: &Path, target_dir: &Path) -> Command {
     let arch = env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_else(|_| env::consts::ARCH.into());
+    let flags = [
+        &format!("--cfg=bpf_target_arch=\"{arch}\""),
+        "-Clink-arg=--btf",
+        // By default the linker turns each fill of memory, however short, into a loop over its bytes.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
+    ];
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
         .current_dir(workspace)
@@ -27,7 +33,7 @@ pub fn cargo(subcommand: &str, workspace: &Path, target_dir: &Path) -> Command {
         .arg(target_dir)
         // No `core` is shipped for BPF, and building it is an unstable feature.
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("--cfg=bpf_target_arch=\"{arch}\"\x1f-Clink-arg=--btf"))
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         // Under `cargo clippy` this is the linter, which the outer run has no use for here.
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     cargo

@@ -12,7 +12,7 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    # The kernels that the tests boot are Debian 12's, and the lab makes namespaces and loads BPF programs.
+    # The kernels that the tests boot are Debian's, and the lab makes namespaces and loads BPF programs.
     container:
       image: rust:1.95-bookworm
       options: --privileged
@@ -36,3 +36,18 @@ jobs:
           sed 's/[^ ][^ ]*/+&/g' cgroup.controllers > cgroup.subtree_control
       - run: cargo xtask lint
       - run: cargo xtask test
+
+  arm64:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo xtask test-arm64
+      - run: cargo xtask image --target amd64,arm64

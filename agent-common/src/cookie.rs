@@ -25,7 +25,7 @@ impl Mac {
     #[inline(never)]
     pub fn new(secret: &Secret, tuple: &Tuple, epoch: u32) -> Self {
         let mut hasher = SipHasher13::new_with_keys(secret.0[0], secret.0[1]);
-        for word in bytemuck::must_cast_ref::<_, [u64; 5]>(tuple) {
+        for word in tuple.words() {
             hasher.write_u64(*word);
         }
         hasher.write_u32(epoch);

@@ -199,6 +199,20 @@ impl Handback {
     }
 }
 
+/// What the agent tells the programs besides the answers. Release 0.1.0 has no such record.
+#[doc(hidden)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Control {
+    /// Changes whenever a destination or a source is removed, since each CPU remembers the last that it has found.
+    pub generation: u64,
+    /// Until when answered connections may be kept in [slots](crate::slot), in nanoseconds of `CLOCK_BOOTTIME`. Once no
+    /// agent runs they go to the table of flows, where the programs of any release find them.
+    pub slots_deadline: u64,
+    /// The number of the node-level port, widened so that the record has no padding. Zero if there is none.
+    pub node_port: u64,
+}
+
 /// What an agent leaves for the next one about the whole node. No program reads it.
 #[doc(hidden)]
 #[repr(C)]
@@ -248,6 +262,21 @@ pub struct Tuple {
     pub peer_port: u32,
 }
 
+impl Tuple {
+    /// The tuple as whole words, which the kernel programs compare and hash fastest.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> &[u64; 5] {
+        bytemuck::must_cast_ref(self)
+    }
+
+    /// The same as `==`, which would compare byte by byte, with a branch for each.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is(&self, other: &Self) -> bool {
+        self.words().iter().zip(other.words()).fold(0, |bits, (own, other)| bits | own ^ other) == 0
+    }
+}
+
 /// How far a connection has come.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -281,8 +310,32 @@ pub struct Flow {
     pub request_at: u32,
     /// Bytes that need not come again, because they were a PROXY header or have reached the agent.
     pub consumed: u32,
-    /// The last bytes consumed, since a blank line may straddle two segments.
+    /// The last bytes consumed, since a blank line may straddle two segments. Once the kernel has answered, it is
+    /// `Flow::LIVEZ` or anything else.
     pub tail: u32,
+}
+
+impl Flow {
+    /// The `tail` of a connection that has asked for the node-level port's `/livez`.
+    pub(crate) const LIVEZ: u32 = u32::MAX;
+    /// A flow is valid for this many epochs after the one in which its first data arrived.
+    const AGE_MAX: u32 = 2;
+
+    /// This flow, once the kernel answers its request.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub fn answered(self, is_head: bool, is_livez: bool) -> Self {
+        let stage = if is_head { Stage::ANSWERED_HEAD } else { Stage::ANSWERED };
+        Self { stage, tail: if is_livez { Self::LIVEZ } else { 0 }, ..self }
+    }
+
+    /// It is valid in the epoch before its own too, since another CPU may have read the clock a moment earlier.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_valid_in(&self, epoch: u32) -> bool {
+        epoch.wrapping_add(1).wrapping_sub(self.epoch) <= Self::AGE_MAX + 1
+    }
 }
 
 /// What precedes the bytes of a [`Piece`] in the handoff ring.

@@ -10,6 +10,8 @@ pub mod layout;
 pub mod outcome;
 #[doc(hidden)]
 pub mod route;
+#[doc(hidden)]
+pub mod slot;
 pub mod wire;
 
 pub mod cookie;

@@ -7,10 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 #[expect(deprecated, reason = "the former name stays where it was")]
 pub use crate::compat::Carry;
-use crate::{
-    cookie::Mac,
-    layout::{Secret, Tuple},
-};
+use crate::layout::{Secret, Tuple};
 
 /// Pod ports tapped at once.
 pub const MAX_TAPS: u32 = 4096;
@@ -19,9 +16,28 @@ pub const RING_BYTES: u32 = 16 << 20;
 
 /// A request's uniform random number. The request is sampled if that is below its port's threshold, so a threshold
 /// of 2³² samples every request.
+///
+/// Every segment of a tapped port pays for this, so it is a few multiplications and no cryptographic hash. Clients see
+/// no draw and do not know the key, which is enough to keep them from choosing what is sampled.
 #[inline(always)]
 pub fn draw(secret: &Secret, tuple: &Tuple, request: u32) -> u32 {
-    Mac::new(secret, tuple, request).cookie(0)
+    let mix = |state: u64, word: u64| {
+        let product = (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        product ^ product >> 32
+    };
+    let Secret([first_key, last_key]) = *secret;
+    let connection = tuple.words().iter().copied().fold(first_key, mix);
+    (mix(mix(connection, request.into()), last_key) >> 32) as u32
+}
+
+/// Port numbers fall into this many classes, each with the highest threshold of its tapped ports.
+#[doc(hidden)]
+pub const PORT_CLASSES: u32 = 1024;
+
+#[doc(hidden)]
+#[inline(always)]
+pub fn port_class(number: u16) -> u32 {
+    u32::from(number) % PORT_CLASSES
 }
 
 /// The start of each entry in the tap's ring. Any data follows it.

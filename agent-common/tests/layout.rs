@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use nodepulse_common::{layout::*, outcome::Outcome};
+use nodepulse_common::{layout::*, outcome::Outcome, slot::Slot};
 
 #[test]
 fn layout_version_1_stays_as_it_is() {
@@ -25,6 +25,6 @@ fn layout_version_1_stays_as_it_is() {
 
 #[test]
 fn the_records_that_all_versions_share_stay_as_they_are() {
-    assert_eq!([size_of::<Secret>(), size_of::<Tuple>(), size_of::<Flow>()], [16, 40, 28]);
+    assert_eq!([size_of::<Secret>(), size_of::<Tuple>(), size_of::<Flow>(), size_of::<Slot>()], [16, 40, 28, 104]);
     assert_eq!([offset_of!(Tuple, port), offset_of!(Flow, stage), offset_of!(Flow, consumed)], [32, 12, 20]);
 }

@@ -8,6 +8,7 @@ use nodepulse_common::{
     cookie::Mac,
     layout::*,
     outcome::Outcome,
+    sample,
     wire::{
         Segment,
         checksum::Sum,
@@ -109,6 +110,16 @@ proptest! {
     }
 
     #[test]
+    fn a_draw_depends_on_all_its_inputs(words: [u64; 5], keys: [u64; 2], request: u32, bit in 0..320_usize) {
+        let mut other = words;
+        other[bit / 64] ^= 1 << (bit % 64);
+        let draw = |keys, words: [u64; 5], request| sample::draw(&Secret(keys), &bytemuck::cast(words), request);
+        let flip = 1 << (bit % 64);
+        let others = [draw(keys, other, request), draw(keys, words, request ^ 1 << (bit % 32)), draw([keys[0] ^ flip, keys[1]], words, request), draw([keys[0], keys[1] ^ flip], words, request)];
+        prop_assert!(!others.contains(&draw(keys, words, request)));
+    }
+
+    #[test]
     fn a_request_in_any_pieces_with_any_overlap_reaches_the_agent_once_and_whole(
         isn: u32, request in "(GET|PUT) /\\?verbose HTTP/1.1(\r?\n[a-z]{1,9}: [a-z]{0,9}){0,3}\r?\n\r?\n", steps in vec((1..30_usize, 0..9_usize), 120),
     ) {
@@ -128,5 +139,22 @@ proptest! {
         let pieces = host.pieces.into_inner();
         prop_assert_eq!(pieces.iter().position(|(header, _)| header.last != 0), Some(pieces.len() - 1));
         prop_assert_eq!(pieces.into_iter().flat_map(|(_, bytes)| bytes).collect::<Vec<_>>(), request);
+    }
+}
+
+/// On one connection the acknowledgement number rises by a response's length, which may always be the same.
+#[test]
+fn draws_are_even_and_independent_for_requests_at_any_stride() {
+    const REQUESTS: u32 = 200_000;
+    const SHARE: f64 = 1.0 / 16.0;
+    let tuple = bytemuck::cast([1, 0, 2, 0, 40000_u64 << 32 | 8080]);
+    for stride in [1, 2, 43, 256, 4096, 1 << 14] {
+        let is_sampled = |n: u32| sample::draw(&Secret([7, 9]), &tuple, n.wrapping_mul(stride)) >> 28 == 0;
+        let singles = (0..REQUESTS).filter(|n| is_sampled(*n)).count();
+        let pairs = (0..REQUESTS).filter(|n| is_sampled(*n) && is_sampled(n + 1)).count();
+        for (count, share) in [(singles, SHARE), (pairs, SHARE * SHARE)] {
+            let mean = f64::from(REQUESTS) * share;
+            assert!((count as f64 - mean).abs() < 4.0 * mean.sqrt(), "{count} against {mean}, at a stride of {stride}");
+        }
     }
 }

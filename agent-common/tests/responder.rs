@@ -3,11 +3,14 @@
 mod memory;
 mod segments;
 
-use etherparse::{Ethernet2Header, Ipv4Header, Ipv6Header, PacketBuilder, TcpHeader};
+use std::collections::HashSet;
+
+use etherparse::{Ethernet2Header, Ipv4Header, Ipv6Header, PacketBuilder, PacketHeaders, TcpHeader};
 use memory::Memory;
 use nodepulse_common::{
-    layout::{Handback, IpVersion, Lease, Port},
+    layout::{Handback, IpVersion, Lease, Port, Tuple},
     outcome::Outcome,
+    slot::{SLOTS, Slot},
     wire::flag,
 };
 
@@ -26,7 +29,11 @@ fn frame(tcp: TcpHeader, payload: &[u8]) -> Vec<u8> {
 }
 
 fn header(offset: i32) -> TcpHeader {
-    TcpHeader::new(40000, PORT.number, FIRST.wrapping_add_signed(offset), 64000)
+    header_from(40000, offset)
+}
+
+fn header_from(port: u16, offset: i32) -> TcpHeader {
+    TcpHeader::new(port, PORT.number, FIRST.wrapping_add_signed(offset), 64000)
 }
 
 fn with_flags(tcp: TcpHeader, flags: u8) -> TcpHeader {
@@ -63,12 +70,14 @@ fn reply(node: &Memory, frame: &[u8], expected: Outcome) -> (TcpHeader, Vec<u8>)
         assert_eq!(Ok(tcp.checksum), tcp.calc_checksum_ipv6(&ip, payload));
         (tcp, payload)
     };
-    assert_eq!((tcp.source_port, tcp.destination_port), (PORT.number, 40000));
+    let asked = PacketHeaders::from_ethernet_slice(frame).unwrap().transport.unwrap().tcp().unwrap();
+    assert_eq!((tcp.source_port, tcp.destination_port), (PORT.number, asked.source_port));
     (tcp, payload.into())
 }
 
 /// A load balancer's end of one connection.
 struct Client {
+    port: u16,
     ack: u32,
 }
 
@@ -79,21 +88,39 @@ impl Client {
     }
 
     #[track_caller]
+    fn connect_from(node: &Memory, port: u16) -> Self {
+        Self::connect_with(node, &frame(with_flags(header_from(port, -1), flag::SYN), b""))
+    }
+
+    #[track_caller]
     fn connect_with(node: &Memory, syn: &[u8]) -> Self {
         let (tcp, _) = reply(node, syn, Outcome::SynAck);
         assert_eq!(tcp.acknowledgment_number, FIRST);
-        Self { ack: tcp.sequence_number.wrapping_add(1) }
+        Self { port: tcp.destination_port, ack: tcp.sequence_number.wrapping_add(1) }
     }
 
     /// The header of a segment that starts `offset` bytes into the stream, once `received` bytes have arrived.
     fn header(&self, offset: i32, received: u32, flags: u8) -> TcpHeader {
         let acknowledgment_number = self.ack.wrapping_add(received);
-        with_flags(TcpHeader { acknowledgment_number, ..header(offset) }, flag::ACK | flags)
+        with_flags(TcpHeader { acknowledgment_number, ..header_from(self.port, offset) }, flag::ACK | flags)
     }
 
     /// Sends bytes that start `offset` bytes into the stream.
     fn send(&self, node: &Memory, offset: i32, payload: &[u8]) -> Outcome {
         outcome(node, &frame(self.header(offset, 0, 0), payload))
+    }
+
+    /// Connects, and gets [`GET`] answered.
+    #[track_caller]
+    fn answered(node: &Memory, port: u16) -> Self {
+        let client = Self::connect_from(node, port);
+        assert_eq!(client.send(node, 0, GET), Outcome::Healthy);
+        client
+    }
+
+    /// Sends the FIN that follows [`GET`], and acknowledges this many of the responder's sequence numbers.
+    fn close(&self, node: &Memory, acknowledged: u32) -> Outcome {
+        outcome(node, &frame(self.header(GET.len() as i32, acknowledged, flag::FIN), b""))
     }
 }
 
@@ -249,7 +276,101 @@ fn only_a_recent_cookie_claims_a_segment_that_is_not_plainly_a_requests_start() 
 fn a_request_is_served_without_a_recent_cookie() {
     for (request, expected) in [(GET, Outcome::Healthy), (VERBOSE, Outcome::HandoffVerbose)] {
         let node = Memory::new(PORT);
-        let client = Client { ack: Memory::proof(&frame(header(0), b"")).unwrap() };
+        let client = Client { port: 40000, ack: Memory::proof(&frame(header(0), b"")).unwrap() };
         assert_eq!(client.send(&node, 0, request), expected);
+    }
+}
+
+/// The response's 64 bytes, and its FIN.
+const WHOLE_RESPONSE: u32 = 65;
+
+#[test]
+fn a_connection_keeps_its_slot_until_it_is_closed_or_too_old_and_others_become_flows_meanwhile() {
+    let mut node = Memory::new(PORT);
+    let flows = |node: &Memory| node.flows.borrow().len();
+    let first = Client::answered(&node, 1);
+    assert_eq!(flows(&node), 0);
+    let second = Client::answered(&node, 2);
+    assert_eq!(flows(&node), 1);
+
+    node.recent_cookies.borrow_mut().clear();
+    assert_eq!(first.close(&node, 0), Outcome::Early, "a half-close that crossed the response");
+    assert_eq!([&second, &first].map(|client| client.close(&node, WHOLE_RESPONSE)), [Outcome::Ack; 2]);
+    Client::answered(&node, 3);
+    node.now = 3 * EPOCH_NS;
+    Client::answered(&node, 4);
+    assert_eq!(flows(&node), 1);
+}
+
+#[test]
+fn a_cpu_that_is_still_in_the_last_epoch_knows_a_connection_of_the_new_one() {
+    let mut node = Memory::new(PORT);
+    node.now = EPOCH_NS;
+    let first = Client::answered(&node, 1);
+    node.now = EPOCH_NS - 1;
+    Client::answered(&node, 2);
+    assert_eq!(node.flows.borrow().len(), 1, "the slot is in use");
+    assert_eq!(first.close(&node, WHOLE_RESPONSE), Outcome::Ack);
+}
+
+#[test]
+fn neighbouring_ports_of_a_peer_have_slots_of_their_own() {
+    let index = |peer_port| Slot::index(&Tuple { peer_port, ..bytemuck::Zeroable::zeroed() });
+    assert_eq!((40000..40000 + SLOTS).map(index).collect::<HashSet<_>>().len(), SLOTS as usize);
+}
+
+#[test]
+fn with_no_agent_running_every_connection_becomes_a_flow() {
+    let mut node = Memory::new(PORT);
+    node.slots_deadline = 0;
+    Client::answered(&node, 1);
+    assert_eq!(node.flows.borrow().len(), 1);
+}
+
+#[test]
+fn a_fin_that_is_sent_again_is_known_by_its_recent_cookie_or_for_eight_more_connections_in_its_slot() {
+    for (later, is_flooded, expected) in
+        [(8, true, Outcome::Ack), (9, false, Outcome::Ack), (9, true, Outcome::NotOurs)]
+    {
+        let node = Memory::new(PORT);
+        let clients = (1..=1 + later).map(|port| Client::answered(&node, port));
+        let closed: Vec<_> =
+            clients.inspect(|client| assert_eq!(client.close(&node, WHOLE_RESPONSE), Outcome::Ack)).collect();
+        if is_flooded {
+            node.recent_cookies.borrow_mut().clear();
+        }
+        assert_eq!(closed[0].close(&node, WHOLE_RESPONSE), expected, "after {later}");
+        assert_eq!(closed[0].close(&node, 514), Outcome::NotOurs, "no response is that long");
+    }
+}
+
+#[test]
+fn a_syn_that_is_left_to_the_stack_empties_its_slot() {
+    let mut node = Memory::new(PORT);
+    let client = Client::answered(&node, 40000);
+    node.handback.closing = u64::MAX;
+    assert_eq!(outcome(&node, &syn()), Outcome::HandedBack);
+    node.recent_cookies.borrow_mut().clear();
+    assert_eq!(client.close(&node, WHOLE_RESPONSE), Outcome::NotOurs);
+}
+
+#[test]
+fn the_node_level_port_answers_its_two_paths_alone_and_a_repeated_request_alike() {
+    for (line, expected) in [
+        ("GET /healthz", Outcome::Healthy),
+        ("HEAD /healthz?a", Outcome::Healthy),
+        ("GET /livez", Outcome::Unhealthy),
+        ("HEAD /livez", Outcome::Unhealthy),
+        ("OPTIONS /livez?", Outcome::Unhealthy),
+        ("GET /", Outcome::HandoffOther),
+        ("GET /livez/", Outcome::HandoffOther),
+        ("GET /healthy", Outcome::HandoffOther),
+        ("OPTIONS *", Outcome::HandoffOther),
+    ] {
+        let mut node = Memory::new(PORT);
+        node.is_node_port = true;
+        let client = Client::connect(&node);
+        let request = format!("{line} HTTP/1.1\r\n\r\n");
+        assert_eq!([(); 2].map(|()| client.send(&node, 0, request.as_bytes())), [expected; 2], "{line}");
     }
 }

@@ -1,15 +1,17 @@
 //! Stand-ins for other software's programs, which the tests put on an interface beside ours and the benchmark compares
 //! with. Each does one hash look-up, counts the packet if the key is there, and ends the chain.
+//!
+//! The `empty` programs do nothing, and show what running any program costs.
 
 #![no_std]
 #![no_main]
 #![expect(unsafe_code, reason = "a map value is reached through a raw pointer")]
 
 use aya_ebpf::{
-    bindings::{TC_ACT_OK, xdp_action::XDP_PASS},
-    macros::{classifier, map, xdp},
+    bindings::{TC_ACT_OK, TC_ACT_UNSPEC, xdp_action::XDP_PASS},
+    macros::{cgroup_skb, classifier, map, xdp},
     maps::HashMap,
-    programs::{TcContext, XdpContext},
+    programs::{SkBuffContext, TcContext, XdpContext},
 };
 use nodepulse_ebpf as _;
 
@@ -34,4 +36,19 @@ fn bystander_tc(_: TcContext) -> i32 {
 fn bystander_xdp(_: XdpContext) -> u32 {
     count();
     XDP_PASS
+}
+
+#[classifier]
+fn empty_tc(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
+#[xdp]
+fn empty_xdp(_: XdpContext) -> u32 {
+    XDP_PASS
+}
+
+#[cgroup_skb(ingress)]
+fn empty_cgroup(_: SkBuffContext) -> i32 {
+    1
 }

@@ -6,7 +6,7 @@ use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::{
     EbpfContext,
-    bindings::{__sk_buff, BPF_F_PSEUDO_HDR},
+    bindings::__sk_buff,
     helpers::{
         bpf_l4_csum_replace, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_skb_store_bytes, bpf_xdp_adjust_head,
         bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
@@ -16,7 +16,7 @@ use aya_ebpf::{
 use bytemuck::Pod;
 use nodepulse_common::wire::{Frame, checksum::Sum};
 
-use crate::bounded;
+use crate::{bounded, read_in_place};
 
 /// `PACKET_HOST` in `linux/if_packet.h`.
 const PACKET_HOST: u32 = 0;
@@ -57,15 +57,14 @@ impl<P: Packet> Frame for HookFrame<'_, P> {
 
     #[inline(always)]
     fn start<const N: usize>(&self) -> Option<[u16; N]> {
+        self.read_header(0)
+    }
+
+    #[inline(always)]
+    fn read_header<T: Pod>(&self, offset: u32) -> Option<T> {
         let (start, end) = self.packet.linear();
-        if start + size_of::<[u16; N]>() > end {
-            core::hint::cold_path();
-            // Some drivers leave even the headers outside the linear part.
-            return self.read(0);
-        }
-        // SAFETY: the bytes lie inside the packet, which starts at an even address. The compiler loads only those
-        // that are used.
-        Some(unsafe { *(start as *const [u16; N]) })
+        // SAFETY: the bounds are the packet's.
+        unsafe { read_in_place(start, end, offset) }.or_else(|| self.read(offset))
     }
 
     #[inline(always)]
@@ -210,16 +209,14 @@ impl Packet for TcContext {
         succeeded(unsafe { bpf_skb_change_tail(skb(self), len, 0) })
     }
 
-    /// A packet from veth, virtio or GRO stays marked for offload, and then the field must hold the pseudo-header's
-    /// sum alone. The helper knows the mark: for such a packet it leaves out the second sum.
+    /// A packet from veth, virtio or GRO stays marked for offload, and then the field is right as it is. The helper knows
+    /// the mark, and changes the field of any other packet only. It takes the field for a checksum, that is for minus
+    /// the pseudo-header's sum, so that sum is added twice.
     #[inline(always)]
     fn store_checksum(&self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
-        let add = |sum: Sum, flags: u32| {
-            // SAFETY: the context is the program's own, and the helper checks the packet's bounds.
-            succeeded(unsafe { bpf_l4_csum_replace(skb(self), offset, 0, sum.fold().into(), flags.into()) })
-        };
-        add(pseudo, BPF_F_PSEUDO_HDR)?;
-        add(segment, 0)
+        let missing = segment.word(2 * u32::from(pseudo.fold())).fold();
+        // SAFETY: the context is the program's own, and the helper checks the packet's bounds.
+        succeeded(unsafe { bpf_l4_csum_replace(skb(self), offset, 0, missing.into(), 0) })
     }
 }
 

@@ -14,7 +14,7 @@ pub use explanation::{Explanation, PortDetail};
 #[doc(hidden)]
 pub use mirror::{MirrorStatus, OutcomeCount};
 #[doc(hidden)]
-pub use port::{IpFamily, LastHealthCheck, PortStatus};
+pub use port::{IpFamily, LastHealthCheck, NodePortStatus, PortStatus};
 #[doc(hidden)]
 pub use status::{Agent, AgentMode, Status};
 pub use status::{Attachment, Check};

@@ -26,6 +26,26 @@ pub struct PortStatus {
     pub last_health_check: Option<LastHealthCheck>,
 }
 
+/// The node-level port, which load balancers check for Services with the Cluster policy.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePortStatus {
+    pub port: u16,
+    /// The status of `/healthz`, or `None` while the agent has nothing true to say.
+    pub healthz: Option<u16>,
+    /// The status of `/livez`, likewise.
+    pub livez: Option<u16>,
+    /// Why `/healthz` fails, or why a drain has not failed it yet.
+    pub reason: Option<String>,
+    /// Why the kernel does not answer this port. `None` if it does.
+    pub why_not_in_kernel: Option<String>,
+    /// How many health checks the kernel has answered on this port.
+    #[serde(rename = "probes")]
+    pub health_checks: u64,
+    #[serde(rename = "lastProbe")]
+    pub last_health_check: Option<LastHealthCheck>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LastHealthCheck {

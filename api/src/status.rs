@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MirrorStatus, PortStatus};
+use crate::{MirrorStatus, NodePortStatus, PortStatus};
 
 /// What is answered on one node, and where.
 #[derive(Debug, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub struct Status {
     pub lease_left_seconds: Option<f64>,
     pub interfaces: Vec<Attachment>,
     pub ports: Vec<PortStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_health_port: Option<NodePortStatus>,
     pub mirrors: Vec<MirrorStatus>,
 }
 

@@ -94,11 +94,11 @@ fn every_value_becomes_flags_that_the_agent_takes() {
     let (_lab, node) = web_node();
     let values = "--set mode=standalone,datapath=tc,logFormat=json,lease=1m,nodeHealthPort=10256,agentCheckPort=10292,proxyHealthUrl=none \
                   --set interfaces={eth0},nodePortAddresses={198.18.0.0/15},probeSources={198.18.0.0/16,fd18::/16} \
-                  --set drainOnTaints={example.com/spot},extraArgs={--probe-rate=5},probes.enabled=true";
+                  --set drainOnTaints={example.com/spot},drainOnLabels={pool=old},extraArgs={--probe-rate=5},probes.enabled=true";
     let daemon_set = render(values).into_iter().find(|object| object["kind"] == "DaemonSet").unwrap();
     let arguments: Vec<String> =
         serde_json::from_value(daemon_set["spec"]["template"]["spec"]["containers"][0]["args"].clone()).unwrap();
-    assert_eq!(arguments.len(), 15, "{arguments:?}");
+    assert_eq!(arguments.len(), 16, "{arguments:?}");
     let _agent = node.agent(&arguments[1..].join(" ").replace("$(NODE_IP)", &node.v6(0).ip().to_string()));
     assert_eq!(node.lb.get(node.v6(10291), "/health/default/web").unwrap().status, 200);
 }

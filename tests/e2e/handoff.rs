@@ -1,9 +1,9 @@
 //! What the kernel does not answer goes to hyper, on the same connection.
 
 use std::{
-    io::Write,
+    io::{self, Write},
     net::{SocketAddr, TcpStream},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nodepulse_common::outcome::{Hook, Outcome};
@@ -11,11 +11,12 @@ use nodepulse_lab::{
     Node,
     client::{self, GET, POST, VERBOSE},
     eventually,
+    objects::{self, Edit},
 };
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
-use crate::{PORT, WITHOUT_PROXY, web_node};
+use crate::{PORT, WITHOUT_PROXY, web, web_node};
 
 fn connect_from(from: SocketAddr, to: SocketAddr) -> TcpStream {
     let mut connected = None;
@@ -91,7 +92,7 @@ fn a_request_whose_first_piece_died_with_the_agent_is_reset_at_once() {
     lab.lb.send(node.v4(PORT), &[VERBOSE]).unwrap();
     drop(agent);
     let agent = node.agent(WITHOUT_PROXY);
-    assert_eq!(client::exchange(&mut stream, &[&GET[9..]]).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    assert_eq!(client::exchange(&mut stream, &[&GET[9..]]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
     assert_eq!(agent.metric("refusals_total", &["handoff_orphaned"]), 1.0);
 }
 
@@ -106,6 +107,25 @@ fn a_live_socket_whose_peer_has_vanished_gives_way_to_a_handoff() {
     drop(old);
     let _agent = node.agent(WITHOUT_PROXY);
     from_reused_ports(&node, 1, VERBOSE);
+}
+
+/// Where the kernel cannot end the earlier socket's TIME_WAIT, the responder gives the plain answer.
+#[test]
+fn a_handoff_from_the_port_of_an_earlier_one_is_answered() {
+    let (lab, node) = web_node();
+    let _agent = node.agent("--mode standalone --node-health-port 10256");
+    let ask = |port, request| {
+        let mut stream = lab.lb.run(|| connect_from(node.lb_v4(20000), node.v4(port)));
+        client::exchange(&mut stream, &[request]).unwrap()
+    };
+    for request in [VERBOSE, POST, b"HEAD /?verbose HTTP/1.0\r\n\r\n", VERBOSE] {
+        assert_eq!(ask(PORT, request).summary(), (200, 2));
+    }
+
+    node.set_manifests(&[web(2).as_slice(), &[objects::node(&node).annotated("drain", "true")]].concat());
+    eventually("the drain", Ok((503, 0)), || lab.lb.health_check(node.v4(PORT)));
+    let livez = b"GET /livez?verbose HTTP/1.0\r\n\r\n";
+    assert_eq!([VERBOSE, livez, VERBOSE].map(|request| ask(10256, request).status), [503, 200, 503]);
 }
 
 #[test]
@@ -136,6 +156,21 @@ fn bodies_and_long_heads_are_taken_whole_without_a_reset() {
     assert_eq!(lab.lb.counter("Tcp", "EstabResets"), 0);
 }
 
+/// Hyper takes a 200 to `CONNECT` for the start of a tunnel, and leaves the connection open.
+#[test]
+fn the_response_to_connect_does_not_wait_until_the_agent_gives_up_on_its_client() {
+    const LINGER: Duration = Duration::from_secs(2);
+    let (lab, node) = web_node();
+    let _agent = node.agent(WITHOUT_PROXY);
+    eventually("a response ends before that", true, || {
+        let started = Instant::now();
+        let mut stream = lab.lb.run(|| client::connect(node.v4(PORT))).unwrap();
+        stream.write_all(b"CONNECT node:80 HTTP/1.1\r\nHost: node\r\n\r\n").unwrap();
+        assert!(io::read_to_string(&stream).unwrap().starts_with("HTTP/1.1 200"));
+        started.elapsed() < LINGER
+    });
+}
+
 #[test]
 fn bad_requests_are_refused_and_counted() {
     for flags in [WITHOUT_PROXY, "--datapath userspace"] {
@@ -151,7 +186,7 @@ fn bad_requests_are_refused_and_counted() {
         assert_eq!(client::exchange(&mut stream, &pieces[..pieces.len() - 1]).unwrap().status, 431);
         assert_eq!(lab.lb.send(node.v4(PORT), &[b"\x16\x03\x01 not HTTP\r\n\r\n"]).unwrap().status, 400);
 
-        assert!(client::exchange(&mut stalled, &[]).is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock));
+        assert!(client::exchange(&mut stalled, &[]).is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock));
         for reason in ["head_too_large", "malformed", "stalled"] {
             eventually(reason, 1.0, || agent.metric("refusals_total", &[reason]));
         }

@@ -33,6 +33,8 @@ fn without_bpf_only_auto_in_standalone_mode_carries_on() {
     assert!(
         start(None, &format!("{WITHOUT_PROXY} --datapath userspace")).await_failure().contains("add --mode standalone")
     );
+    let blind = start(None, &format!("{WITHOUT_PROXY} --node-health-port 10256"));
+    assert!(blind.await_failure().contains("it needs a --proxy-health-url"));
 }
 
 #[test]

@@ -11,17 +11,12 @@ use nodepulse_lab::{
     rig::{Effect, Rig, Segment},
 };
 
-/// The sequence number that follows a segment.
-fn end(segment: &Segment) -> u32 {
-    segment.seq.wrapping_add(segment.payload.len() as u32 + u32::from(segment.flags.contains('F')))
-}
-
 /// Checks that a request gets its acknowledgement, the whole response and a FIN in one segment.
 #[track_caller]
 fn answered(rig: &mut Rig, request: &Segment) -> Reply {
     let reply = rig.reply(request);
     assert_eq!((reply.from, reply.to), (request.to, request.from));
-    assert_eq!((reply.flags.as_str(), reply.seq, reply.ack), ("FPA", request.ack, end(request)));
+    assert_eq!((reply.flags.as_str(), reply.seq, reply.ack), ("FPA", request.ack, request.end()));
     Reply::parse(&reply.payload, request.payload.starts_with(b"HEAD")).unwrap()
 }
 
@@ -38,9 +33,9 @@ fn a_health_check_is_four_segments_in_and_three_out() {
         let request = ack.then("PA", GET);
         assert_eq!(answered(rig, &request).summary(), (200, 2));
 
-        let fin = Segment { ack: end(&rig.reply(&request)), ..request.then("FA", b"") };
+        let fin = Segment { ack: rig.reply(&request).end(), ..request.then("FA", b"") };
         let last = rig.reply(&fin);
-        assert_eq!((last.flags.as_str(), last.seq, last.ack), ("A", fin.ack, end(&fin)));
+        assert_eq!((last.flags.as_str(), last.seq, last.ack), ("A", fin.ack, fin.end()));
         rig.expect(&Segment { flags: "RA".into(), ..fin }, Outcome::Absorbed);
     });
 }
@@ -201,8 +196,8 @@ fn a_tcp_only_check_is_closed_in_good_order() {
     Rig::each(|rig| {
         let fin = rig.connect().then("FA", b"");
         let reply = rig.reply(&fin);
-        assert_eq!((reply.flags.as_str(), reply.seq, reply.ack), ("FA", fin.ack, end(&fin)));
-        rig.expect(&Segment { seq: reply.ack, ack: end(&reply), flags: "A".into(), ..fin }, Outcome::Absorbed);
+        assert_eq!((reply.flags.as_str(), reply.seq, reply.ack), ("FA", fin.ack, fin.end()));
+        rig.expect(&Segment { seq: reply.ack, ack: reply.end(), flags: "A".into(), ..fin }, Outcome::Absorbed);
     });
 }
 
@@ -241,7 +236,7 @@ fn what_the_kernel_does_not_answer_is_handed_off_with_a_reason() {
         }
         for at in 1..GET.len() {
             let first = rig.connect().then("PA", &GET[..at]);
-            assert_eq!(rig.reply(&first).ack, end(&first), "a client that waits for it can send the rest");
+            assert_eq!(rig.reply(&first).ack, first.end(), "a client that waits for it can send the rest");
             rig.expect(&first.then("PA", &GET[at..]), Outcome::HandoffSplit);
         }
     });

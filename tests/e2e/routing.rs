@@ -104,7 +104,7 @@ fn replies_leave_by_the_interface_that_a_policy_rule_picks() {
             node.host.sh(&format!("ip {family} route add default via {gateway} table 100"));
             node.host.sh(&format!("ip {family} rule add priority 30 from {own} lookup 100"));
             // None of these is for a reply.
-            for selector in ["fwmark 7", "ipproto udp"] {
+            for selector in ["fwmark 7", "ipproto 17"] {
                 node.host.sh(&format!("ip {family} rule add priority 20 {selector} prohibit"));
             }
             node.host.sh(&format!("ip {family} rule add priority 20 iif eth0 lookup main"));

@@ -75,8 +75,11 @@ fn the_node_health_port_keeps_its_last_true_answer_and_time_without_the_api_serv
         Some((healthz?, livez?.status))
     };
     let time = |body: &Value, field: &str| humantime::parse_rfc3339(body[field].as_str().unwrap()).unwrap();
+    eventually("the answer shows its age", true, || {
+        let body = seen().unwrap().0.json();
+        time(&body, "lastUpdated") + Duration::from_secs(1) < time(&body, "currentTime")
+    });
     let before = seen().unwrap().0.json();
-    assert!(time(&before, "lastUpdated") + Duration::from_secs(1) < time(&before, "currentTime"));
 
     agent.kill();
     let _agent = node.start_agent(&flags);

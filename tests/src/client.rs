@@ -201,8 +201,9 @@ impl HealthChecker {
             let pieces: Vec<_> = pieces.iter().map(Vec::as_slice).collect();
             let started = Instant::now();
             while !progress.stop.load(Ordering::Relaxed) && started.elapsed() < Duration::from_secs(600) {
-                let outcome = match send(to, &pieces).map(|reply| reply.summary()) {
-                    Ok((status, weight)) => format!("{status} weight {weight}"),
+                let outcome = match send(to, &pieces).map(|reply| (reply.status, reply.weight())) {
+                    Ok((status, Some(weight))) => format!("{status} weight {weight}"),
+                    Ok((status, None)) => status.to_string(),
                     Err(error) => error.to_string(),
                 };
                 *progress.outcomes.lock().expect("the outcomes").entry(outcome).or_default() += 1;

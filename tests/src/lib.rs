@@ -30,8 +30,9 @@ mod foreign_programs;
 pub mod gateway;
 pub mod kubernetes;
 mod peers;
-pub mod rig;
 pub mod vm;
+
+pub mod rig;
 mod workload;
 
 mod compat;

@@ -15,7 +15,7 @@ use nodepulse::{
 };
 use nodepulse_common::outcome::{Fate, Hook, Outcome};
 
-use crate::Lab;
+use crate::{Lab, vm};
 
 const PINS: &str = "/sys/fs/bpf/rig";
 /// A test run's device has this address.
@@ -89,6 +89,11 @@ impl Segment {
         }
     }
 
+    /// The sequence number that follows the payload, and any SYN or FIN.
+    pub fn end(&self) -> u32 {
+        self.seq.wrapping_add((self.payload.len() + self.flags.matches(['S', 'F']).count()) as u32)
+    }
+
     /// The segment that follows this one and its payload.
     #[must_use]
     pub fn then(&self, flags: &str, payload: &[u8]) -> Self {
@@ -122,10 +127,11 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// Runs `test` at each hook and in each IP family.
+    /// Runs `test` at each hook and in each IP family. Before Linux 5.18 the only hook is TC.
     pub fn each(mut test: impl FnMut(&mut Rig)) {
         let mut rig = Self::load();
-        for (number, hook) in (40000..).step_by(5000).zip(Hook::ALL) {
+        let hooks: &[Hook] = if vm::is_kernel_before(5, 18) { &[Hook::Tc] } else { &Hook::ALL };
+        for (number, &hook) in (40000..).step_by(5000).zip(hooks) {
             for (client, server) in [("198.18.1.1", "198.18.1.2"), ("fd18:1::1", "fd18:1::2")] {
                 let at = |ip: &str, port| SocketAddr::new(ip.parse().expect("an address"), port);
                 rig.hook = hook;
@@ -263,6 +269,7 @@ fn put(tables: &mut Tables, server: SocketAddr, service: &str, count: u32) -> An
 
 /// Prints how many instructions the verifier walked for each program, and fails above half of its limit.
 pub fn record_verifier(counts: &[(&str, u32)]) {
+    assert_eq!(counts.is_empty(), vm::is_kernel_before(5, 16), "newer kernels say how many, and older ones do not");
     let kernel = nix::sys::utsname::uname().expect("uname");
     for (program, count) in counts {
         // `println!` would be captured by the test harness.

@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::Context;
@@ -14,6 +15,7 @@ use crate::{
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const IMAGE: &str = concat!("localhost/nodepulse:", env!("CARGO_PKG_VERSION"));
 
 /// Builds the static binary, and gives its path.
 pub fn binary(target: Target) -> anyhow::Result<PathBuf> {
@@ -23,8 +25,7 @@ pub fn binary(target: Target) -> anyhow::Result<PathBuf> {
     let mut folder = shell::target_dir();
     if target != Target::HOST {
         setup::cross(target)?;
-        cargo.args(["--target", &target.triple(), "--config"]);
-        cargo.arg(format!("target.{}.linker={:?}", target.triple(), target.compiler()));
+        cargo.args(target.cargo_flags());
         folder.push(target.triple());
     }
     // The flag is for the final crate alone, so that the dependencies are those of any other release build.
@@ -50,7 +51,7 @@ pub fn tarball(target: Target) -> anyhow::Result<PathBuf> {
     let stage = stage(target)?;
     let runnable = if target == Target::HOST { stage.join("nodepulse") } else { binary(Target::HOST)? };
     for (shell, file) in [("bash", "nodepulse.bash"), ("zsh", "_nodepulse"), ("fish", "nodepulse.fish")] {
-        let script = shell::output(std::process::Command::new(&runnable).args(["completions", shell]))?;
+        let script = shell::output(Command::new(&runnable).args(["completions", shell]))?;
         fs::write(stage.join("completions").join(file), script)?;
     }
     let folder = stage.parent().context("no folder")?;
@@ -67,30 +68,62 @@ pub fn tarball(target: Target) -> anyhow::Result<PathBuf> {
 
 /// Makes the image as an OCI archive, and gives the archive's path.
 pub fn image(target: Target) -> anyhow::Result<PathBuf> {
-    setup::only(&["podman", "runc"])?;
+    let store = ImageStore::create()?;
     let stage = stage(target)?;
-    let tag = format!("localhost/nodepulse:{VERSION}");
     let archive = stage.with_added_extension("oci.tar");
-    // A store of its own leaves the user's images alone. Its path must be short.
-    let store = env::temp_dir().join(format!("nodepulse-image-{}", std::process::id()));
-    let podman = || {
+    let _ = fs::remove_file(&archive);
+    store.build(target, &stage, "--tag")?;
+    shell::run(store.podman().args(["save", "--quiet", "--format=oci-archive", IMAGE, "--output"]).arg(&archive))?;
+    step(&format!("Made {}, which holds {IMAGE}", archive.display()));
+    Ok(archive)
+}
+
+/// Makes one image for amd64 and arm64 as an OCI archive, and gives the archive's path.
+pub fn multi_architecture_image() -> anyhow::Result<PathBuf> {
+    let store = ImageStore::create()?;
+    for target in [Target::Amd64, Target::Arm64] {
+        store.build(target, &stage(target)?, "--manifest")?;
+    }
+    let archive = shell::target_dir().join(format!("dist/nodepulse-{VERSION}-linux.oci.tar"));
+    let _ = fs::remove_file(&archive);
+    let destination = format!("oci-archive:{}:{IMAGE}", archive.display());
+    shell::run(store.podman().args(["manifest", "push", "--quiet", "--all", IMAGE, &destination]))?;
+    step(&format!("Made {}, which holds {IMAGE} for amd64 and arm64", archive.display()));
+    Ok(archive)
+}
+
+/// A store of podman's that leaves the user's images alone. It is removed when this is dropped.
+struct ImageStore {
+    folder: PathBuf,
+}
+
+impl ImageStore {
+    fn create() -> anyhow::Result<Self> {
+        setup::only(&["podman", "runc"])?;
+        // Its path must be short.
+        Ok(Self { folder: env::temp_dir().join(format!("nodepulse-image-{}", std::process::id())) })
+    }
+
+    fn podman(&self) -> Command {
         let mut podman = shell::command("podman");
-        podman.arg("--root").arg(store.join("root")).arg("--runroot").arg(store.join("run"));
+        podman.arg("--root").arg(self.folder.join("root")).arg("--runroot").arg(self.folder.join("run"));
         podman.args(["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none"]);
         podman
-    };
-    let _ = fs::remove_file(&archive);
-    let build_and_save = || {
-        let mut build = podman();
+    }
+
+    /// Builds the image of a staged folder. `naming` is `--tag`, or `--manifest` to add it to a list of that name.
+    fn build(&self, target: Target, stage: &Path, naming: &str) -> anyhow::Result<()> {
+        let mut build = self.podman();
         build.args(["build", "--quiet", "--pull=never", "--network=none", "--timestamp=0", "--layers=false"]);
         build.args(["--platform", &format!("linux/{}", target.debian_name())]);
-        shell::run(build.args(["--file=deploy/Containerfile", "--tag", &tag]).arg(&stage))?;
-        shell::run(podman().args(["save", "--quiet", "--format=oci-archive", &tag, "--output"]).arg(&archive))
-    };
-    let made = build_and_save();
-    let _ = podman().args(["rmi", "--all"]).output();
-    let _ = fs::remove_dir_all(&store);
-    made?;
-    step(&format!("Made {}, which holds {tag}", archive.display()));
-    Ok(archive)
+        shell::run(build.args(["--file=deploy/Containerfile", naming, IMAGE]).arg(stage))
+    }
+}
+
+impl Drop for ImageStore {
+    fn drop(&mut self) {
+        // Without root, only podman can remove the files of an image.
+        let _ = self.podman().args(["rmi", "--all"]).output();
+        let _ = fs::remove_dir_all(&self.folder);
+    }
 }

@@ -1,10 +1,13 @@
-//! The lab's own programs: the demo, the benchmark and the differential test. Built as the user, and run as root.
+//! The lab's own programs: the demo, the benchmark, the differential test and the tests on arm64. Built as the user,
+//! and run as root.
 
 use std::{env, ffi::OsString, fs, path::Path};
 
+use anyhow::Context;
+
 use crate::{
     catalogue::Artefact,
-    dist,
+    dist, released,
     setup::{self, Need},
     shell::{self, HOST_CRATES, step},
     target::Target,
@@ -17,12 +20,13 @@ pub fn demo() -> anyhow::Result<()> {
     run_as_root("debug", "demo", &[])
 }
 
-/// Measures the binary that is shipped.
+/// Measures the binary that is shipped, and the last release's kernel programs.
 pub fn bench(arguments: &[String]) -> anyhow::Result<()> {
     setup::run(Need::Bench)?;
     step("Building");
     shell::run(shell::cargo(&["build", "--release", "--bin=bench"]).args(HOST_CRATES))?;
     dist::binary(Target::HOST)?;
+    fs::copy(released::agent()?, shell::target_dir().join("release").join(Artefact::ReleasedAgent.file_name()))?;
     run_as_root("release", "bench", arguments)
 }
 
@@ -33,6 +37,24 @@ pub fn differential(arguments: &[String]) -> anyhow::Result<()> {
     shell::run(shell::cargo(&["build", "--bin=differential", "--bin=workload"]).args(HOST_CRATES))?;
     fs::copy(dist::image(Target::HOST)?, shell::target_dir().join("debug").join(Artefact::Image.file_name()))?;
     run_as_root("debug", "differential", arguments)
+}
+
+/// Tests the arm64 binary that is shipped, with tests that are built for arm64 too.
+pub fn arm64() -> anyhow::Result<()> {
+    setup::arm64()?;
+    step("Building");
+    shell::run(shell::cargo(&["build", "--bin=arm64"]).args(HOST_CRATES))?;
+    let mut cargo = shell::cargo(&["build", "--package=nodepulse-lab", "--bin=workload", "--test=e2e"]);
+    let messages =
+        shell::output(cargo.args(Target::Arm64.cargo_flags()).arg("--message-format=json-render-diagnostics"))?;
+    let mut executables = messages.split("\"executable\":\"").skip(1).filter_map(|rest| rest.split('"').next());
+    let tests = executables.find(|path| path.contains("/e2e-")).context("cargo names no test program")?;
+
+    let folder = shell::target_dir().join(Target::Arm64.triple()).join("debug");
+    fs::copy(tests, folder.join("tests"))?;
+    fs::copy(dist::binary(Target::Arm64)?, folder.join(Artefact::Agent.file_name()))?;
+    step("Running the tests under QEMU");
+    shell::run(shell::root_command(&variables(&folder))?.arg(shell::target_dir().join("debug/arm64")))
 }
 
 /// Runs a program that has been built with a profile. It finds its artefacts beside itself.

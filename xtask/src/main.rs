@@ -46,6 +46,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Run some of the tests with the arm64 binary, on an arm64 kernel under QEMU
+    TestArm64,
     /// Compare failed requests with kube-proxy alone and with the agent, over many seeds
     Differential {
         /// Such as `--seeds 1..=20`, `--events 12` and `--clusters 3`
@@ -73,9 +75,9 @@ enum Task {
     },
     /// Make an OCI image, without any registry
     Image {
-        /// [default: this machine's]
-        #[arg(long)]
-        target: Option<Target>,
+        /// One architecture, or with commas both in one image [default: this machine's]
+        #[arg(long, value_delimiter = ',')]
+        target: Vec<Target>,
     },
 }
 
@@ -85,10 +87,15 @@ fn main() -> ExitCode {
         Task::BuildEbpf => build_ebpf(),
         Task::Demo => lab::demo(),
         Task::Test { arguments } => test::run(&arguments),
+        Task::TestArm64 => lab::arm64(),
         Task::Differential { arguments } => lab::differential(&arguments),
         Task::Fuzz { seconds } => fuzz::run(seconds),
         Task::Dist { target } => dist::tarball(target.unwrap_or(Target::HOST)).map(drop),
-        Task::Image { target } => dist::image(target.unwrap_or(Target::HOST)).map(drop),
+        Task::Image { target } => match target[..] {
+            [] => dist::image(Target::HOST).map(drop),
+            [one] => dist::image(one).map(drop),
+            _ => dist::multi_architecture_image().map(drop),
+        },
         Task::Lint => lint::run(),
         Task::Bench { arguments } => lab::bench(&arguments),
     };

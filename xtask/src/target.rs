@@ -31,6 +31,12 @@ impl Target {
         format!("{}-unknown-linux-gnu", self.gnu_name())
     }
 
+    /// What makes cargo build for this target on another machine.
+    pub fn cargo_flags(self) -> [String; 2] {
+        let triple = self.triple();
+        [format!("--target={triple}"), format!("--config=target.{triple}.linker={:?}", self.compiler())]
+    }
+
     /// The C compiler that links for this target.
     pub fn compiler(self) -> String {
         format!("{}-linux-gnu-gcc", self.gnu_name())

@@ -1,12 +1,12 @@
 //! What a segment does to a connection that is proven ours.
 
-use super::{Host, outcome_of, scan};
+use super::{Host, flows, outcome_of, scan};
 use crate::{
     layout::{Flow, HEAD_MAX, Piece, PieceHeader, RESPONSE_MAX, SEGMENT_MAX, Stage},
     outcome::Outcome,
     wire::{
         Frame, Reply, Segment, flag,
-        request::{self, Line},
+        request::{self, Line, NodePath},
     },
 };
 
@@ -17,7 +17,7 @@ pub(super) struct Connection<'a, F, H> {
     pub host: &'a H,
     pub now: u64,
     pub flow: Flow,
-    /// The table of flows or of recent cookies has the connection, so the cookie did not match by chance.
+    /// A table has the connection or its cookie, so the cookie did not match by chance.
     pub is_confirmed: bool,
 }
 
@@ -45,9 +45,28 @@ pub(super) enum Action {
         outcome: Outcome,
     },
     /// The argument of [`answer`].
-    Answer {
-        head_only: bool,
-    },
+    Answer(Response),
+}
+
+/// Which response a request gets. It is one number, since a BPF function takes at most five.
+#[derive(Clone, Copy)]
+pub(super) enum Response {
+    Whole,
+    Head,
+    WholeOfLivez,
+    HeadOfLivez,
+}
+
+impl Response {
+    #[inline(always)]
+    fn of(flow: &Flow) -> Self {
+        match (flow.stage == Stage::ANSWERED_HEAD, flow.tail == Flow::LIVEZ) {
+            (false, false) => Self::Whole,
+            (true, false) => Self::Head,
+            (false, true) => Self::WholeOfLivez,
+            (true, true) => Self::HeadOfLivez,
+        }
+    }
 }
 
 impl<F: Frame, H: Host> Connection<'_, F, H> {
@@ -56,7 +75,7 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         let segment = self.segment;
         let (ack, flags, outcome) = match self.step(scratch) {
             Step::Done(outcome) => return Action::NoReply(outcome),
-            Step::Answer => return Action::Answer { head_only: self.flow.stage == Stage::ANSWERED_HEAD },
+            Step::Answer => return Action::Answer(Response::of(&self.flow)),
             Step::AckConsumed => (self.flow.theirs.wrapping_add(self.flow.consumed), flag::ACK, Outcome::Ack),
             Step::AckAll => (segment.end(), flag::ACK, Outcome::Ack),
             Step::Close => (segment.end(), flag::ACK | flag::FIN, Outcome::FinAck),
@@ -75,6 +94,9 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         let is_keep_alive = is_plain && segment.len <= 1 && self.offset().wrapping_add(1) == flow.consumed;
         if is_keep_alive && !acknowledges_our_data {
             return Step::AckConsumed;
+        }
+        if segment.has(flag::RST) || segment.has(flag::FIN) && acknowledges_our_data {
+            flows::note_closed(self.host, &segment.tuple);
         }
         if segment.has(flag::RST) || is_plain && segment.len == 0 {
             return Step::Done(Outcome::Absorbed);
@@ -144,12 +166,16 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
         if self.flow.consumed == self.flow.request_at {
             let line = scan::line(self.host, scratch, len);
             reason = if line == Line::Verbose { Outcome::HandoffVerbose } else { Outcome::HandoffOther };
-            if self.flow.stage == Stage::OPEN && matches!(line, Line::Whole | Line::Head) && self.can_answer()? {
+            if self.flow.stage == Stage::OPEN
+                && matches!(line, Line::Whole | Line::Head)
+                && self.can_answer()?
+                && let Some(path) = self.path(scratch, len)
+            {
                 if self.host.small_mss(self.flow.ours).is_some_and(|mss| usize::from(mss) < RESPONSE_MAX) {
                     reason = Outcome::HandoffSmallMss;
                 } else {
-                    self.flow.stage = if line == Line::Head { Stage::ANSWERED_HEAD } else { Stage::ANSWERED };
-                    self.host.remember(&self.segment.tuple, &self.flow);
+                    self.flow = self.flow.answered(line == Line::Head, path == NodePath::Livez);
+                    flows::remember_answered(self.host, &self.segment.tuple, &self.flow, self.now);
                     return Some(Step::Answer);
                 }
             }
@@ -160,6 +186,16 @@ impl<F: Frame, H: Host> Connection<'_, F, H> {
             return Some(Step::Done(Outcome::NotOurs));
         }
         Some(self.hand_off(scratch, len, reason))
+    }
+
+    /// Which of the port's answers a request asks for, if any. A Service's port has one, for every path.
+    #[inline(always)]
+    fn path(&self, scratch: &Piece, len: u32) -> Option<NodePath> {
+        if self.host.is_node_port(self.segment.tuple.port) {
+            scan::node_path(self.host, scratch, len)
+        } else {
+            Some(NodePath::Healthz)
+        }
     }
 
     /// Whether the request's head ends with this segment, and the peer has room for any response.
@@ -217,13 +253,17 @@ pub(super) fn answer(
     segment: &Segment,
     host: &impl Host,
     now: u64,
-    head_only: bool,
+    response: Response,
 ) -> Outcome {
     let Some(lease) = host.lease() else { return Outcome::LeaseEnded };
-    let Some(answer) = host.answer(segment.tuple.port) else { return Outcome::AnswerChanged };
+    let answer = match response {
+        Response::Whole | Response::Head => host.answer(segment.tuple.port),
+        Response::WholeOfLivez | Response::HeadOfLivez => host.livez_answer(segment.tuple.port),
+    };
+    let Some(answer) = answer else { return Outcome::AnswerChanged };
     let revision = host.revision(answer);
     let port = answer.port;
-    let part = if head_only { answer.head } else { answer.whole };
+    let part = if matches!(response, Response::Head | Response::HeadOfLivez) { answer.head } else { answer.whole };
     let success = if answer.status == 200 { Outcome::Healthy } else { Outcome::Unhealthy };
 
     // A segment that acknowledges any of our data is not answered, so this one names our first byte.

@@ -1,7 +1,7 @@
 //! The loops over a segment's bytes, all reached through one function.
 //!
-//! Each exit from a loop tells the verifier something else, and Linux 6.1 would walk the rest of the program once
-//! for each. So the kernel runs them in a function that is verified on its own, and that can take and give only
+//! Each exit from a loop tells the verifier something else, and older kernels would walk the rest of the program
+//! once for each. So the kernel runs them in a function that is verified on its own, and that can take and give only
 //! numbers.
 
 use super::Host;
@@ -9,7 +9,7 @@ use crate::{
     layout::Piece,
     wire::{
         mss, proxy,
-        request::{self, Line},
+        request::{self, Line, NodePath},
     },
 };
 
@@ -20,6 +20,7 @@ enum Question {
     RequestLine = 1,
     HeadContinues = 2,
     Mss = 3,
+    NodePath = 4,
 }
 
 impl Question {
@@ -29,6 +30,7 @@ impl Question {
             0 => Self::ProxyHeader,
             1 => Self::RequestLine,
             3 => Self::Mss,
+            4 => Self::NodePath,
             _ => Self::HeadContinues,
         }
     }
@@ -42,6 +44,7 @@ pub fn scan(piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
         Question::ProxyHeader => proxy::header(bytes).whole().map(|len| len as u32),
         Question::RequestLine => Some(request::line(bytes) as u32),
         Question::Mss => mss::in_options(bytes).map(u32::from),
+        Question::NodePath => request::node_path(bytes).map(|path| path as u32),
         Question::HeadContinues => request::head_continues(tail, bytes),
     }
 }
@@ -67,6 +70,13 @@ pub(super) fn line(host: &impl Host, piece: &Piece, len: u32) -> Line {
         Some(number) if number == Line::Verbose as u32 => Line::Verbose,
         _ => Line::Other,
     }
+}
+
+/// Which of the node-level port's paths the request at the start of the piece asks for.
+#[inline(always)]
+pub(super) fn node_path(host: &impl Host, piece: &Piece, len: u32) -> Option<NodePath> {
+    let number = host.scan(piece, len, Question::NodePath as u32, 0)?;
+    Some(if number == NodePath::Livez as u32 { NodePath::Livez } else { NodePath::Healthz })
 }
 
 /// The new tail, if the request's head goes on after the piece. See [`request::head_continues`].

@@ -13,6 +13,11 @@ pub trait Packet {
     fn size(&self) -> u32;
     /// Gives `None` unless all of the value lies inside the packet.
     fn read<T: Pod>(&self, offset: u32) -> Option<T>;
+    /// The same as [`Packet::read`], at an offset that the verifier can tell. A hook may then read in place.
+    #[inline(always)]
+    fn read_header<T: Pod>(&self, offset: u32) -> Option<T> {
+        self.read(offset)
+    }
     /// The sequence number that the packet's socket expects next: TCP's `RCV.NXT`. A listener has none, and data on
     /// the handshake's last ACK still arrives at the listener.
     fn next_expected(&self) -> Option<u32>;
@@ -26,6 +31,8 @@ pub trait Host {
     fn now(&self) -> u64;
     /// The key of [`draw`](crate::sample::draw).
     fn secret(&self) -> Secret;
+    /// No less than the threshold of any tapped port with this number. `None` only if there is no such port.
+    fn highest_threshold(&self, number: u16) -> Option<u64>;
     /// The sampling threshold of a pod's port, if that port is tapped.
     fn threshold(&self, pod: &Destination) -> Option<u64>;
 

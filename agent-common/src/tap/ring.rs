@@ -24,7 +24,7 @@ pub(super) fn send_payload<H: Host>(host: &H, packet: &H::Packet, segment: &Segm
     if !has_room(host) {
         return None;
     }
-    let mut record = Record::new(Sample { seq: segment.seq, ..sample }, Record::NO_STATUS, host.now());
+    let mut record = Record::new(sample, Record::NO_STATUS, host.now());
     let mut offset = segment.payload_at;
     let mut left = segment.len;
     // The loop has one path, since Linux 6.1 walks every combination of its iterations' paths.

@@ -3,7 +3,7 @@
 use super::Packet;
 use crate::{
     layout::{Address, Destination, IpVersion, Port, Tuple},
-    wire::headers::{IPV6_LEN, Ipv4, Ipv6, PROTOCOL_TCP, Tcp, flag},
+    wire::headers::{IPV4_LEN, IPV6_LEN, Ipv4, Ipv6, PROTOCOL_TCP, Tcp, flag},
 };
 
 /// The protocol number of IPv6's hop-by-hop options header.
@@ -36,7 +36,11 @@ impl Segment {
             return None;
         }
 
-        let tcp: Tcp = packet.read(ip.len)?;
+        let tcp: Tcp = match ip.len {
+            IPV4_LEN => packet.read_header(IPV4_LEN),
+            IPV6_LEN => packet.read_header(IPV6_LEN),
+            with_options => packet.read(with_options),
+        }?;
         let payload_at = ip.len + u32::from(tcp.offset >> 4) * 4;
         // The IP header's length field is 0 in a packet of over 64 KiB.
         let len = packet.size().checked_sub(payload_at).filter(|len| *len > 0)?;
@@ -85,7 +89,7 @@ struct IpHeader {
 impl IpHeader {
     #[inline(always)]
     fn parse(packet: &impl Packet) -> Option<Self> {
-        let ip: Ipv4 = packet.read(0)?;
+        let ip: Ipv4 = packet.read_header(0)?;
         if ip.version_and_len >> 4 == 4 {
             return Some(Self {
                 version: IpVersion::V4,
@@ -96,7 +100,7 @@ impl IpHeader {
             });
         }
 
-        let ip: Ipv6 = packet.read(0)?;
+        let ip: Ipv6 = packet.read_header(0)?;
         let mut protocol = ip.next_header;
         let mut len = IPV6_LEN;
         // BIG TCP gives its length in a hop-by-hop header.

@@ -17,6 +17,13 @@ pub trait Frame {
 
     fn read<T: Pod>(&self, offset: u32) -> Option<T>;
 
+    /// The same as [`Frame::read`], at an offset that the verifier can tell. A hook may then read in place.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn read_header<T: Pod>(&self, offset: u32) -> Option<T> {
+        self.read(offset)
+    }
+
     /// Reads from 1 to `N` bytes. `N` is a power of two.
     fn read_bytes<const N: usize>(&self, offset: u32, into: &mut [u8; N], len: u32) -> Option<()>;
 
@@ -28,7 +35,7 @@ pub trait Frame {
     /// Writes from 1 to `N` bytes. `N` is a power of two.
     fn write_bytes<const N: usize>(&mut self, offset: u32, from: &[u8; N], len: u32) -> Option<()>;
 
-    /// Fills in a zeroed TCP checksum. The pseudo-header's sum is given separately because a frame that is marked for
-    /// checksum offload must carry that alone.
+    /// Completes a TCP checksum. Its field holds the pseudo-header's sum, which is all that a frame must carry if it is
+    /// marked for checksum offload. `segment` is the sum of the rest, without that field.
     fn write_checksum(&mut self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()>;
 }

@@ -35,6 +35,13 @@ pub fn in_options(options: &[u8]) -> Option<u16> {
     None
 }
 
+/// The MSS that four bytes of options announce, as they lie in memory, if they are that option.
+#[inline(always)]
+pub(crate) fn in_option(option: u32) -> Option<u16> {
+    let [MSS, 4, high, low] = option.to_ne_bytes() else { return None };
+    Some(u16::from_be_bytes([high, low])).filter(|mss| *mss != 0)
+}
+
 /// The option that announces `mss`, as it lies in memory.
 #[inline(always)]
 pub(super) fn option(mss: u16) -> u32 {

@@ -1,11 +1,32 @@
 //! Rewriting a frame as the reply to the segment that it held.
 
+use bytemuck::{Pod, Zeroable, must_cast};
+
 use super::{Frame, Segment, checksum::Sum, headers::*, mss};
-use crate::layout::{Answer, DATE_LEN, IpVersion, Part};
+use crate::layout::{Answer, DATE_LEN, IpVersion, Part, Tuple};
 
 /// The receive window that every reply announces.
 const WINDOW: u16 = 16384;
 const HOP_LIMIT: u8 = 64;
+
+/// A reply's headers in one piece, since each write to a frame is a call into the kernel. The Ethernet header's length
+/// leaves the others aligned to 16 bits only.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Ipv4Headers {
+    ethernet: Ethernet,
+    ip: [u16; IPV4_LEN as usize / 2],
+    tcp: [u16; TCP_LEN as usize / 2],
+}
+
+/// The same as [`Ipv4Headers`], for IPv6.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Ipv6Headers {
+    ethernet: Ethernet,
+    ip: [u16; IPV6_LEN as usize / 2],
+    tcp: [u16; TCP_LEN as usize / 2],
+}
 
 /// Why there is no reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +85,7 @@ impl Reply {
         let text: &[u8; 32] = bytemuck::must_cast_ref(date);
         let date_at = u32::from(answer.date_at);
         frame.write_bytes(payload_at + date_at, text, DATE_LEN as u32).ok_or(Unsent::Spoilt)?;
-        let date_sum = Sum::default().words(bytemuck::must_cast::<_, [u32; 8]>(*date)).fold();
+        let date_sum = Sum::default().words(must_cast::<_, [u32; 8]>(*date)).fold();
         let date_sum = if date_at & 1 == 0 { date_sum } else { date_sum.swap_bytes() };
 
         let sum = Sum::default().word(part.sum.into()).word(date_sum.into());
@@ -82,38 +103,29 @@ impl Reply {
         rest: Sum,
     ) -> Option<()> {
         let Segment { tuple, ethernet, .. } = to;
-        frame.write(0, &Ethernet { destination: ethernet.source, source: ethernet.destination, ..*ethernet })?;
-
+        let ethernet = Ethernet { destination: ethernet.source, source: ethernet.destination, ..*ethernet };
         let tcp_len = (TCP_LEN + options_len + payload_len) as u16;
-        if tuple.port.version == IpVersion::V4 {
-            let mut ip = Ipv4 {
-                version_and_len: Ipv4::PLAIN,
-                tos: 0,
-                total_len: tcp_len.wrapping_add(IPV4_LEN as u16).to_be(),
-                // A router on a narrow path may fragment the reply: nothing here could send it again in smaller parts.
-                id: self.seq as u16,
-                fragment: 0,
-                ttl: HOP_LIMIT,
-                protocol: PROTOCOL_TCP,
-                checksum: 0,
-                source: tuple.local.0[0],
-                destination: tuple.peer.0[0],
-            };
-            ip.checksum = Sum::default().words(bytemuck::must_cast::<_, [u32; 5]>(ip)).finish();
-            frame.write(ETHERNET_LEN, &ip)?;
-        } else {
-            let ip = Ipv6 {
-                version_and_flow: Ipv6::VERSION,
-                payload_len: tcp_len.to_be(),
-                next_header: PROTOCOL_TCP,
-                hop_limit: HOP_LIMIT,
-                source: tuple.local,
-                destination: tuple.peer,
-            };
-            frame.write(ETHERNET_LEN, &ip)?;
-        }
+        let pseudo = Sum::default()
+            .words(tuple.local.0)
+            .words(tuple.peer.0)
+            .word(u16::from(PROTOCOL_TCP).to_be().into())
+            .word(tcp_len.to_be().into());
+        let tcp = self.tcp_header(tuple, options_len);
+        let segment = rest.words(must_cast::<_, [u32; 5]>(tcp));
+        let tcp = must_cast(Tcp { checksum: pseudo.fold(), ..tcp });
 
-        let tcp = Tcp {
+        if tuple.port.version == IpVersion::V4 {
+            frame.write(0, &Ipv4Headers { ethernet, ip: must_cast(self.ipv4_header(tuple, tcp_len)), tcp })?;
+        } else {
+            frame.write(0, &Ipv6Headers { ethernet, ip: must_cast(ipv6_header(tuple, tcp_len)), tcp })?;
+        }
+        frame.write_checksum(tcp_at(to) + core::mem::offset_of!(Tcp, checksum) as u32, pseudo, segment)
+    }
+
+    /// The TCP header, with a checksum of zero.
+    #[inline(always)]
+    fn tcp_header(self, tuple: &Tuple, options_len: u32) -> Tcp {
+        Tcp {
             source: tuple.port.number.to_be(),
             destination: (tuple.peer_port as u16).to_be(),
             seq: self.seq.to_be(),
@@ -123,16 +135,37 @@ impl Reply {
             window: WINDOW.to_be(),
             checksum: 0,
             urgent: 0,
-        };
-        frame.write(tcp_at(to), &tcp)?;
+        }
+    }
 
-        let pseudo = Sum::default()
-            .words(tuple.local.0)
-            .words(tuple.peer.0)
-            .word(u16::from(PROTOCOL_TCP).to_be().into())
-            .word(tcp_len.to_be().into());
-        let checksum_at = tcp_at(to) + core::mem::offset_of!(Tcp, checksum) as u32;
-        frame.write_checksum(checksum_at, pseudo, rest.words(bytemuck::must_cast::<_, [u32; 5]>(tcp)))
+    #[inline(always)]
+    fn ipv4_header(self, tuple: &Tuple, tcp_len: u16) -> Ipv4 {
+        let ip = Ipv4 {
+            version_and_len: Ipv4::PLAIN,
+            tos: 0,
+            total_len: tcp_len.wrapping_add(IPV4_LEN as u16).to_be(),
+            // A router on a narrow path may fragment the reply: nothing here could send it again in smaller parts.
+            id: self.seq as u16,
+            fragment: 0,
+            ttl: HOP_LIMIT,
+            protocol: PROTOCOL_TCP,
+            checksum: 0,
+            source: tuple.local.0[0],
+            destination: tuple.peer.0[0],
+        };
+        Ipv4 { checksum: Sum::default().words(must_cast::<_, [u32; 5]>(ip)).finish(), ..ip }
+    }
+}
+
+#[inline(always)]
+fn ipv6_header(tuple: &Tuple, tcp_len: u16) -> Ipv6 {
+    Ipv6 {
+        version_and_flow: Ipv6::VERSION,
+        payload_len: tcp_len.to_be(),
+        next_header: PROTOCOL_TCP,
+        hop_limit: HOP_LIMIT,
+        source: tuple.local,
+        destination: tuple.peer,
     }
 }
 

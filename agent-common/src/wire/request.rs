@@ -58,6 +58,31 @@ pub fn line(bytes: &[u8]) -> Line {
     Line::Other
 }
 
+/// The paths that the node-level port serves.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodePath {
+    Healthz,
+    Livez,
+}
+
+/// The path of a request whose [`line()`] is `Whole` or `Head`, if it is exactly one of the node-level port's.
+#[doc(hidden)]
+#[inline(always)]
+pub fn node_path(bytes: &[u8]) -> Option<NodePath> {
+    let target = match bytes {
+        [b'G', _, _, _, target @ ..] | [b'H', _, _, _, _, target @ ..] | [_, _, _, _, _, _, _, _, target @ ..] => {
+            target
+        }
+        _ => return None,
+    };
+    match target {
+        [b'/', b'h', b'e', b'a', b'l', b't', b'h', b'z', b' ' | b'?', ..] => Some(NodePath::Healthz),
+        [b'/', b'l', b'i', b'v', b'e', b'z', b' ' | b'?', ..] => Some(NodePath::Livez),
+        _ => None,
+    }
+}
+
 /// Whether `bytes` could be the start of a request: its first four are capitals, or a method's closing space.
 #[inline(always)]
 pub fn could_start(bytes: &[u8]) -> bool {

@@ -1,5 +1,7 @@
 //! Reading a TCP segment out of a frame.
 
+use bytemuck::Zeroable;
+
 use super::{Frame, headers::*};
 use crate::layout::{Address, IpVersion, Port, Tuple};
 
@@ -35,7 +37,7 @@ pub fn destination_port(frame: &impl Frame) -> Option<Port> {
 }
 
 /// A TCP segment's headers, in host byte order.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Zeroable)]
 pub struct Segment {
     pub tuple: Tuple,
     pub seq: u32,
@@ -63,18 +65,25 @@ struct IpHeader {
 }
 
 impl Segment {
+    /// [`parse`](Self::parse) as a BPF function of its own, which says whether it has filled in `self`. One that
+    /// returned the segment could leave a pointer to the stack in R0, which Linux 6.12 and earlier refuse.
+    #[inline(never)]
+    pub(crate) fn fill_from(&mut self, frame: &impl Frame, port: Port) -> bool {
+        Self::parse(frame, port).map(|segment| *self = segment).is_some()
+    }
+
     /// Parses a frame for which [`destination_port`] gave `port`. Only a whole, unfragmented segment in a
     /// unicast frame is accepted. Checksums are not verified: on virtual devices they are unfinished.
-    #[inline(never)]
+    #[inline(always)]
     pub fn parse(frame: &impl Frame, port: Port) -> Option<Self> {
-        let ethernet: Ethernet = frame.read(0)?;
+        let ethernet: Ethernet = frame.read_header(0)?;
         let multicast = ethernet.destination[0].to_ne_bytes()[0] & 1 != 0;
         if !frame.is_for_us() || multicast {
             return None;
         }
 
         let IpHeader { peer, local, hop_limit, tcp_at, end } = if port.version == IpVersion::V4 {
-            let ip: Ipv4 = frame.read(ETHERNET_LEN)?;
+            let ip: Ipv4 = frame.read_header(ETHERNET_LEN)?;
             if ip.fragment & Ipv4::FRAGMENTED != 0 {
                 return None;
             }
@@ -87,7 +96,7 @@ impl Segment {
                 end,
             }
         } else {
-            let ip: Ipv6 = frame.read(ETHERNET_LEN)?;
+            let ip: Ipv6 = frame.read_header(ETHERNET_LEN)?;
             if ip.version_and_flow & Ipv6::VERSION_MASK != Ipv6::VERSION {
                 return None;
             }
@@ -96,7 +105,7 @@ impl Segment {
             IpHeader { peer: ip.source, local: ip.destination, hop_limit: ip.hop_limit, tcp_at, end }
         };
 
-        let tcp: Tcp = frame.read(tcp_at)?;
+        let tcp: Tcp = frame.read_header(tcp_at)?;
         let header_len = u32::from(tcp.offset >> 4) * 4;
         let payload_at = tcp_at + header_len;
         (header_len >= TCP_LEN && payload_at <= end && end <= frame.size()).then_some(Self {

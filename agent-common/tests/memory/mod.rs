@@ -12,6 +12,7 @@ use nodepulse_common::{
     outcome::{Fate, Outcome},
     respond::{Host, health_port, respond, scan},
     route::ReplyRoute,
+    slot::Slot,
     wire::{Frame, Segment, checksum::Sum, destination_port, mss},
 };
 
@@ -90,11 +91,16 @@ pub struct Memory {
     pub recent_cookies: RefCell<HashMap<u32, u32>>,
     /// What has been sent through the handoff ring.
     pub pieces: RefCell<Vec<(PieceHeader, Vec<u8>)>>,
-    flows: RefCell<HashMap<Tuple, Flow>>,
+    pub flows: RefCell<HashMap<Tuple, Flow>>,
+    pub slots_deadline: u64,
+    pub is_node_port: bool,
+    /// The one slot that every connection has.
+    slot: RefCell<Slot>,
     proxy_header_at: Cell<Option<u64>>,
     /// By our first sequence number.
     small_mss: RefCell<HashMap<u32, u16>>,
     revision: Cell<u64>,
+    livez_answer: Answer,
 }
 
 const SECRET: Secret = Secret([1, 2]);
@@ -117,9 +123,13 @@ impl Memory {
             recent_cookies: RefCell::default(),
             pieces: RefCell::default(),
             flows: RefCell::default(),
+            slots_deadline: u64::MAX,
+            is_node_port: false,
+            slot: Slot::zeroed().into(),
             proxy_header_at: Cell::default(),
             small_mss: RefCell::default(),
             revision: Cell::default(),
+            livez_answer: Answer { port, head: part, whole: part, status: 503, ..Answer::zeroed() },
         }
     }
 
@@ -202,6 +212,15 @@ impl Host for Memory {
         self.small_mss.borrow_mut().insert(ours, mss);
     }
 
+    fn is_node_port(&self, _: Port) -> bool {
+        self.is_node_port
+    }
+
+    /// Its status tells it from the other answer.
+    fn livez_answer(&self, _: Port) -> Option<&Answer> {
+        Some(&self.livez_answer)
+    }
+
     fn note_probe(&self, _: &Tuple, _: u64) {}
 
     fn recent_cookie(&self, slot: u32) -> Option<u32> {
@@ -210,6 +229,14 @@ impl Host for Memory {
 
     fn note_cookie(&self, slot: u32, cookie: u32) {
         self.recent_cookies.borrow_mut().insert(slot, cookie);
+    }
+
+    fn with_slot<T>(&self, _: &Tuple, work: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+        Some(work(&mut self.slot.borrow_mut()))
+    }
+
+    fn slots_deadline(&self) -> u64 {
+        self.slots_deadline
     }
 
     fn flow(&self, tuple: &Tuple) -> Option<Flow> {

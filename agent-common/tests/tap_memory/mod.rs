@@ -120,6 +120,11 @@ impl Host for TapMemory {
         Secret([1, 2])
     }
 
+    /// As if another pod were tapped in full.
+    fn highest_threshold(&self, _: u16) -> Option<u64> {
+        Some(1 << 32)
+    }
+
     fn threshold(&self, pod: &Destination) -> Option<u64> {
         (pod.port.number == POD_PORT).then_some(self.threshold)
     }

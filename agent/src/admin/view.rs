@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Instant};
 
-use nodepulse_api::{Agent, Explanation, LastHealthCheck, MirrorStatus, OutcomeCount, PortDetail, PortStatus, Status};
+use nodepulse_api::{
+    Agent, Explanation, LastHealthCheck, MirrorStatus, NodePortStatus, OutcomeCount, PortDetail, PortStatus, Status,
+};
+use nodepulse_common::wire::request::NodePath;
 use tokio::sync::watch;
 
 use crate::{
@@ -13,7 +16,7 @@ use crate::{
     snapshot::{Snapshot, Snapshots},
     state::{KnownService, State},
     telemetry::Telemetry,
-    verdict::{self, FamilyAssessment, NodeAssessment, Scope, ServiceAssessment, mirror::Plan},
+    verdict::{self, FamilyAssessment, NodeAssessment, NodePortAssessment, Scope, ServiceAssessment, mirror::Plan},
 };
 
 /// All that the admin API reads.
@@ -73,7 +76,30 @@ impl View {
             interfaces: self.attachments().to_vec(),
             mirrors: verdict::mirror::candidates(state).filter_map(|service| self.mirror(service)).collect(),
             ports: services.flat_map(|service| self.ports(service, &self.assess(service))).collect(),
+            node_health_port: self.node_port(),
         }
+    }
+
+    fn node_port(&self) -> Option<NodePortStatus> {
+        let port = NodePortAssessment::new(self.state(), &self.node, self.now)?;
+        let stored = self.maps().and_then(Maps::node_port);
+        let why_not_in_kernel = match (&port.lease, self.maps(), stored) {
+            (Err(why), ..) => Some(why.to_string()),
+            (Ok(_), None, _) => Some("no programs are loaded".into()),
+            (Ok(_), _, None) => Some("the kernel's maps have no room for it".into()),
+            (Ok(_), _, Some(stored)) => stored.is_handed_back.then(|| "it is handed back".into()),
+        };
+        let traffic = self.maps().and_then(|maps| maps.traffic_of_number(port.number));
+        let status = |path| port.answer.as_ref().map(|answer| answer.status(path));
+        Some(NodePortStatus {
+            port: port.number,
+            healthz: status(NodePath::Healthz),
+            livez: status(NodePath::Livez),
+            reason: port.reason(&self.node),
+            why_not_in_kernel,
+            health_checks: traffic.map_or(0, |traffic| traffic.count),
+            last_health_check: traffic.map(last_health_check),
+        })
     }
 
     pub fn explain(&self, key: &Key, scope: Option<Scope>) -> Explanation {

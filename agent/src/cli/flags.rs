@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use nodepulse_common::layout::MAX_SOURCES;
 use serde::de::DeserializeOwned;
 
-use super::values::{duration, node_name, range, rate, size, socket_address, taint};
+use super::values::{duration, label, node_name, range, rate, size, socket_address, taint};
 use crate::{
     engine::Leases,
     http::client::{self, Url},
@@ -80,9 +80,13 @@ pub struct Run {
     #[arg(long, env = "NODEPULSE_DRAIN_ON_TAINT", value_name = "TAINT", value_delimiter = ',', value_parser = taint)]
     drain_on_taint: Vec<String>,
 
-    /// Serve kube-proxy's node-level /healthz and /livez on this port (standalone mode only)
+    /// Drain the node while it has this label, such as `key` or `key=value`; may be repeated
+    #[arg(long, env = "NODEPULSE_DRAIN_ON_LABEL", value_name = "LABEL", value_delimiter = ',', value_parser = label)]
+    drain_on_label: Vec<String>,
+
+    /// Answer kube-proxy's node-level /healthz and /livez on this port, which is usually 10256
     #[arg(long, env = "NODEPULSE_NODE_HEALTH_PORT", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    pub node_health_port: Option<u16>,
+    node_health_port: Option<u16>,
 
     /// Speak HAProxy's agent-check protocol at this address
     #[arg(long, env = "NODEPULSE_AGENT_CHECK_ADDR", value_name = "ADDR", value_parser = socket_address)]
@@ -221,6 +225,8 @@ impl Run {
             observe: self.observe,
             node_port_addresses: self.node_port_addresses.clone(),
             drain_taints: self.drain_on_taint.clone(),
+            drain_labels: self.drain_on_label.clone(),
+            node_health_port: self.node_health_port,
             watches_peers: self.manifests.is_none(),
             probes: self.probes.enable_probes,
             mirroring: self.mirroring.enable_mirroring,
@@ -231,12 +237,12 @@ impl Run {
             "--datapath userspace must listen on the health ports, which a service proxy holds: add --mode standalone"
         );
         ensure!(
-            standalone || self.node_health_port.is_none(),
-            "--node-health-port is the service proxy's to serve: drop it, or add --mode standalone"
-        );
-        ensure!(
             !self.observe || settings.needs_proxy_confirmation(),
             "--observe compares with a service proxy: it needs --mode beside-proxy and a --proxy-health-url"
+        );
+        ensure!(
+            standalone || settings.node_health_port.is_none() || settings.follows_proxy,
+            "--node-health-port beside a service proxy must fail when that does: it needs a --proxy-health-url"
         );
         ensure!(
             !(self.observe && settings.mirroring),

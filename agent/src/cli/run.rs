@@ -27,7 +27,7 @@ use crate::{
     admin::{self, Api, Audience},
     descriptors,
     engine::{self, Engine, Outputs, Publisher},
-    kernel::{self, Datapath, Maps, PinDir, Responder},
+    kernel::{self, Datapath, Flows, Maps, PinDir, Responder},
     mirror::MirrorCounters,
     model::{Change, Input},
     probe,
@@ -176,12 +176,12 @@ impl Wiring<'_> {
     }
 
     fn start_node_level_servers(&mut self) -> anyhow::Result<()> {
-        let Self { flags, essential, serving, snapshots, telemetry, .. } = self;
+        let Self { flags, settings, essential, serving, snapshots, telemetry, .. } = self;
         if let Some(address) = flags.agent_check_addr {
             let listener = listen(serving, "--agent-check-addr", address)?;
             essential.start(serving, serve::agent_check::run(listener, snapshots.clone(), telemetry.clone()));
         }
-        if let Some(port) = flags.node_health_port {
+        if let Some(port) = settings.node_health_port.filter(|_| !settings.is_beside_proxy()) {
             let at = |any: IpAddr| listen(serving, "--node-health-port", SocketAddr::new(any, port));
             let listener = at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))?;
             essential.start(serving, serve::node_health::run(listener, snapshots.clone(), telemetry.clone()));
@@ -200,7 +200,8 @@ impl Wiring<'_> {
                 let _runtime = serving.enter();
                 kernel::handoffs(&flags.pins.pin_dir)?
             };
-            essential.start_fallible(serving, once_answering(snapshots.clone(), serve::handoff::run(ring, server())));
+            let handoffs = serve::handoff::run(ring, Flows::open(&flags.pins.pin_dir)?, server());
+            essential.start_fallible(serving, once_answering(snapshots.clone(), handoffs));
             let hooks =
                 engine::hooks::run(responder.attacher, snapshots.clone(), self.inputs.clone(), telemetry.clone());
             essential.start_fallible(&threads::start("hooks")?, hooks);
@@ -242,6 +243,10 @@ impl Wiring<'_> {
         let here = Handle::current();
         self.essential.start_fallible(&here, source::network::watch(self.inputs.clone()));
         if let Some(url) = self.flags.proxy_health_url() {
+            if let Some(port) = self.settings.node_health_port.filter(|_| self.settings.is_beside_proxy()) {
+                self.essential
+                    .start(&here, source::proxy_health::watch_node_port(url.clone(), port, self.inputs.clone()));
+            }
             self.essential.start(&here, source::proxy_health::watch(url, self.inputs.clone()));
         }
         let (poller, polling) = ProxyPortPoller::new(self.inputs.clone());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nodepulse_api::{Agent, Attachment, PortStatus, Status};
+use nodepulse_api::{Agent, Attachment, NodePortStatus, PortStatus, Status};
 
 use super::{
     flags::{Admin, Output, Pins},
@@ -66,7 +66,23 @@ fn from_pins(pin_dir: &Path) -> anyhow::Result<Status> {
         lease_left_seconds: Some(lease_left.as_secs_f64()),
         interfaces: pinned_attachments(pin_dir),
         ports,
+        node_health_port: node_port_from_pins(&maps),
         mirrors: Vec::new(),
+    })
+}
+
+fn node_port_from_pins(maps: &Maps) -> Option<NodePortStatus> {
+    let stored = maps.node_port()?;
+    let traffic = maps.traffic_of_number(stored.number);
+    let is_answered = !maps.lease_left().is_zero() && !stored.is_handed_back;
+    Some(NodePortStatus {
+        port: stored.number,
+        healthz: Some(stored.healthz),
+        livez: Some(stored.livez),
+        reason: stored.is_drained.then(|| "node drained".into()),
+        why_not_in_kernel: (!is_answered).then(|| "its lease has ended".into()),
+        health_checks: traffic.map_or(0, |traffic| traffic.count),
+        last_health_check: traffic.map(last_health_check),
     })
 }
 
@@ -91,6 +107,9 @@ fn render(status: &Status) -> String {
         let header = ["SERVICE", "FAMILY", "PORT", "VERDICT", "ENDPOINTS", "WEIGHT", "PROBES", "LAST"];
         text += &table(header, status.ports.iter().map(port_row));
     }
+    if let Some(port) = &status.node_health_port {
+        text += &node_port_lines(port);
+    }
     for mirror in &status.mirrors {
         let rules = Reason { name: format!("mirroring {}/{}", mirror.namespace, mirror.name), ..mirror.rules.clone() };
         text += &format!("\n{}{}", trees::draw(&rules), trees::outcomes(mirror));
@@ -105,6 +124,23 @@ fn agent_lines(agent: &Agent) -> String {
         text += &format!("  {}: {}\n", plain(&check.name), paint(verdict, &plain(&check.detail)));
     }
     text
+}
+
+fn node_port_lines(port: &NodePortStatus) -> String {
+    let status = |status: Option<u16>| match status {
+        Some(200) => paint(Verdict::Bound, "200"),
+        Some(status) => paint(Verdict::Fail, &status.to_string()),
+        None => "unknown".into(),
+    };
+    let mut text =
+        format!("\nNode-level port {}: /healthz {}, /livez {}\n", port.port, status(port.healthz), status(port.livez));
+    if let Some(reason) = &port.reason {
+        text += &format!("  {}\n", plain(reason));
+    }
+    text + &match &port.why_not_in_kernel {
+        Some(why) => format!("  not answered by the kernel: {}\n", plain(why)),
+        None => format!("  the kernel has answered {} probe(s)\n", port.health_checks),
+    }
 }
 
 fn interface_row(attachment: &Attachment) -> [String; 3] {

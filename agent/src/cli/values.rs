@@ -83,14 +83,7 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
 pub fn taint(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
     let (pair, effect) = text.split_once(':').map_or((text, None), |(pair, effect)| (pair, Some(effect)));
-    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    let is_name = |name: &str| {
-        let has_clean_ends =
-            [name.chars().next(), name.chars().last()].iter().all(|end| end.is_some_and(char::is_alphanumeric));
-        has_clean_ends && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    let is_valid = key.splitn(2, '/').all(is_name)
-        && (value.is_empty() || is_name(value))
+    let is_valid = is_key_and_value(pair)
         && effect.is_none_or(|effect| ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect));
     // An empty variable is no taint at all.
     if is_valid || text.is_empty() {
@@ -99,4 +92,25 @@ pub fn taint(text: &str) -> Result<String, &'static str> {
         Err("expected KEY[=VALUE][:EFFECT], such as karpenter.sh/disrupted:NoSchedule; the effects are NoSchedule, \
              PreferNoSchedule and NoExecute")
     }
+}
+
+/// A label as kubectl writes it: `key[=value]`.
+pub fn label(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    // An empty variable is no label at all.
+    if is_key_and_value(text) || text.is_empty() {
+        Ok(text.into())
+    } else {
+        Err("expected KEY[=VALUE], such as node.kubernetes.io/exclude-from-external-load-balancers")
+    }
+}
+
+fn is_key_and_value(text: &str) -> bool {
+    let is_name = |name: &str| {
+        let has_clean_ends =
+            [name.chars().next(), name.chars().last()].iter().all(|end| end.is_some_and(char::is_alphanumeric));
+        has_clean_ends && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    key.splitn(2, '/').all(is_name) && (value.is_empty() || is_name(value))
 }

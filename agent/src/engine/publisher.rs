@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
+    fmt::Display,
     net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -14,7 +15,7 @@ use tracing::warn;
 use super::leases::{Deadlines, Leases};
 use crate::{
     kernel::{Tables, since_boot},
-    model::{Family, Lease, NodeFacts, Port, Publication},
+    model::{Family, Lease, NodeFacts, NodeOffer, Port, Publication},
     serve::Listeners,
     snapshot::MapUsage,
     state::State,
@@ -38,6 +39,8 @@ pub struct Publisher {
     active: bool,
     /// What hyper answers, on ports that are closing too.
     ports: HashTrieMapSync<Port, PortDecision>,
+    /// What the kernel's maps have last been given for the node-level port.
+    node_port: Option<(NodeOffer, Lease)>,
     /// When each port that has been given up is removed for good.
     closing: HashMap<Port, Instant>,
     /// The ports that the kernel's maps had no room for.
@@ -70,6 +73,7 @@ impl Publisher {
             telemetry,
             active: false,
             ports: HashTrieMapSync::default(),
+            node_port: None,
             closing: HashMap::new(),
             unplaced: BTreeSet::new(),
             without_listener: BTreeSet::new(),
@@ -136,7 +140,7 @@ impl Publisher {
         &mut self,
         state: &State,
         decisions: &DecisionCache,
-        staged: HashSet<Port>,
+        mut staged: HashSet<Port>,
         renew: bool,
         now: Instant,
     ) -> anyhow::Result<()> {
@@ -145,7 +149,16 @@ impl Publisher {
             self.set_addresses(state)?;
         }
         self.active = true;
+        let node_port = decisions.node_port().and_then(|port| port.offer(state));
+        // The node-level port closes like any other once it is given up, and until then it is no Service's to close.
+        staged.extend(ports_of(&self.node_port));
+        for port in ports_of(&node_port) {
+            staged.remove(&port);
+            self.closing.remove(&port);
+            self.ports.remove_mut(&port);
+        }
         self.publish_ports(state, decisions, staged, now)?;
+        self.publish_node_port(node_port, is_starting || renew);
 
         // The times change with every step, and can wait for the next renewal.
         let facts = decisions.node().facts(state, now);
@@ -187,6 +200,28 @@ impl Publisher {
         Ok(())
     }
 
+    /// Puts the node-level port's answer in the kernel's maps, if it has changed. With `renew` it does so anyway, since
+    /// the body has the current time.
+    fn publish_node_port(&mut self, node_port: Option<(NodeOffer, Lease)>, renew: bool) {
+        // The time of the last update changes with every event in the cluster, and can wait for the next renewal.
+        let without_time = |node_port: &Option<(NodeOffer, Lease)>| {
+            let (mut offer, lease) = node_port.clone()?;
+            offer.answer.updated_at = None;
+            Some((offer, lease))
+        };
+        let has_changed = without_time(&node_port) != without_time(&self.node_port);
+        if let Some((offer, lease)) = node_port.as_ref().filter(|_| renew || has_changed) {
+            for family in Family::ALL {
+                let port = family.port(offer.number);
+                match self.with_tables(|tables| tables.put_node_port(offer, family, *lease)) {
+                    Ok(()) => drop(self.unplaced.remove(&port)),
+                    Err(error) => self.note_unplaced(port, "the node-level port", &error),
+                }
+            }
+        }
+        self.node_port = node_port;
+    }
+
     /// Stops publishing. The kernel's answers run out with their leases.
     pub(super) fn suspend(&mut self) {
         if self.active
@@ -204,8 +239,16 @@ impl Publisher {
         self.with_tables(Tables::wind_down)
     }
 
+    /// Leaves the kernel's maps as the next agent needs them, and hands back the ports that do not need us. Says whether
+    /// there can be any such.
+    pub(super) fn stop(&mut self) -> anyhow::Result<bool> {
+        let has_short_lease = self.hand_back()?;
+        self.with_tables(Tables::prepare_for_next_agent)?;
+        Ok(has_short_lease)
+    }
+
     /// Ends the short lease now. Says whether there is one.
-    pub(super) fn hand_back(&mut self) -> anyhow::Result<bool> {
+    fn hand_back(&mut self) -> anyhow::Result<bool> {
         let (Some(tables), Some(_)) = (&mut self.tables, self.leases.short) else { return Ok(false) };
         self.short_lease_ends = None;
         tables.set_short_lease(Duration::ZERO)?;
@@ -260,17 +303,20 @@ impl Publisher {
         let Some(lease) = lease else { return self.close_in_kernel(offer.port, now) };
         self.closing.remove(&offer.port);
         let Some(tables) = &mut self.tables else { return Ok(()) };
-        let Err(error) = tables.put_leased(offer, *lease, confirmed) else {
-            self.unplaced.remove(&offer.port);
-            return Ok(());
-        };
-        if self.unplaced.is_empty() {
-            warn!(service = %offer.answer.service, "not answered from the kernel, nor are any more: {error:#}");
-        }
-        if self.unplaced.insert(offer.port) {
-            self.telemetry.refuse(Refusal::MapFull);
+        match tables.put_leased(offer, *lease, confirmed) {
+            Ok(()) => drop(self.unplaced.remove(&offer.port)),
+            Err(error) => self.note_unplaced(offer.port, &offer.answer.service, &error),
         }
         Ok(())
+    }
+
+    fn note_unplaced(&mut self, port: Port, service: impl Display, error: &anyhow::Error) {
+        if self.unplaced.is_empty() {
+            warn!(%service, "not answered from the kernel, nor are any more: {error:#}");
+        }
+        if self.unplaced.insert(port) {
+            self.telemetry.refuse(Refusal::MapFull);
+        }
     }
 
     fn close(&mut self, port: Port, now: Instant) -> anyhow::Result<()> {
@@ -308,4 +354,9 @@ impl Publisher {
     fn with_tables(&mut self, write: impl FnOnce(&mut Tables) -> anyhow::Result<()>) -> anyhow::Result<()> {
         self.tables.as_mut().map_or(Ok(()), write)
     }
+}
+
+/// The node-level port in each family.
+fn ports_of(node_port: &Option<(NodeOffer, Lease)>) -> impl Iterator<Item = Port> {
+    node_port.iter().flat_map(|(offer, _)| Family::ALL.map(|family| family.port(offer.number)))
 }

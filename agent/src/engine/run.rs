@@ -98,7 +98,7 @@ impl Engine {
                 }
             }
         }
-        if self.publisher.hand_back()? {
+        if self.publisher.stop()? {
             sleep(LINGER).await;
         }
         Ok(())
@@ -172,6 +172,7 @@ impl Engine {
                     self.outputs.peers.send_replace(peers);
                 }
                 Effect::Drained(service, ports) => self.apply(vec![Input::Drained { service, ports }], now),
+                Effect::NodePortDrained(is_drained) => self.apply(vec![Input::NodePortDrained(is_drained)], now),
             }
         }
         self.observer.retain(|port| self.decisions.ports().contains_key(port));

@@ -73,6 +73,9 @@ impl Attacher {
     /// Loads the programs. Nothing that is running is touched yet, so a failure here costs no health check.
     pub fn load(pins: PinDir, policy: Policy) -> anyhow::Result<Self> {
         let mut programs = Programs::load(&pins)?;
+        if policy.datapath == Datapath::Xdp {
+            programs.xdp().context("--datapath xdp cannot be had (--datapath tc works everywhere)")?;
+        }
         programs.forward_log()?;
         Ok(Self {
             pins,
@@ -212,7 +215,8 @@ impl Attacher {
                 Err(error) if self.policy.datapath == Datapath::Xdp => {
                     return Err(error.context(format!("cannot attach XDP to {name} (--datapath tc works everywhere)")));
                 }
-                Err(error) => Some(format!("{error:#}")),
+                // The lines after the first are the verifier's log.
+                Err(error) => format!("{error:#}").lines().next().map(String::from),
             },
         };
         Ok(Attachment { interface: name.clone(), tc: tc.api_name().into(), xdp: why_no_xdp.is_none(), why_no_xdp })

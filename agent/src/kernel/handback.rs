@@ -14,7 +14,7 @@ use super::{
     map_spec::MapSpec,
     plain::Plain,
 };
-use crate::model::{Inheritance, NodeFacts};
+use crate::model::{Inheritance, NodeFacts, StoredNodePort};
 
 pub(super) struct HandbackMaps {
     /// Each port's [`PortState`].
@@ -128,7 +128,11 @@ impl HandbackMaps {
     }
 
     /// What the last agent left, given the `ports` that it left answers for.
-    pub fn inheritance(&self, ports: impl Iterator<Item = Port>) -> Option<Inheritance> {
+    pub fn inheritance(
+        &self,
+        ports: impl Iterator<Item = Port>,
+        node_port: Option<StoredNodePort>,
+    ) -> Option<Inheritance> {
         let Plain(memo) = self.node.get(&0, 0).ok()?;
         Some(Inheritance {
             node: NodeFacts {
@@ -141,6 +145,7 @@ impl HandbackMaps {
             },
             confirmed: Destinations::read(&self.confirmed).by_port,
             handed_back: ports.filter(|port| self.is_handed_back(*port)).collect(),
+            node_port,
         })
     }
 }

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use aya::maps::{Map, MapData, MapError, MapInfo};
-use nodepulse_common::layout::{
-    Answer, CheckStats, Destination, Flow, Handback, Lease, NodeMemo, Port, Secret, Source, Tuple,
+use nodepulse_common::{
+    layout::{Answer, CheckStats, Control, Destination, Flow, Handback, Lease, NodeMemo, Port, Secret, Source, Tuple},
+    slot::Slot,
 };
 
 use super::pins::map_path;
@@ -41,10 +42,14 @@ impl MapSpec {
     pub const PROXY_HEADERS: Self = Self { added: true, ..Self::of::<Port, u64>("np_proxy_headers") };
     pub const NODE: Self = Self { added: true, ..Self::of::<u32, NodeMemo>("np_node") };
     pub const CONFIRMED: Self = Self { added: true, ..Self::of::<Destination, u8>("np_confirmed") };
+    pub const CONTROL: Self = Self { added: true, ..Self::of::<u32, Control>("np_control") };
+    pub const LIVEZ: Self = Self { added: true, ..Self::of::<Port, Answer>("np_livez") };
+    pub const CHECKS: Self = Self { added: true, ..Self::of::<Port, CheckStats>("np_checks") };
+    pub const SLOTS: Self = Self { shared: true, added: true, ..Self::of::<u32, Slot>("np_slots") };
     pub const SECRET: Self = Self { shared: true, ..Self::of::<u32, Secret>("np_secret") };
     pub const FLOWS: Self = Self { shared: true, ..Self::of::<Tuple, Flow>("np_flows") };
 
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 20] = [
         Self::PORTS,
         Self::ANSWERS,
         Self::DESTINATIONS,
@@ -59,6 +64,10 @@ impl MapSpec {
         Self::PROXY_HEADERS,
         Self::NODE,
         Self::CONFIRMED,
+        Self::CONTROL,
+        Self::LIVEZ,
+        Self::CHECKS,
+        Self::SLOTS,
         Self::SECRET,
         Self::FLOWS,
     ];

@@ -1,22 +1,24 @@
 //! The pinned maps, opened by path and read. No agent needs to be running.
 
-use std::{net::IpAddr, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use aya::maps::{Array, HashMap, LpmTrie, MapData, PerCpuArray};
 use nodepulse_common::{
-    layout::{Answer, CheckStats, Lease, Port, Secret, Source},
+    layout::{Answer, Lease, Port, Secret, Source},
     outcome::{Hook, Outcome},
 };
 
 use super::{
-    Ring,
+    Ring, Traffic,
+    check_stats::CheckStatsMaps,
+    control::ControlMaps,
     destinations::{DestinationMap, Destinations},
     handback::{HandbackMaps, PortState},
     map_spec::MapSpec,
     plain::Plain,
     record, since_boot,
 };
-use crate::model::{self, Inheritance, Offer};
+use crate::model::{self, Family, Inheritance, Offer, StoredNodePort};
 
 /// The responder's pinned maps, for reading. [`Tables`](super::Tables) writes them.
 pub struct Maps {
@@ -26,19 +28,12 @@ pub struct Maps {
     pub(super) sources: LpmTrie<MapData, Plain<Source>, u8>,
     pub(super) lease: Array<MapData, Plain<Lease>>,
     pub(super) secret: Array<MapData, Plain<Secret>>,
-    pub(super) probed: HashMap<MapData, Plain<Port>, Plain<CheckStats>>,
+    pub(super) check_stats: CheckStatsMaps,
     counters: PerCpuArray<MapData, u64>,
     /// `None` among the pins of a release that has no such maps.
     pub(super) handback: Option<HandbackMaps>,
-}
-
-/// The health checks that a health port has had.
-#[derive(Clone, Copy, Debug)]
-pub struct Traffic {
-    pub count: u64,
-    /// On the clock of [`since_boot`].
-    pub last_at: Duration,
-    pub last_from: IpAddr,
+    /// `None` among the pins of a release that has no such maps.
+    pub(super) control: Option<ControlMaps>,
 }
 
 impl Maps {
@@ -50,9 +45,10 @@ impl Maps {
             sources: MapSpec::SOURCES.open(root)?,
             lease: MapSpec::LEASE.open(root)?,
             secret: MapSpec::SECRET.open(root)?,
-            probed: MapSpec::PROBED.open(root)?,
+            check_stats: CheckStatsMaps::open(root)?,
             counters: MapSpec::COUNTERS.open(root)?,
             handback: HandbackMaps::open(root).ok(),
+            control: ControlMaps::open(root).ok(),
         })
     }
 
@@ -77,7 +73,23 @@ impl Maps {
 
     /// What the last agent left besides its answers, if its release leaves anything.
     pub(crate) fn inheritance(&self) -> Option<Inheritance> {
-        self.current_handback()?.inheritance(self.answers.keys().flatten().map(|Plain(port)| port))
+        let ports = self.answers.keys().flatten().map(|Plain(port)| port);
+        self.current_handback()?.inheritance(ports, self.node_port())
+    }
+
+    /// What the kernel answers on the node-level port. Both families say the same.
+    pub(crate) fn node_port(&self) -> Option<StoredNodePort> {
+        let control = self.control.as_ref()?;
+        let port = Family::V4.port(control.node_port()?);
+        let Plain(healthz) = self.answers.get(&Plain(port), 0).ok()?;
+        let Plain(livez) = control.livez.get(&Plain(port), 0).ok()?;
+        Some(StoredNodePort {
+            number: port.number,
+            healthz: healthz.status,
+            livez: livez.status,
+            is_drained: healthz.memo.drained != 0,
+            is_handed_back: self.current_handback()?.is_handed_back(port),
+        })
     }
 
     /// What the kernel answers on a port.
@@ -105,8 +117,12 @@ impl Maps {
 
     /// `None` until the port has had a health check.
     pub fn traffic(&self, port: Port) -> Option<Traffic> {
-        let Plain(CheckStats { count, last_at, last_from }) = self.probed.get(&Plain(port), 0).ok()?;
-        Some(Traffic { count, last_at: Duration::from_nanos(last_at), last_from: last_from.to_ip(port.version) })
+        self.check_stats.get(port)
+    }
+
+    /// The health checks that a port has had in both families together.
+    pub(crate) fn traffic_of_number(&self, number: u16) -> Option<Traffic> {
+        Family::ALL.into_iter().filter_map(|family| self.traffic(family.port(number))).reduce(Traffic::merged)
     }
 
     /// How often a hook has come to an outcome, on all CPUs together.

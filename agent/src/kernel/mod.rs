@@ -4,6 +4,7 @@ mod capabilities;
 mod cgroup;
 mod clock;
 mod hook_id;
+mod memlock;
 mod pins;
 mod plain;
 #[doc(hidden)]
@@ -13,7 +14,10 @@ mod ring;
 mod map_spec;
 mod trie;
 
+mod check_stats;
+mod control;
 mod destinations;
+mod flows;
 mod link;
 mod programs;
 mod routing;
@@ -38,9 +42,11 @@ mod tap;
 pub(crate) use attacher::Attacher;
 pub use capabilities::missing_capabilities;
 pub use cgroup::cgroup_root;
+pub use check_stats::Traffic;
 pub use clock::since_boot;
+pub(crate) use flows::Flows;
 pub use hooks::pinned_attachments;
-pub use maps::{Maps, Traffic, handoffs};
+pub use maps::{Maps, handoffs};
 pub use pins::{PinDir, require_bpffs};
 pub use programs::Programs;
 pub use responder::{Responder, cleanup};
@@ -48,6 +54,5 @@ pub use ring::Ring;
 pub use tables::Tables;
 pub use tap::{Losses, Tap};
 pub use targets::{Datapath, Policy, Target};
-pub(crate) use tcx::has_tcx;
 
 pub use crate::{compat::kernel::*, model::Attachment};

@@ -6,18 +6,22 @@ use anyhow::{Context, anyhow};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
-    programs::{ProgramError, SchedClassifier, Xdp},
+    programs::{ProgramError, ProgramType, SchedClassifier, Xdp},
+    sys::{BpfHelper, is_helper_supported},
 };
 use aya_log::EbpfLogger;
 use nodepulse_common::layout::VERSION;
 use tracing::{Level, enabled};
 
-use super::{PinDir, capabilities::require_capabilities, map_spec::MapSpec, ring};
+use super::{PinDir, capabilities::require_capabilities, map_spec::MapSpec, memlock, ring};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/responder"));
 
-/// What to tell the operator when the kernel refuses a map or a program.
-pub(super) const REMEDY: &str = "nodepulse needs Linux 6.1 or later, with BPF allowed; `nodepulse check` tells more";
+/// What to tell the operator when the kernel refuses a program.
+pub(super) const REMEDY: &str = "nodepulse needs Linux 5.10 or later, with BPF allowed";
+/// What to tell the operator when it refuses a map.
+pub(super) const NO_MAPS: &str = "cannot create the maps (nodepulse needs Linux 5.10 or later, with BPF allowed; \
+    before 5.11, also CAP_SYS_RESOURCE or no limit on locked memory)";
 pub(super) const TC_PROGRAM: &str = "nodepulse_tc";
 const XDP_PROGRAM: &str = "nodepulse_xdp";
 
@@ -25,17 +29,18 @@ const XDP_PROGRAM: &str = "nodepulse_xdp";
 pub(super) fn shorten_verifier_log(error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
     let log = verifier_log.to_string();
-    let lines: Vec<_> = log.lines().collect();
+    // Recent kernels end with a line of statistics for each function.
+    let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("subprog ")).collect();
     anyhow!("{io_error}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"))
 }
 
-/// The responder's TC and XDP programs, which the verifier has accepted.
+/// The responder's programs and their maps.
 pub struct Programs {
     object: Ebpf,
 }
 
 impl Programs {
-    /// Loads both programs and attaches neither. Pinned maps of the right shape are reused, and the rest are made.
+    /// Loads the TC program, and attaches nothing. Pinned maps of the right shape are reused, and the rest are made.
     pub fn load(pins: &PinDir) -> anyhow::Result<Self> {
         require_capabilities()?;
         // The maps of a version only make sense together: the lease is valid only for the answers beside it.
@@ -45,8 +50,6 @@ impl Programs {
         pins.prepare().with_context(|| format!("cannot make directories in {}", pins.root().display()))?;
 
         let mut loader = EbpfLoader::new();
-        // Nothing here reads kernel structures, so the kernel's own BTF need not be in memory.
-        loader.btf(None);
         for spec in MapSpec::ALL {
             let path = spec.path(pins.root());
             if !spec.is_pinned(pins.root()) {
@@ -54,22 +57,29 @@ impl Programs {
             }
             loader.map_pin_path(spec.name, path);
         }
+        Self::load_with(loader)
+    }
+
+    /// Loads the TC program on maps of its own, which end with it. That shows whether the kernel can run it.
+    pub(crate) fn load_unpinned() -> anyhow::Result<Self> {
+        require_capabilities()?;
+        Self::load_with(EbpfLoader::new())
+    }
+
+    fn load_with(loader: EbpfLoader) -> anyhow::Result<Self> {
+        memlock::raise_limit();
         // Without a reader, the verifier is told that the logging is dead code.
         let log_level = if enabled!(Level::DEBUG) { u8::MAX } else { 0 };
-        loader.override_global(aya_log::LEVEL, &log_level, true);
+        let check_mtu = is_helper_supported(ProgramType::SchedClassifier, BpfHelper::BPF_FUNC_check_mtu);
+        let has_check_mtu = u8::from(check_mtu.unwrap_or(false));
 
-        let object = loader.load(OBJECT).with_context(|| format!("cannot create the maps ({REMEDY})"))?;
-        let mut programs = Self { object };
-        programs
-            .tc()?
-            .load()
-            .map_err(shorten_verifier_log)
-            .with_context(|| format!("the kernel refused the TC program ({REMEDY})"))?;
-        programs
-            .xdp()?
-            .load()
-            .map_err(shorten_verifier_log)
-            .with_context(|| format!("the kernel refused the XDP program ({REMEDY})"))?;
+        let mut loader: EbpfLoader = loader;
+        // Nothing here reads kernel structures, so the kernel's own BTF need not be in memory.
+        loader.btf(None);
+        loader.override_global(aya_log::LEVEL, &log_level, true).override_global("HAS_CHECK_MTU", &has_check_mtu, true);
+        let mut programs = Self { object: loader.load(OBJECT).context(NO_MAPS)? };
+        let loaded = programs.tc()?.load().map_err(shorten_verifier_log);
+        loaded.with_context(|| format!("the kernel refused the TC program ({REMEDY})"))?;
         Ok(programs)
     }
 
@@ -77,8 +87,17 @@ impl Programs {
         Ok(self.object.program_mut(TC_PROGRAM).context("the object has no TC program")?.try_into()?)
     }
 
+    /// The XDP program, which is loaded when it is first asked for. It needs a newer kernel than all else.
     pub fn xdp(&mut self) -> anyhow::Result<&mut Xdp> {
-        Ok(self.object.program_mut(XDP_PROGRAM).context("the object has no XDP program")?.try_into()?)
+        let program = self.object.program_mut(XDP_PROGRAM).context("the object has no XDP program")?;
+        let program: &mut Xdp = program.try_into()?;
+        if program.fd().is_err()
+            && let Err(error) = program.load()
+        {
+            return Err(shorten_verifier_log(error)
+                .context("the kernel refused the XDP program, which needs Linux 5.18 or later"));
+        }
+        Ok(program)
     }
 
     /// Loads the TC program anew, on the same maps. Where the earlier copy is attached, it runs on.

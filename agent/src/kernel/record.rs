@@ -1,23 +1,38 @@
 //! The record that the responder answers a health port from: a whole HTTP response, with a gap for the date.
 
-use std::fmt::Write;
+use std::{
+    fmt::{Display, Write},
+    time::SystemTime,
+};
 
 use nodepulse_common::{
     layout::{self, DATE_LEN, Part, RESPONSE_MAX},
-    wire::checksum::Sum,
+    wire::{checksum::Sum, request::NodePath},
 };
 
 use crate::{
-    model::{Answer, Offer},
+    model::{Answer, Memo, NodeOffer, Offer, Port},
     verdict::response,
 };
 
 /// The record for an answer.
 pub fn encode(offer: &Offer, revision: u64) -> layout::Answer {
     let Offer { port, answer, memo, .. } = offer;
-    let body = response::body(answer);
-    let mut text = format!("HTTP/1.1 {}\r\n", if answer.healthy { "200 OK" } else { "503 Service Unavailable" });
-    for (name, value) in response::headers(answer) {
+    let record = render(answer.status(), &response::headers(answer), &response::body(answer));
+    layout::Answer { revision, port: *port, memo: *memo, ..record }
+}
+
+/// The record for one path of the node-level port. It has no weight, so [`decode`] takes it for no Service's.
+pub(super) fn encode_node_path(offer: &NodeOffer, path: NodePath, port: Port, revision: u64) -> layout::Answer {
+    let body = response::node_body(&offer.answer, path, SystemTime::now());
+    let record = render(offer.answer.status(path), &response::JSON_HEADERS, &body);
+    layout::Answer { revision, port, memo: Memo { drained: offer.is_drained.into(), ..record.memo }, ..record }
+}
+
+/// A record with a response, and nothing else.
+fn render(status: u16, headers: &[(&str, impl Display)], body: &str) -> layout::Answer {
+    let mut text = format!("HTTP/1.1 {}\r\n", if status == 200 { "200 OK" } else { "503 Service Unavailable" });
+    for (name, value) in headers {
         let _ = write!(text, "{name}: {value}\r\n");
     }
     text += "Date: ";
@@ -27,11 +42,11 @@ pub fn encode(offer: &Offer, revision: u64) -> layout::Answer {
     let part = |text: &str| Part { len: text.len() as u16, sum: Sum::of(text.as_bytes()).fold() };
     let mut record: layout::Answer = bytemuck::Zeroable::zeroed();
     record.head = part(&text);
-    text += &body;
+    text += body;
     record.whole = part(&text);
-    // A key's length is bounded, and a test shows that the longest response fits.
+    // A key's length is bounded, and tests show that the longest responses fit.
     record.bytes[..text.len()].copy_from_slice(text.as_bytes());
-    layout::Answer { revision, port: *port, date_at: date_at as u16, status: answer.status(), memo: *memo, ..record }
+    layout::Answer { date_at: date_at as u16, status, ..record }
 }
 
 /// The answer in a record. `None` if the record holds no response that [`encode`] could have written.
@@ -49,7 +64,7 @@ pub fn decode(record: &layout::Answer) -> Option<Answer> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Family, Key, Memo};
+    use crate::model::{Family, Key, NodeAnswer};
 
     #[test]
     fn the_longest_response_fits_and_reads_back() {
@@ -58,5 +73,13 @@ mod tests {
         let memo = Memo { endpoint_weight: 1000, assumed: 0, drained: 0 };
         let offer = Offer { port: Family::V6.port(1), answer: answer.clone(), ingress: Vec::new(), memo };
         assert_eq!(decode(&encode(&offer, 0)), Some(answer));
+    }
+
+    #[test]
+    fn the_longest_node_level_response_fits_and_is_no_services_answer() {
+        let answer = NodeAnswer { healthy: false, eligible: false, families: Family::ALL.into(), updated_at: None };
+        let offer = NodeOffer { number: 10256, answer, addresses: Vec::new(), is_drained: true };
+        let record = encode_node_path(&offer, NodePath::Healthz, Family::V4.port(10256), 0);
+        assert_eq!((record.status, record.memo.drained, decode(&record)), (503, 1, None));
     }
 }

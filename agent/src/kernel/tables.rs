@@ -9,10 +9,13 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use ipnet::IpNet;
-use nodepulse_common::layout::{IpVersion, Lease, MAX_DESTINATIONS, MAX_PORTS, Port, Secret, Source};
+use nodepulse_common::{
+    layout::{Answer, Control, IpVersion, Lease, MAX_DESTINATIONS, MAX_PORTS, Port, Secret, Source},
+    wire::request::NodePath,
+};
 
 use super::{
-    Maps,
+    Flows, Maps,
     clock::deadline_after,
     destinations::Destinations,
     handback::PortState,
@@ -20,11 +23,16 @@ use super::{
     record,
     trie::{TrieKey, source_key},
 };
-use crate::model::{self, NodeFacts, Offer};
+use crate::model::{self, Family, NodeFacts, NodeOffer, Offer};
+
+/// How long after a renewal of the lease the programs go on putting connections in slots. It is two periods of renewal.
+const SLOTS_LEASE: Duration = Duration::from_secs(2);
 
 /// The only writer of the responder's pinned [`Maps`], with a copy of what it has put in them.
 pub struct Tables {
     maps: Maps,
+    /// `None` among the pins of a release that has no slots.
+    flows: Option<Flows>,
     /// The ports that the map of answers holds.
     ports: HashSet<Port>,
     /// The addresses at which each port is answered. Port number 0 stands for every port, and has the node's own.
@@ -44,8 +52,18 @@ impl Tables {
             let random = || getrandom::u64().map_err(|error| anyhow!("no randomness for the cookie's secret: {error}"));
             maps.secret.set(0, Plain(Secret([random()?, random()?])), 0)?;
         }
+        let ports: HashSet<_> = maps.answers.keys().map(|key| key.map(|Plain(port)| port)).collect::<Result<_, _>>()?;
+        // Release 0.1.0 removes a port, and leaves what later releases have stored about it.
+        for port in maps.check_stats.ports().into_iter().filter(|port| !ports.contains(port)) {
+            maps.check_stats.forget(port);
+        }
+        if let Some(control) = &mut maps.control {
+            let held: Vec<_> = control.livez.keys().flatten().collect();
+            held.iter().filter(|Plain(port)| !ports.contains(port)).try_for_each(|port| control.livez.remove(port))?;
+        }
         Ok(Self {
-            ports: maps.answers.keys().map(|key| key.map(|Plain(port)| port)).collect::<Result<_, _>>()?,
+            ports,
+            flows: Flows::open(root).ok(),
             destinations: Destinations::read(&maps.destinations),
             confirmed: maps
                 .handback
@@ -82,29 +100,63 @@ impl Tables {
         lease: model::Lease,
         confirmed: &[IpAddr],
     ) -> anyhow::Result<()> {
+        let port = offer.port;
+        if self.maps.answer(port).is_none_or(|old| old.service != offer.answer.service) {
+            self.forget_node_port(port)?;
+            self.forget_traffic(port);
+        }
+        let record = record::encode(offer, self.next_revision());
+        self.write_or_remove(port, |tables| tables.write(record, &offer.ingress, lease))?;
+        self.set_confirmed(port, confirmed);
+        Ok(())
+    }
+
+    /// Answers the node-level port in one family. After an error it is not answered at all, rather than wrongly.
+    pub(crate) fn put_node_port(
+        &mut self,
+        offer: &NodeOffer,
+        family: Family,
+        lease: model::Lease,
+    ) -> anyhow::Result<()> {
+        let port = family.port(offer.number);
+        let [healthz, livez] = [NodePath::Healthz, NodePath::Livez]
+            .map(|path| record::encode_node_path(offer, path, port, self.next_revision()));
+        let addresses: Vec<_> = offer.addresses.iter().copied().filter(|ip| Family::of(*ip) == family).collect();
+        self.write_or_remove(port, |tables| {
+            let control = tables.maps.control.as_mut().context("the pinned maps are of an earlier release")?;
+            control.livez.insert(Plain(port), Plain(livez), 0)?;
+            control.change(|control| control.node_port = port.number.into())?;
+            tables.write(healthz, &addresses, lease)
+        })
+    }
+
+    fn next_revision(&mut self) -> u64 {
+        self.revision = self.revision.wrapping_add(1);
+        self.revision
+    }
+
+    fn write_or_remove(
+        &mut self,
+        port: Port,
+        write: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        write(self).or_else(|error| {
+            self.remove(port)?;
+            Err(error)
+        })
+    }
+
+    /// Writes all that a port needs. Its bit comes last, since that is what makes the programs look at the rest.
+    fn write(&mut self, record: Answer, addresses: &[IpAddr], lease: model::Lease) -> anyhow::Result<()> {
+        let port = record.port;
+        let written = self.maps.answers.insert(Plain(port), Plain(record), 0);
+        written.with_context(|| format!("no room among the kernel's {} answers", 2 * MAX_PORTS))?;
+        self.ports.insert(port);
+        self.set_destinations(port, addresses)?;
         let state = match lease {
             model::Lease::Short => PortState::ShortLease,
             model::Lease::Long => PortState::LongLease,
         };
-        if let Err(error) = self.write(offer, state) {
-            self.remove(offer.port)?;
-            return Err(error);
-        }
-        self.set_confirmed(offer.port, confirmed);
-        Ok(())
-    }
-
-    /// Writes all that a port needs. Its bit comes last, since that is what makes the programs look at the rest.
-    fn write(&mut self, offer: &Offer, state: PortState) -> anyhow::Result<()> {
-        let port = offer.port;
-        if self.maps.answer(port).is_some_and(|old| old.service != offer.answer.service) {
-            self.forget_traffic(port);
-        }
-        self.revision = self.revision.wrapping_add(1);
-        let written = self.maps.answers.insert(Plain(port), Plain(record::encode(offer, self.revision)), 0);
-        written.with_context(|| format!("no room among the kernel's {} answers", 2 * MAX_PORTS))?;
-        self.ports.insert(port);
-        self.set_destinations(port, &offer.ingress)?;
         self.set_port_state(port, state)?;
         self.set_port_bit(port, true)
     }
@@ -119,6 +171,7 @@ impl Tables {
         self.set_port_bit(port, false)?;
         self.set_destinations(port, &[])?;
         self.set_confirmed(port, &[]);
+        self.forget_node_port(port)?;
         if self.ports.remove(&port) {
             self.maps.answers.remove(&Plain(port))?;
             self.forget_traffic(port);
@@ -145,19 +198,19 @@ impl Tables {
         for key in held.difference(&wanted) {
             self.maps.sources.remove(&key.to_aya())?;
         }
-        Ok(())
+        self.note_removal()
     }
 
     /// Lets the programs answer for this long from now, and updates the date that they send.
     pub fn set_lease(&mut self, length: Duration) -> anyhow::Result<()> {
-        self.write_lease(deadline_after(length)?)
+        self.write_lease(deadline_after(length)?, length)
     }
 
     /// Like [`Tables::set_lease`], and leaves the node's facts for the next agent.
     pub(crate) fn renew_lease(&mut self, length: Duration, facts: &NodeFacts) -> anyhow::Result<()> {
         let deadline = deadline_after(length)?;
         self.maps.handback.iter_mut().try_for_each(|handback| handback.set_node(facts, deadline))?;
-        self.write_lease(deadline)
+        self.write_lease(deadline, SLOTS_LEASE)
     }
 
     /// Lets the ports on the short lease take new connections for this long from now.
@@ -165,7 +218,15 @@ impl Tables {
         self.maps.handback.iter_mut().try_for_each(|handback| handback.set_short_lease(length))
     }
 
-    fn write_lease(&mut self, deadline: u64) -> anyhow::Result<()> {
+    /// Leaves the connections under way where the programs of any release find them, since the next agent may be older.
+    pub(crate) fn prepare_for_next_agent(&mut self) -> anyhow::Result<()> {
+        self.change_control(|control| control.slots_deadline = 0)?;
+        self.flows.iter_mut().try_for_each(Flows::copy_slots)
+    }
+
+    fn write_lease(&mut self, deadline: u64, slots_lease: Duration) -> anyhow::Result<()> {
+        let slots_deadline = deadline_after(slots_lease)?;
+        self.change_control(|control| control.slots_deadline = slots_deadline)?;
         let lease = Lease { deadline, date: date_header(SystemTime::now()) };
         self.maps.lease.set(0, Plain(lease), 0).context("cannot renew the lease")
     }
@@ -177,7 +238,33 @@ impl Tables {
     }
 
     fn set_destinations(&mut self, port: Port, addresses: &[IpAddr]) -> anyhow::Result<()> {
-        self.destinations.set(&mut self.maps.destinations, port, addresses)
+        let mut held = self.destinations.by_port.get(&port).into_iter().flatten();
+        let removes_any = held.any(|ip| !addresses.contains(ip));
+        let written = self.destinations.set(&mut self.maps.destinations, port, addresses);
+        if removes_any {
+            self.note_removal()?;
+        }
+        written
+    }
+
+    /// Makes each CPU forget the destination and the source that it has last found.
+    fn note_removal(&mut self) -> anyhow::Result<()> {
+        self.change_control(|control| control.generation = control.generation.wrapping_add(1))
+    }
+
+    fn change_control(&mut self, change: impl FnOnce(&mut Control)) -> anyhow::Result<()> {
+        self.maps.control.as_mut().map_or(Ok(()), |control| control.change(change))
+    }
+
+    /// Makes a port an ordinary one, if it has been the node-level port.
+    fn forget_node_port(&mut self, port: Port) -> anyhow::Result<()> {
+        let Some(control) = &mut self.maps.control else { return Ok(()) };
+        if control.node_port() == Some(port.number) {
+            control.change(|control| control.node_port = 0)?;
+        }
+        // Most ports have never been that.
+        let _ = control.livez.remove(&Plain(port));
+        Ok(())
     }
 
     fn set_port_state(&mut self, port: Port, state: PortState) -> anyhow::Result<()> {
@@ -193,8 +280,7 @@ impl Tables {
 
     /// Forgets what the programs have noted about a port's health checks.
     fn forget_traffic(&mut self, port: Port) {
-        // It is absent until the first health check.
-        let _ = self.maps.probed.remove(&Plain(port));
+        self.maps.check_stats.forget(port);
         self.maps.handback.iter_mut().for_each(|handback| handback.forget_traffic(port));
     }
 

@@ -5,16 +5,20 @@ use std::{collections::HashMap, fs::File, net::SocketAddr, path::Path};
 use anyhow::{Context, anyhow};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{self, Map, MapData, MapError, PerCpuArray},
+    maps::{self, Array, Map, MapData, MapError, PerCpuArray},
     programs::{CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, cgroup_skb::CgroupSkbLink},
 };
-use nodepulse_common::{layout::Destination, sample::MAX_TAPS};
+use nodepulse_common::{
+    layout::Destination,
+    sample::{MAX_TAPS, port_class},
+};
 
 use super::{
     Ring,
     capabilities::require_capabilities,
+    memlock,
     plain::Plain,
-    programs::{REMEDY, shorten_verifier_log},
+    programs::{NO_MAPS, REMEDY, shorten_verifier_log},
 };
 use crate::model::Family;
 
@@ -33,6 +37,10 @@ pub struct Tap {
     map: maps::HashMap<MapData, Plain<Destination>, u64>,
     /// A copy of what the map holds.
     thresholds: HashMap<SocketAddr, u64>,
+    /// A bound on the thresholds in each class of port numbers, which spares most segments a look-up in `map`.
+    class_map: Array<MapData, u64>,
+    /// A copy of the entries of `class_map` that are not zero.
+    classes: HashMap<u32, u64>,
 }
 
 /// The count of sampled segments that the ring had no room for.
@@ -52,11 +60,12 @@ impl Tap {
         }
 
         require_capabilities()?;
+        memlock::raise_limit();
         let cgroup = File::open(cgroup).with_context(|| format!("cannot open {}", cgroup.display()))?;
         let mut secret = [0_u8; 16];
         getrandom::fill(&mut secret).map_err(|error| anyhow!("no random numbers: {error}"))?;
         let loaded = EbpfLoader::new().btf(None).override_global("SECRET", &secret, true).load(OBJECT);
-        let mut programs = loaded.with_context(|| format!("cannot create the maps ({REMEDY})"))?;
+        let mut programs = loaded.context(NO_MAPS)?;
         for (name, _) in PROGRAMS {
             let refused = || format!("the kernel refused {name} ({REMEDY})");
             program(&mut programs, name)?.load().map_err(shorten_verifier_log).with_context(refused)?;
@@ -64,7 +73,17 @@ impl Tap {
         let ring = Ring::new(take(&mut programs, "np_samples")?)?;
         let losses = Losses(take(&mut programs, "np_lost")?);
         let map = take(&mut programs, "np_taps")?;
-        Ok((Self { programs, cgroup, links: Vec::new(), map, thresholds: HashMap::new() }, ring, losses))
+        let class_map = take(&mut programs, "np_tap_classes")?;
+        let tap = Self {
+            programs,
+            cgroup,
+            links: Vec::new(),
+            map,
+            thresholds: HashMap::new(),
+            class_map,
+            classes: HashMap::new(),
+        };
+        Ok((tap, ring, losses))
     }
 
     /// Taps these pod ports and no others, each at its sampling threshold. With none, the programs are detached and
@@ -75,6 +94,7 @@ impl Tap {
         for (address, _) in self.thresholds.extract_if(|address, _| !wanted.contains_key(address)) {
             self.map.remove(&key(&address))?;
         }
+        self.set_classes(wanted)?;
         if wanted.is_empty() {
             self.links.clear();
             return Ok(());
@@ -92,6 +112,23 @@ impl Tap {
                 self.thresholds.insert(*address, *threshold);
             }
         }
+        Ok(())
+    }
+
+    fn set_classes(&mut self, wanted: &HashMap<SocketAddr, u64>) -> anyhow::Result<()> {
+        let mut classes: HashMap<_, _> = self.classes.keys().map(|class| (*class, 0)).collect();
+        for (address, threshold) in wanted {
+            let highest = classes.entry(port_class(address.port())).or_default();
+            // Zero would say that no port of the class is tapped.
+            *highest = (*highest).max(*threshold).max(1);
+        }
+        for (class, highest) in classes {
+            if self.classes.get(&class) != Some(&highest) {
+                self.class_map.set(class, highest, 0)?;
+                self.classes.insert(class, highest);
+            }
+        }
+        self.classes.retain(|_, highest| *highest != 0);
         Ok(())
     }
 

@@ -23,12 +23,6 @@ struct Query {
     revision: u64,
 }
 
-/// Whether this kernel has TCX, and lets this process use it.
-pub(crate) fn has_tcx() -> bool {
-    const LOOPBACK: u32 = 1;
-    matches!(programs(LOOPBACK), Ok(Some(_)))
-}
-
 /// The IDs of the programs at an interface's ingress, in the order in which they run. `None` means that this kernel
 /// has no TCX, which its version does not tell: distributions have added it to kernels before 6.6.
 #[expect(unsafe_code, reason = "aya's query opens each program, which takes CAP_SYS_ADMIN")]

@@ -33,6 +33,9 @@ pub enum Input {
     Network(Network),
     /// Whether the service proxy calls itself healthy, or why it cannot be reached.
     ProxyHealth(Result<bool, String>),
+    /// Whether the service proxy's node-level `/healthz` passes, or `None` if it cannot be reached.
+    #[doc(hidden)]
+    ProxyNodePort(Option<bool>),
     /// What the service proxy's own health port has said about a Service.
     ProxyReply { service: Key, port: Port, reply: ProxyReply },
     /// Another node's Node, or `None` if there is no such object.
@@ -50,6 +53,9 @@ pub enum Input {
     /// These of a Service's ports have been decided to be drained, and no others.
     #[doc(hidden)]
     Drained { service: Key, ports: BTreeSet<Port> },
+    /// Whether the node's drain has been decided to apply to the node-level port.
+    #[doc(hidden)]
+    NodePortDrained(bool),
     /// Where the responder is attached.
     #[doc(hidden)]
     Hooks(HookStatus),

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::Port;
+use super::{Port, StoredNodePort};
 
 /// Which of the two leases a port is answered under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub struct Inheritance {
     pub confirmed: HashMap<Port, Vec<IpAddr>>,
     /// The ports that have gone back to the service proxy since, with the end of the short lease.
     pub handed_back: BTreeSet<Port>,
+    pub node_port: Option<StoredNodePort>,
 }
 
 /// What one agent tells the next about the whole node.

@@ -16,6 +16,7 @@ pub mod gateway;
 mod lease;
 mod network;
 mod node;
+mod node_port;
 mod probe;
 mod service;
 mod slice;
@@ -37,6 +38,9 @@ pub use lease::{Inheritance, Lease, NodeFacts};
 pub use mirror::{AnnotatedMirror, Backend, MirrorOptions, NamedPort, PortRef, Rate, Restraint};
 pub use network::{Link, LinkKind, Network, NodePortAddresses};
 pub use node::Node;
+#[doc(hidden)]
+pub use node_port::StoredNodePort;
+pub(crate) use node_port::{NodeAnswer, NodeOffer};
 #[doc(hidden)]
 pub use nodepulse_api::Attachment;
 pub use nodepulse_common::layout::{Memo, Port};

@@ -1,8 +1,15 @@
 //! The node's interfaces and addresses.
 
-use std::{net::IpAddr, str::FromStr};
+use std::{
+    collections::{BTreeSet, HashSet},
+    net::IpAddr,
+    str::FromStr,
+};
 
 use ipnet::IpNet;
+
+/// The dummy link on which kube-proxy in IPVS mode puts every Service's addresses.
+const IPVS_LINK: &str = "kube-ipvs0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkKind {
@@ -54,9 +61,21 @@ pub struct Network {
 }
 
 impl Network {
-    /// The node's own addresses. In IPVS mode kube-proxy puts every Service's on a dummy link: those are not.
+    /// The node's own addresses, without those of Services.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.links.iter().filter(|link| link.name != "kube-ipvs0").flat_map(|link| &link.addresses).map(IpNet::addr)
+        self.links.iter().filter(|link| link.name != IPVS_LINK).flat_map(|link| &link.addresses).map(IpNet::addr)
+    }
+
+    /// The addresses at which a listener on the wildcard address is reached from other machines: the node's own, and
+    /// those of load balancers that are routed here. Of a range, that is the first.
+    pub(crate) fn reachable_addresses(&self) -> Vec<IpAddr> {
+        let on_dummy = self.links.iter().filter(|link| link.name == IPVS_LINK).flat_map(|link| &link.addresses);
+        let of_services: HashSet<_> = on_dummy.map(IpNet::addr).collect();
+        let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+        let is_reachable = |ip: &IpAddr| !ip.is_loopback() && !ip.is_unspecified() && !is_link_local(ip);
+        let routed =
+            self.local_routes.iter().map(IpNet::addr).filter(|ip| is_reachable(ip) && !of_services.contains(ip));
+        BTreeSet::from_iter(self.addresses().chain(routed)).into_iter().collect()
     }
 
     /// Whether packets to `ip` are delivered to the node itself.

@@ -16,6 +16,9 @@ pub struct Node {
     pub addresses: Vec<IpAddr>,
     /// Its taints, in every way that one can be named: `key`, `key=value`, `key:effect` and `key=value:effect`.
     pub taints: Vec<String>,
+    /// Its labels, each as `key` and as `key=value`.
+    #[doc(hidden)]
+    pub labels: Vec<String>,
     pub deleting: bool,
     /// Whether a label keeps it out of external load balancers.
     #[doc(hidden)]
@@ -36,10 +39,12 @@ impl From<&api::Node> for Node {
         let of_type = |kind| listed().filter(move |address| address.type_ == kind);
         let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
         let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+        let labels = node.metadata.labels.iter().flatten();
         Self {
             uid: node.metadata.uid.clone().unwrap_or_default(),
             addresses: addresses.filter_map(|address| address.address.parse().ok()).collect(),
             taints: taints.flat_map(taint_names).collect(),
+            labels: labels.flat_map(|(key, value)| [key.clone(), format!("{key}={value}")]).collect(),
             deleting: node.metadata.deletion_timestamp.is_some(),
             excluded: node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(EXCLUDE_LABEL)),
             options: NodeOptions::read(&node.metadata),

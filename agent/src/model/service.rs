@@ -38,6 +38,13 @@ pub struct Exposure {
 }
 
 impl Service {
+    /// Whether load balancers may send its traffic to any node, and so go by the node-level port.
+    pub(crate) fn is_balanced_over_all_nodes(&self) -> bool {
+        let Exposure { node_ports, ingress, external, .. } = &self.exposure;
+        let is_exposed = !(node_ports.is_empty() && ingress.is_empty() && external.is_empty());
+        is_exposed && !self.local_policy
+    }
+
     /// Every port number that this Service has a use for on a node.
     pub fn claims(&self) -> impl Iterator<Item = u16> {
         self.health_port.into_iter().chain(self.exposure.node_ports.iter().chain(&self.exposure.ports).copied())

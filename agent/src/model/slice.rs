@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     net::{IpAddr, Ipv4Addr},
 };
 
@@ -15,6 +16,8 @@ use super::{
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
 const CILIUM_PLACEHOLDER: Ipv4Addr = Ipv4Addr::new(192, 192, 192, 192);
+/// How many other nodes are kept of a slice without a local endpoint.
+const SAMPLE_OF_NODES: usize = 8;
 
 /// An EndpointSlice: this node's endpoints in full, and the others as a count.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,8 +39,11 @@ pub struct Slice {
     pub local_ports: Vec<NamedPort>,
     /// How many ready endpoints are on other nodes.
     pub remote_ready: u32,
+    /// A hash of their addresses, which shows when one has replaced another.
+    #[doc(hidden)]
+    pub remote_digest: u64,
     /// The other nodes that have a ready endpoint, each once. An endpoint without a node gives the empty name. Without
-    /// a local endpoint, only the first node is kept.
+    /// a local endpoint, only a sample is kept.
     #[doc(hidden)]
     pub remote_nodes: Vec<Box<str>>,
     /// The API server holds it in a form that we cannot read, so nothing is known of its endpoints.
@@ -99,11 +105,14 @@ impl Slice {
                 result.local.push(Endpoint { address, ready, terminating: terminating == Some(true), pod });
             } else if ready {
                 result.remote_ready += 1;
+                result.remote_digest ^= BuildHasherDefault::<DefaultHasher>::default().hash_one(address);
                 remote_nodes.push(endpoint.node_name.as_deref().unwrap_or_default());
             }
         }
         if result.local.is_empty() {
-            remote_nodes.truncate(1);
+            // Neighbours tend to be of one pool, which may be drained as a whole.
+            let stride = remote_nodes.len().div_ceil(SAMPLE_OF_NODES).max(1);
+            remote_nodes = remote_nodes.into_iter().step_by(stride).collect();
         } else {
             result.local_ports = tcp_ports(slice);
         }
@@ -128,6 +137,7 @@ impl Slice {
             local: Vec::new(),
             local_ports: Vec::new(),
             remote_ready: 0,
+            remote_digest: 0,
             remote_nodes: Vec::new(),
             unreadable: false,
         }

@@ -1,12 +1,12 @@
 //! A health port's answer, through hyper.
 
-use std::{future::ready, net::IpAddr, time::Instant};
+use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use hyper::header::{HeaderName, HeaderValue};
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::TrafficLog;
+use super::{TrafficLog, node_health};
 use crate::{
     http::{self, Response, Server},
     model::{Answer, Family, Port},
@@ -24,20 +24,33 @@ pub struct HealthServer {
     server: Server,
     snapshots: Snapshots,
     traffic: TrafficLog,
-    pub(super) telemetry: Telemetry,
+    pub(super) telemetry: Arc<Telemetry>,
 }
 
 impl HealthServer {
     pub fn new(snapshots: Snapshots, traffic: TrafficLog, telemetry: Telemetry) -> Self {
-        Self { server: Server::new(CONNECTIONS, telemetry.clone()), snapshots, traffic, telemetry }
+        Self { server: Server::new(CONNECTIONS, telemetry.clone()), snapshots, traffic, telemetry: Arc::new(telemetry) }
     }
 
     /// Answers a connection to `port`, whose first bytes may have been `read` already.
     pub(super) fn serve(&self, stream: TcpStream, read: Vec<u8>, port: Port, from: IpAddr) {
         let this = self.clone();
         self.server.serve(stream, read, move |request| {
-            ready(this.respond(port, from, http::has_parameter(&request, "verbose")))
+            let this = this.clone();
+            async move {
+                if this.is_node_port(port) {
+                    return node_health::respond(request, this.snapshots).await;
+                }
+                this.respond(port, from, http::has_parameter(&request, "verbose"))
+            }
         });
+    }
+
+    /// Whether a port is the node-level one, and no Service's.
+    pub(super) fn is_node_port(&self, port: Port) -> bool {
+        self.snapshots.latest().is_some_and(|snapshot| {
+            snapshot.state.settings.node_health_port == Some(port.number) && !snapshot.ports.contains_key(&port)
+        })
     }
 
     fn respond(&self, port: Port, from: IpAddr, verbose: bool) -> Response {

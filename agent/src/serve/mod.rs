@@ -1,5 +1,6 @@
 //! Answers from userspace: what the kernel hands off, and the ports that the agent listens on.
 
+pub mod node_health;
 mod traffic;
 
 mod health;
@@ -7,7 +8,6 @@ mod health;
 pub mod agent_check;
 pub mod handoff;
 mod listeners;
-pub mod node_health;
 
 pub use health::HealthServer;
 pub use listeners::{Listeners, listen};

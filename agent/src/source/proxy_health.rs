@@ -16,12 +16,31 @@ const HEADERS: &[(&str, &str)] = &[("Require-K8s-Connectivity", "false")];
 
 /// Polls the service proxy's health URL, and reports every change.
 pub async fn watch(url: Url, inputs: Inputs) -> Infallible {
+    report_changes(|| fetch(&url), Input::ProxyHealth, inputs).await
+}
+
+/// Polls `/healthz` on the service proxy's node-level port, at the host of its health URL, and reports every change.
+pub(crate) async fn watch_node_port(health_url: Url, port: u16, inputs: Inputs) -> Infallible {
+    let url = node_port_url(&health_url, port);
+    report_changes(|| async { fetch(&url).await.ok() }, Input::ProxyNodePort, inputs).await
+}
+
+pub(crate) fn node_port_url(health_url: &Url, port: u16) -> Url {
+    let (host, _) = health_url.authority.rsplit_once(':').unwrap_or_default();
+    Url { authority: format!("{host}:{port}"), path: "/healthz".into() }
+}
+
+async fn report_changes<T: Clone + PartialEq, F: Future<Output = T>>(
+    ask: impl Fn() -> F,
+    input: fn(T) -> Input,
+    inputs: Inputs,
+) -> Infallible {
     let mut reported = None;
     loop {
-        let health = fetch(&url).await;
-        if reported.as_ref() != Some(&health) {
-            reported = Some(health.clone());
-            inputs.send(Input::ProxyHealth(health)).await;
+        let reply = ask().await;
+        if reported.as_ref() != Some(&reply) {
+            reported = Some(reply.clone());
+            inputs.send(input(reply)).await;
         }
         tokio::time::sleep(PERIOD).await;
     }

@@ -12,6 +12,7 @@ use crate::model::{Family, Network, NodePortAddresses};
 pub(crate) struct Addresses {
     network: Option<Arc<Network>>,
     served: Option<Arc<[IpAddr]>>,
+    local: Arc<[IpAddr]>,
 }
 
 impl Addresses {
@@ -24,6 +25,16 @@ impl Addresses {
     pub fn served(&self) -> Option<&Arc<[IpAddr]>> {
         self.served.as_ref()
     }
+
+    /// The addresses that the node-level port is answered at. As with kube-proxy, `--node-port-addresses` does not
+    /// narrow them.
+    pub fn local(&self) -> &[IpAddr] {
+        &self.local
+    }
+
+    pub fn has_any(&self, family: Family) -> bool {
+        self.local.iter().any(|ip| Family::of(*ip) == family)
+    }
 }
 
 impl State {
@@ -32,6 +43,9 @@ impl State {
         let is_same =
             |old: &Arc<Network>| old.local_routes == network.local_routes && old.addresses().eq(network.addresses());
         let changed = !self.addresses.network().is_some_and(is_same);
+        if changed {
+            self.addresses.local = network.reachable_addresses().into();
+        }
         self.addresses.network = Some(network.into());
         let mut touched = Touched::every_health_port().and_plans().only_if(changed);
         touched |= self.update_served_addresses();

@@ -100,6 +100,10 @@ impl<T: Copy + PartialEq> LastReply<T> {
         self.unreachable_since.is_some()
     }
 
+    pub(super) fn unreachable_since(&self) -> Option<Instant> {
+        self.unreachable_since
+    }
+
     /// When the last reply stops holding, unless the proxy is reached again.
     pub fn expiry(&self, grace: Duration) -> Option<Instant> {
         self.unreachable_since.map(|since| since + grace)

@@ -45,7 +45,7 @@ use takeover::Takeover;
 pub use touched::Touched;
 
 pub use crate::compat::state::*;
-use crate::model::{Change, Input, Key};
+use crate::model::{Change, Input, Key, Service};
 
 /// The agent's knowledge, which changes only by inputs. Whatever grows with the cluster is shared between clones, so
 /// that readers can be given one after every change.
@@ -59,6 +59,10 @@ pub struct State {
     pub(crate) catch_up: CatchUp,
     /// When a Service, an EndpointSlice or the Node last changed.
     pub(crate) updated_at: Option<Instant>,
+    /// When a Service that is balanced over all nodes, or its endpoints, last changed.
+    cluster_policy_changed_at: Option<Instant>,
+    /// Whether the node's drain applied to the node-level port when that was last decided.
+    pub(crate) is_node_port_drained: bool,
     pub(crate) takeover: Takeover,
     pub(crate) addresses: Addresses,
     pub(crate) proxy: ProxyHealth,
@@ -130,6 +134,14 @@ impl State {
                 self.catch_up.begin(lease, now);
                 Touched::nothing()
             }
+            Input::ProxyNodePort(passes) => {
+                self.proxy.apply_node_port(passes, now);
+                Touched::nothing()
+            }
+            Input::NodePortDrained(is_drained) => {
+                self.is_node_port_drained = is_drained;
+                Touched::nothing()
+            }
             Input::Published(publication) => {
                 self.datapath.set_publication(publication);
                 Touched::nothing()
@@ -171,14 +183,14 @@ impl State {
             touched |= Touched::plans();
         }
         touched |= self.update_served_addresses();
-        touched |= self.follow_services(changed_services, changed_at);
+        touched |= self.follow_services(changed_services, changed_at, now);
         touched
     }
 
     fn apply_watch_event(&mut self, change: Change, now: Instant) -> Touched {
         let mut changed_services = HashSet::new();
         let mut touched = self.apply_change(change, &mut changed_services, now);
-        touched |= self.follow_services(changed_services, Some(now));
+        touched |= self.follow_services(changed_services, Some(now), now);
         touched
     }
 
@@ -224,12 +236,16 @@ impl State {
 
     /// Lets each part follow the Services whose objects have changed. `changed_at` is `None` for the first sync, whose
     /// changes happened before the agent started.
-    fn follow_services(&mut self, services: HashSet<Key>, changed_at: Option<Instant>) -> Touched {
+    fn follow_services(&mut self, services: HashSet<Key>, changed_at: Option<Instant>, now: Instant) -> Touched {
         let mut touched = Touched::nothing();
         for key in &services {
             touched |= self.mirroring.update_service(key, self.objects.service(key));
             touched |= self.update_probed_service(key);
             self.update_history(key, changed_at);
+            // What the first sync brings may have changed just now, for all that is known.
+            if self.objects.service(key).is_some_and(Service::is_balanced_over_all_nodes) {
+                self.cluster_policy_changed_at = Some(now);
+            }
         }
         touched |= Touched { services, ..Touched::nothing() };
         touched

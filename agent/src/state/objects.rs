@@ -22,6 +22,8 @@ pub struct Objects {
     claims: HashTrieMapSync<u16, HashTrieSetSync<Key>>,
     /// The Services that name a port number as their health port.
     health_claims: HashTrieMapSync<u16, BTreeSet<Key>>,
+    /// How many slices name each other node as one with a ready endpoint.
+    other_nodes: HashTrieMapSync<Box<str>, usize>,
 }
 
 impl Objects {
@@ -48,6 +50,12 @@ impl Objects {
         let mut services: Vec<_> = keys.filter_map(|key| self.service(key)).collect();
         services.sort_by_key(|service| &service.key);
         services
+    }
+
+    /// Other nodes that are known to have a ready endpoint. Their order is random for each process, and does not change
+    /// as nodes come and go.
+    pub(crate) fn other_nodes(&self) -> impl Iterator<Item = &str> {
+        self.other_nodes.keys().map(AsRef::as_ref).filter(|name: &&str| !name.is_empty())
     }
 
     pub(super) fn apply_services(&mut self, change: ObjectChange<Service>) -> Vec<Key> {
@@ -126,6 +134,9 @@ impl Objects {
         let mut touched = self.remove_slice(&slice.key);
         if let Some(service) = slice.service.clone() {
             self.service_of_slice.insert_mut(slice.key.clone(), service.clone());
+            for name in &slice.remote_nodes {
+                upsert(&mut self.other_nodes, name.clone(), |count| *count += 1);
+            }
             upsert(&mut self.slices, service.clone(), |slices| {
                 // Most Services have one slice, and a vector would otherwise make room for four.
                 slices.reserve_exact(1);
@@ -140,7 +151,12 @@ impl Objects {
         let Some(service) = self.service_of_slice.get(key).cloned() else { return Vec::new() };
         self.service_of_slice.remove_mut(key);
         if let Some(slices) = self.slices.get_mut(&service) {
-            slices.retain(|slice| slice.key != *key);
+            for name in slices.extract_if(.., |slice| slice.key == *key).flat_map(|slice| slice.remote_nodes) {
+                match self.other_nodes.get_mut(&name) {
+                    Some(count @ 2..) => *count -= 1,
+                    _ => drop(self.other_nodes.remove_mut(&name)),
+                }
+            }
             if slices.is_empty() {
                 self.slices.remove_mut(&service);
             }

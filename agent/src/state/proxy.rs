@@ -1,24 +1,50 @@
 //! The service proxy: its health, and what its own health ports say.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::{KnownService, LastReply, State, Touched};
+use super::{KnownService, LastReply, RULES_DELAY, State, Touched};
 use crate::model::{Family, Key, Port, ProxyReply};
+
+/// How long the service proxy may have been gone when a question to it first fails: the pause between two questions, and
+/// the time that one may take.
+const POLL_DELAY: Duration = Duration::from_secs(3);
 
 /// Whether the service proxy calls itself healthy.
 #[derive(Clone, Default)]
 pub(crate) struct ProxyHealth {
     reply: LastReply<bool>,
     error: Option<String>,
+    /// Whether its node-level `/healthz` passes.
+    node_port: LastReply<bool>,
 }
 
 impl ProxyHealth {
     pub(super) fn inherited(healthy: bool, received_at: Option<Instant>) -> Self {
-        Self { reply: LastReply::inherited(healthy, received_at), error: None }
+        Self { reply: LastReply::inherited(healthy, received_at), ..Self::default() }
     }
 
     pub fn reply(&self) -> &LastReply<bool> {
         &self.reply
+    }
+
+    pub fn node_port(&self) -> &LastReply<bool> {
+        &self.node_port
+    }
+
+    /// Since when the proxy cannot be reached, at its health URL or on the node-level port.
+    pub fn away_since(&self) -> Option<Instant> {
+        [self.reply, self.node_port].iter().filter_map(LastReply::unreachable_since).min()
+    }
+
+    pub(super) fn inherit_node_port(&mut self, passes: bool, received_at: Option<Instant>) {
+        self.node_port = LastReply::inherited(passes, received_at);
+    }
+
+    pub(super) fn apply_node_port(&mut self, passes: Option<bool>, now: Instant) {
+        match passes {
+            Some(passes) => self.node_port.receive(passes),
+            None => self.node_port.miss(now),
+        }
     }
 
     /// Why the latest attempt to fetch the proxy's health failed, if it did.
@@ -38,6 +64,14 @@ impl ProxyHealth {
 }
 
 impl State {
+    /// Whether a Service that is balanced over all nodes may have changed since an absent proxy last wrote its rules.
+    pub(crate) fn proxy_rules_may_be_outdated(&self) -> bool {
+        let (Some(away_since), Some(changed_at)) = (self.proxy.away_since(), self.cluster_policy_changed_at) else {
+            return self.is_stale();
+        };
+        self.is_stale() || away_since < changed_at + RULES_DELAY + POLL_DELAY
+    }
+
     pub(super) fn apply_proxy_health(&mut self, health: Result<bool, String>, now: Instant) -> Touched {
         let has_returned = health.is_ok() && !self.proxy.reply.is_current();
         let touched = self.proxy.apply(health, now);

@@ -33,6 +33,12 @@ pub struct Settings {
     pub node_port_addresses: Vec<NodePortAddresses>,
     /// The taints that drain the node, each as `key[=value][:effect]`.
     pub drain_taints: Vec<String>,
+    /// The labels that drain the node, each as `key[=value]`.
+    #[doc(hidden)]
+    pub drain_labels: Vec<String>,
+    /// The port for the node-level `/healthz` and `/livez`.
+    #[doc(hidden)]
+    pub node_health_port: Option<u16>,
     /// Whether other Nodes can be watched, to learn whether they are drained too.
     #[doc(hidden)]
     pub watches_peers: bool,

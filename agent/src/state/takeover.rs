@@ -46,6 +46,7 @@ pub(crate) struct Inherited {
     services: HashMap<Key, InheritedService>,
     node: NodeFacts,
     has_short_lease: bool,
+    node_port: Option<u16>,
 }
 
 impl Inherited {
@@ -59,6 +60,11 @@ impl Inherited {
 
     pub fn node(&self) -> &NodeFacts {
         &self.node
+    }
+
+    /// The number of the node-level port, if that agent's answer to it is still given.
+    pub fn node_port(&self) -> Option<u16> {
+        self.node_port
     }
 
     /// Whether that agent's release has a short lease for its answers to go on under. Release 0.1.0 has none.
@@ -102,14 +108,16 @@ impl State {
                 service.offers.insert(Family::of_port(offer.port), offer);
             }
         }
-        self.takeover = Takeover::UnderWay(Arc::new(Inherited { services, node, has_short_lease: false }));
+        self.is_node_port_drained = node.drained && !self.settings.is_beside_proxy();
+        self.takeover =
+            Takeover::UnderWay(Arc::new(Inherited { services, node, has_short_lease: false, node_port: None }));
         Touched::every_health_port()
     }
 
     /// Adds what an earlier agent left besides its answers.
     pub(super) fn inherit_context(&mut self, inheritance: Inheritance) -> Touched {
         let Takeover::UnderWay(inherited) = &mut self.takeover else { return Touched::nothing() };
-        let Inheritance { node, mut confirmed, handed_back } = inheritance;
+        let Inheritance { node, mut confirmed, handed_back, node_port } = inheritance;
         let inherited = Arc::make_mut(inherited);
         inherited.node = node;
         inherited.has_short_lease = true;
@@ -119,6 +127,15 @@ impl State {
             Some(at) => ProxyHealth::inherited(node.proxy_healthy, Some(at)),
             None => ProxyHealth::default(),
         };
+
+        // With no stored answer, the port was the service proxy's, or standalone the earlier agent's listener's.
+        let was_drained_in_listener = node.drained && !self.settings.is_beside_proxy();
+        self.is_node_port_drained = node_port.map_or(was_drained_in_listener, |stored| stored.is_drained);
+        if let Some(stored) = node_port.filter(|stored| !stored.is_handed_back) {
+            inherited.node_port = Some(stored.number);
+            let has_cause_of_ours = stored.is_drained || node.leaving;
+            self.proxy.inherit_node_port(stored.healthz == 200 || has_cause_of_ours, node.proxy_heard_at);
+        }
 
         for offer in inherited.services().flat_map(|service| service.offers.values()) {
             let Some(history) = self.histories.get_mut(&offer.answer.service) else { continue };

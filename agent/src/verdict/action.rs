@@ -165,7 +165,7 @@ impl Choice<'_> {
         let FamilyAssessment { own, drain, answer, .. } = self.family;
         let needs_drain = match drain.draining {
             // The next endpoint may be the Service's only one, which a frozen 503 would keep out.
-            Draining::Yes(Drain::Taint(_)) => own.ready > 0,
+            Draining::Yes(Drain::Taint(_) | Drain::Label(_)) => own.ready > 0,
             Draining::Yes(Drain::Annotation | Drain::Inherited) => true,
             Draining::No | Draining::Waits => false,
         };

@@ -11,6 +11,7 @@ use super::{
     confirmation::{Pace, Question},
     family::FamilyAssessment,
     node::{NodeAssessment, node_problems},
+    node_port::NodePortAssessment,
     service::{Cause, ServiceAssessment},
 };
 use crate::{
@@ -61,6 +62,8 @@ pub(crate) enum Effect {
     WatchPeers(BTreeSet<Box<str>>),
     /// These of a Service's ports are drained now. The next decision depends on that, so the state must be told.
     Drained(Key, BTreeSet<Port>),
+    /// Whether the node-level port is drained now, which the state must be told likewise.
+    NodePortDrained(bool),
 }
 
 /// What is kept of a Service's last assessment, to compare the next one with. For most Services that is nothing.
@@ -108,6 +111,7 @@ impl Entry {
 
 pub(crate) struct DecisionCache {
     node: NodeAssessment,
+    node_port: Option<NodePortAssessment>,
     node_problems: Vec<Problem>,
     entries: HashMap<Key, Entry>,
     ports: HashMap<Port, PortDecision>,
@@ -121,6 +125,7 @@ impl DecisionCache {
     pub fn new(state: &State, now: Instant) -> Self {
         Self {
             node: NodeAssessment::new(state, now),
+            node_port: None,
             node_problems: Vec::new(),
             entries: HashMap::new(),
             ports: HashMap::new(),
@@ -133,11 +138,22 @@ impl DecisionCache {
         &self.node
     }
 
+    pub fn node_port(&self) -> Option<&NodePortAssessment> {
+        self.node_port.as_ref()
+    }
+
     /// Whether to publish. An agent that has `never_published`, and found no answers in its own maps, may be replacing
     /// the programs of another layout: those answer on until it knows as much as they do.
     pub fn publishing(&self, state: &State, never_published: bool) -> Publishing {
-        let knows_less = never_published && !state.takeover.had_earlier_agent() && self.awaiting_first_reply > 0;
+        let knows_less = never_published && !state.takeover.had_earlier_agent() && self.awaits_first_reply(state);
         if self.node.publishing == Publishing::Serve && knows_less { Publishing::Hold } else { self.node.publishing }
+    }
+
+    /// Whether the service proxy has yet to be asked about a port that is left to it for that reason.
+    fn awaits_first_reply(&self, state: &State) -> bool {
+        let node_port = state.proxy.node_port();
+        let asks_node_port = self.node_port.is_some() && state.settings.needs_proxy_confirmation();
+        self.awaiting_first_reply > 0 || asks_node_port && node_port.last().is_none() && !node_port.is_unreachable()
     }
 
     /// The decision on every port that the agent answers.
@@ -161,7 +177,7 @@ impl DecisionCache {
         keys.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, key)| key.clone()));
 
         let mut effects = Vec::new();
-        let mut peers_changed = false;
+        let mut peers_changed = self.update_node_port(state, now, &mut effects);
         for key in keys {
             let old = self.remove_entry(&key);
             let service = state.known_service(&key);
@@ -174,13 +190,30 @@ impl DecisionCache {
             self.insert_entry(key, new);
         }
 
-        let problems = node_problems(state);
+        let mut problems = node_problems(state);
+        problems.extend(self.node_port.as_ref().and_then(NodePortAssessment::problem));
         effects.extend(added(&self.node_problems, &problems).cloned().map(Effect::NodeProblem));
         self.node_problems = problems;
         if peers_changed {
-            effects.push(Effect::WatchPeers(self.entries.values().flat_map(|entry| entry.peers.clone()).collect()));
+            let of_services = self.entries.values().flat_map(|entry| &entry.peers);
+            effects.push(Effect::WatchPeers(of_services.chain(self.node_port_peers()).cloned().collect()));
         }
         effects
+    }
+
+    /// Decides again on the node-level port. Says whether it depends on other Nodes than before.
+    fn update_node_port(&mut self, state: &State, now: Instant, effects: &mut Vec<Effect>) -> bool {
+        let old_peers = self.node_port_peers().to_vec();
+        self.node_port = NodePortAssessment::new(state, &self.node, now);
+        let is_drained = self.node_port.as_ref().is_some_and(|port| port.drain.applies());
+        if is_drained != state.is_node_port_drained {
+            effects.push(Effect::NodePortDrained(is_drained));
+        }
+        self.node_port_peers() != old_peers
+    }
+
+    fn node_port_peers(&self) -> &[Box<str>] {
+        self.node_port.as_ref().map_or(&[], |port| &port.drain.peers)
     }
 
     fn remove_entry(&mut self, key: &Key) -> Entry {

@@ -21,17 +21,30 @@ impl Conflict {
         let answered_at = |ip: &IpAddr| {
             service.exposure.ingress.contains(ip) || state.addresses.served().is_some_and(|served| served.contains(ip))
         };
-        let claimants = state.objects.claimants(number);
         // Of two Services with one health port, the first by name keeps it.
-        let owner = claimants.iter().find(|other| other.health_port == Ok(number) && other.key < service.key);
-        if let Some(owner) = owner {
+        Self::among(state.objects.claimants(number), number, |other| other.key < service.key, answered_at)
+    }
+
+    /// The node-level port gives way to every Service.
+    pub(super) fn with_node_port(state: &State, number: u16, answered_at: impl Fn(&IpAddr) -> bool) -> Option<Self> {
+        Self::among(state.objects.claimants(number), number, |_| true, answered_at)
+    }
+
+    /// Another use of `number`. A claimant's health port is one if that claimant `comes_first`.
+    fn among(
+        claimants: Vec<&Service>,
+        number: u16,
+        comes_first: impl Fn(&Service) -> bool,
+        answered_at: impl Fn(&IpAddr) -> bool,
+    ) -> Option<Self> {
+        if let Some(owner) = claimants.iter().find(|other| other.health_port == Ok(number) && comes_first(other)) {
             return Some(Self::HealthPort(owner.key.clone()));
         }
         claimants.into_iter().find_map(|Service { key, exposure, .. }| {
             if exposure.node_ports.contains(&number) {
                 return Some(Self::NodePort(key.clone()));
             }
-            let shares_address = exposure.ingress.iter().chain(&exposure.external).any(answered_at);
+            let shares_address = exposure.ingress.iter().chain(&exposure.external).any(&answered_at);
             (exposure.ports.contains(&number) && shares_address).then(|| Self::Port(key.clone()))
         })
     }

@@ -19,6 +19,7 @@ mod confirmation;
 
 mod action;
 mod family;
+mod node_port;
 
 mod service;
 mod slices;
@@ -33,8 +34,9 @@ pub use confirmation::{Pace, Question};
 pub use explain::{Decision, FamilyDecision, decide};
 pub(crate) use explain::{describe, summary};
 pub(crate) use family::FamilyAssessment;
-pub(crate) use node::{NodeAnswer, NodeAssessment, ShortLease};
+pub(crate) use node::{NodeAssessment, ShortLease};
 pub use node::{Publishing, drain, proxy_healthy, publishing};
+pub(crate) use node_port::NodePortAssessment;
 pub use nodepulse_api::{Check, Reason, Scope, Verdict};
 pub(crate) use service::{Cause, ServiceAssessment, agent_check_weight, default_scope, stored_verdict};
 

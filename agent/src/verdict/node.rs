@@ -38,6 +38,8 @@ pub(crate) enum Drain {
     Annotation,
     /// A taint of `--drain-on-taint`. It is somebody's automation, and must not take out the last way into a Service.
     Taint(String),
+    /// A label of `--drain-on-label`, which is automation as a taint is.
+    Label(String),
     /// An earlier agent's drain, until the first sync.
     Inherited,
 }
@@ -57,7 +59,9 @@ impl Drain {
         if node.options.drain {
             return Some(Self::Annotation);
         }
-        settings.drain_taints.iter().find(|taint| node.taints.contains(taint)).cloned().map(Self::Taint)
+        let taint = settings.drain_taints.iter().find(|taint| node.taints.contains(taint));
+        let label = settings.drain_labels.iter().find(|label| node.labels.contains(label));
+        taint.cloned().map(Self::Taint).or_else(|| label.cloned().map(Self::Label))
     }
 }
 
@@ -66,6 +70,7 @@ impl fmt::Display for Drain {
         match self {
             Self::Annotation => write!(f, "node drained by {PREFIX}drain"),
             Self::Taint(taint) => write!(f, "node drained by the taint {}", quoted(taint)),
+            Self::Label(label) => write!(f, "node drained by the label {}", quoted(label)),
             Self::Inherited => write!(f, "node drained, as the last agent left it"),
         }
     }
@@ -87,15 +92,6 @@ pub(crate) struct NodeAssessment {
     pub next_deadline: Option<Instant>,
     /// Whether enough is known of the cluster and the node's network to decide from, be it from an earlier agent.
     is_informed: bool,
-}
-
-/// The answer of the node-level port, which load balancers use for the Cluster policy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct NodeAnswer {
-    /// What `/livez` says.
-    pub healthy: bool,
-    /// Whether the node may get traffic, which `/healthz` needs besides.
-    pub eligible: bool,
 }
 
 impl NodeAssessment {
@@ -126,16 +122,9 @@ impl NodeAssessment {
         }
     }
 
-    /// The node-level port's answer. `None` while there is nothing true to say yet.
-    pub fn answer(&self, state: &State) -> Option<NodeAnswer> {
-        let awaits_proxy = self.proxy_healthy.is_none() && !state.proxy.reply().is_unreachable();
-        if !self.is_informed || awaits_proxy {
-            return None;
-        }
-        Some(NodeAnswer {
-            healthy: self.publishing == Publishing::Serve && self.proxy_healthy == Some(true),
-            eligible: !self.leaving && self.drain.is_none(),
-        })
+    /// Whether enough is known to decide from, and the service proxy has been asked too.
+    pub(super) fn is_informed_about_proxy(&self, state: &State) -> bool {
+        self.is_informed && (self.proxy_healthy.is_some() || state.proxy.reply().is_unreachable())
     }
 
     /// What the next agent must be told.
@@ -184,7 +173,12 @@ fn is_leaving(state: &State) -> bool {
     if let Some(inherited) = state.takeover.inherited() {
         return inherited.node().leaving;
     }
-    state.nodes.own().is_none_or(|node| node.deleting || node.taints.iter().any(|taint| taint == AUTOSCALER_TAINT))
+    state.nodes.own().is_none_or(is_about_to_go)
+}
+
+/// Whether kube-proxy fails its node-level `/healthz` on this Node.
+pub(super) fn is_about_to_go(node: &Node) -> bool {
+    node.deleting || node.taints.iter().any(|taint| taint == AUTOSCALER_TAINT)
 }
 
 /// What a user must fix on the Node.

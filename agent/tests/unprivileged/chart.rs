@@ -37,9 +37,12 @@ fn the_chart_is_sound_and_the_plain_manifests_are_what_it_renders() {
 
 #[test]
 fn a_bad_value_is_refused_and_named() {
-    for (value, complaint) in
-        [("mode=alone", "mode"), ("priviliged=false", "priviliged"), ("nodeHealthPort=10256", "need mode=standalone")]
-    {
+    for (value, complaint) in [
+        ("mode=alone", "mode"),
+        ("priviliged=false", "priviliged"),
+        ("datapath=userspace", "needs mode=standalone"),
+        ("nodeHealthPort=10256,proxyHealthUrl=none", "proxyHealthUrl=none"),
+    ] {
         let output = command(&format!("helm template {CHART} --set {value}")).output().unwrap();
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(complaint), "{value}");
     }

@@ -24,6 +24,7 @@ fn a_bad_value_says_what_is_accepted() {
         ("run --proxy-health-url localhost:10256", "or `none`"),
         ("run --drain-on-taint a:noschedule", "KEY[=VALUE][:EFFECT]"),
         ("run --drain-on-taint a/b-", "KEY[=VALUE][:EFFECT]"),
+        ("run --drain-on-label a:b", "KEY[=VALUE], such as"),
         ("run --node-name a,b", "lower-case letters"),
         ("run --node-health-port 0", "1..=65535"),
         ("explain web", "NAMESPACE/NAME, such as default/web"),

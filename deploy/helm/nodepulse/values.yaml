@@ -16,6 +16,7 @@ probeSources: []
 proxyHealthUrl: ""
 lease: ""
 drainOnTaints: []
+drainOnLabels: []
 nodeHealthPort: 0
 logFormat: text
 # For any other flag, such as --mirror-rate=200.

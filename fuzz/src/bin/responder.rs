@@ -55,6 +55,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let syn = segment(u32::MAX, 0, flag::SYN, b"");
     let mut host = Memory::new(destination_port(&Bytes(syn.clone())).unwrap());
     host.lease.deadline = LEASE_NS;
+    host.slots_deadline = LEASE_NS / 4;
+    host.is_node_port = input.len() % 2 == 1;
     assert_eq!(host.handle(&syn).unwrap().0, Outcome::SynAck);
     let ack = Memory::proof(&segment(0, 0, flag::ACK, b"")).unwrap();
     let mut seq = 0_u32;

@@ -73,7 +73,19 @@ pub const EFFECTS: &[(&str, RunAndCheck)] = &[
         cluster.run(command);
         cluster.await_answers([(503, 0), (200, 10), (503, 0)]);
     }),
-    ("drainOnTaints={ToBeDeletedByClusterAutoscaler}", drains_on_the_taint),
+    ("drainOnTaints={ToBeDeletedByClusterAutoscaler}", |cluster, command| {
+        drains_while_marked(cluster, command, "taint", "ToBeDeletedByClusterAutoscaler", "=1:NoSchedule");
+    }),
+    ("drainOnTaints={karpenter.sh/disrupted", |cluster, command| {
+        drains_while_marked(cluster, command, "taint", "karpenter.sh/disrupted", ":NoSchedule");
+    }),
+    ("drainOnLabels=", |cluster, command| {
+        drains_while_marked(cluster, command, "label", "node.kubernetes.io/exclude-from-external-load-balancers", "=");
+    }),
+    ("--set nodeHealthPort=10256", |cluster, command| {
+        cluster.run(command);
+        eventually_slowly("each node's own health", [Some(200); 3], || cluster.on_each_node(node_level_status));
+    }),
     ("lease=5m", lengthens_the_lease),
     ("agentCheckPort=10292", answers_the_agent_check),
     ("probe-period=", probes_the_pods),
@@ -208,14 +220,24 @@ fn answers_without_kube_proxy(cluster: &mut ManualCluster, command: &str) {
     assert!(connections.contains("nodepulse"), "the agent does not go through the Service: {connections}");
 }
 
-fn drains_on_the_taint(cluster: &mut ManualCluster, command: &str) {
+/// The status of a node's `/healthz` behind a PROXY header, which only the agent understands.
+fn node_level_status(worker: &Worker) -> Option<u16> {
+    worker.lb.send(worker.v4(10256), &[client::PROXY_V1, GET]).ok().map(|reply| reply.status)
+}
+
+/// `verb` is the command of kubectl that sets the `key`, which `rest` follows.
+fn drains_while_marked(cluster: &mut ManualCluster, command: &str, verb: &str, key: &str, rest: &str) {
     cluster.run(command);
-    let status = || cluster.lab.lb.health_check(cluster.first().v4(HEALTH_PORT)).map(|(status, _)| status);
-    eventually_slowly("the status without the taint", Ok(200), status);
-    cluster.kubernetes.kubectl("taint node worker-1 ToBeDeletedByClusterAutoscaler=1:NoSchedule");
-    eventually_slowly("the status with the taint", Ok(503), status);
-    cluster.kubernetes.kubectl("taint node worker-1 ToBeDeletedByClusterAutoscaler-");
-    eventually_slowly("the status without the taint", Ok(200), status);
+    let worker = cluster.first();
+    let statuses = || {
+        let of_service = worker.lb.health_check(worker.v4(HEALTH_PORT)).ok().map(|(status, _)| status);
+        [of_service, node_level_status(worker)]
+    };
+    eventually_slowly("the statuses without the mark", [Some(200); 2], statuses);
+    cluster.kubernetes.kubectl(&format!("{verb} node worker-1 {key}{rest}"));
+    eventually_slowly("the statuses with the mark", [Some(503); 2], statuses);
+    cluster.kubernetes.kubectl(&format!("{verb} node worker-1 {key}-"));
+    eventually_slowly("the statuses without the mark", [Some(200); 2], statuses);
 }
 
 fn lengthens_the_lease(cluster: &mut ManualCluster, command: &str) {

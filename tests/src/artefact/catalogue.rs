@@ -51,7 +51,12 @@ impl Artefact {
                 "restarts::a_restart_an_upgrade_and_a_rollback",
                 "restarts::twenty_crashes",
             ],
-            Self::ReleasedAgent => &["upgrade::", "weights::what_haproxy_keeps"],
+            Self::ReleasedAgent => &[
+                "node_port::standalone_crashes",
+                "slots::a_connection_that_is_still_open",
+                "upgrade::",
+                "weights::what_haproxy_keeps",
+            ],
             Self::ReleasedChart => &["deploy::a_release_of_the_released_chart"],
             Self::InstalledAgent => &["install::the_binary_from_cargo_install"],
             Self::Image => &["deploy::the_image_runs"],

@@ -1,6 +1,6 @@
 //! Packages of Debian and Ubuntu.
 
-use std::{path::Path, process::Stdio, sync::Once};
+use std::{process::Stdio, sync::Once};
 
 use anyhow::ensure;
 
@@ -39,14 +39,9 @@ pub fn install(packages: &[&str]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The names of the packages that match a regular expression.
-pub fn search(pattern: &str) -> anyhow::Result<Vec<String>> {
+/// The address of the machine's repository that has this label, if it has one.
+pub fn mirror(label: &str) -> anyhow::Result<Option<String>> {
     update()?;
-    let found = shell::output(shell::command("apt-cache").args(["search", "--names-only", pattern]))?;
-    Ok(found.lines().filter_map(|line| line.split(' ').next()).map(Into::into).collect())
-}
-
-/// Fetches a package's file into a directory, without installing it.
-pub fn download(package: &str, directory: &Path) -> anyhow::Result<()> {
-    shell::run(shell::command("apt-get").args(["download", package]).current_dir(directory))
+    let arguments = ["indextargets", "--format", "$(REPO_URI)", &format!("Label: {label}")];
+    Ok(shell::output(shell::command("apt-get").args(arguments))?.lines().next().map(Into::into))
 }

@@ -3,7 +3,9 @@
 mod apt;
 mod conda;
 
-mod kernels;
+mod debian;
+
+mod guests;
 mod linker;
 
 use anyhow::{Context, ensure};
@@ -25,6 +27,8 @@ pub enum Need {
     Bench,
     /// What the tests need: load balancers, kubelet, containerd, Helm, podman, QEMU and older kernels
     Test,
+    /// What the tests on arm64 need: a cross compiler, QEMU, and a kernel and tools for the guest
+    Arm64,
 }
 
 /// A program that a task needs, and the packages that have it.
@@ -82,6 +86,7 @@ const TOOLS: &[Tool] = &[
     Tool { program: "strip", needed_from: Need::Test, apt: Some("binutils"), conda: None },
     Tool { program: "cpio", needed_from: Need::Test, apt: Some("cpio"), conda: None },
     Tool { program: "xz", needed_from: Need::Test, apt: Some("xz-utils"), conda: None },
+    Tool { program: "qemu-system-aarch64", needed_from: Need::Arm64, apt: Some("qemu-system-arm"), conda: None },
     Tool { program: "script", needed_from: Need::Test, apt: Some("bsdutils"), conda: None },
 ];
 
@@ -93,9 +98,20 @@ pub fn run(need: Need) -> anyhow::Result<()> {
     linker::ensure()?;
     programs(|tool| tool.needed_from <= need)?;
     if need >= Need::Test {
-        kernels::ensure()?;
+        guests::ensure_amd64()?;
+    }
+    if need >= Need::Arm64 {
+        arm64()?;
     }
     Ok(())
+}
+
+/// Installs what the tests on arm64 need, and none of the other tests' programs.
+pub fn arm64() -> anyhow::Result<()> {
+    run(Need::Demo)?;
+    only(&["qemu-system-aarch64", "cpio", "xz"])?;
+    cross(Target::Arm64)?;
+    guests::ensure_arm64()
 }
 
 /// Adds a rustup component, unless `cargo SUBCOMMAND` works already.

@@ -1,93 +1,50 @@
-//! The responder's maps, and the kernel services that it uses.
+//! The maps and the kernel's services, as the responder's decisions see them.
 
 #![expect(unsafe_code, reason = "map values and sockets are reached through raw pointers")]
 
 use aya_ebpf::{
     EbpfContext,
-    bindings::{BPF_F_CURRENT_NETNS, BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_TCP_LISTEN},
-    helpers::{bpf_ktime_get_boot_ns, bpf_ringbuf_output, bpf_sk_lookup_tcp, bpf_sk_release},
-    macros::map,
-    maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, lpm_trie::Key},
+    bindings::{BPF_F_CURRENT_NETNS, BPF_NOEXIST, BPF_TCP_LISTEN},
+    helpers::{bpf_ringbuf_output, bpf_sk_lookup_tcp, bpf_sk_release},
 };
 use nodepulse_common::{
+    cookie::Mac,
     layout::*,
     outcome::{Hook, Outcome},
     respond::{Host, scan},
     route::ReplyRoute,
+    slot::Slot,
     wire::Segment,
 };
 use nodepulse_ebpf::bounded;
 
-use crate::route::{self, Ingress};
+use crate::{
+    cpu::Cpu,
+    maps::*,
+    recent,
+    route::{self, Ingress},
+};
 
-/// Slots in the table of connections with a small MSS.
-const SMALL_MSS_SLOTS: u32 = 4096;
-
-#[map(name = "np_ports")]
-static PORTS: Array<u64> = Array::with_max_entries(Port::BITMAP_WORDS, 0);
-#[map(name = "np_answers")]
-static ANSWERS: HashMap<Port, Answer> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
-#[map(name = "np_destinations")]
-static DESTINATIONS: HashMap<Destination, u8> = HashMap::with_max_entries(MAX_DESTINATIONS, BPF_F_NO_PREALLOC);
-#[map(name = "np_sources")]
-static SOURCES: LpmTrie<Source, u8> = LpmTrie::with_max_entries(2 * MAX_SOURCES, 0);
-#[map(name = "np_lease")]
-static LEASE: Array<Lease> = Array::with_max_entries(1, 0);
-#[map(name = "np_short_lease")]
-static SHORT_LEASE: Array<u64> = Array::with_max_entries(1, 0);
-#[map(name = "np_handback")]
-static HANDBACK: Array<Handback> = Array::with_max_entries(Port::BITMAP_WORDS, 0);
-#[map(name = "np_proxy_headers")]
-static PROXY_HEADERS: HashMap<Port, u64> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
-// No program reads these two: one agent leaves them for the next. They are declared here so that they are created and
-// pinned with the others.
-#[map(name = "np_node")]
-static NODE: Array<NodeMemo> = Array::with_max_entries(1, 0);
-#[map(name = "np_confirmed")]
-static CONFIRMED: HashMap<Destination, u8> = HashMap::with_max_entries(MAX_DESTINATIONS, BPF_F_NO_PREALLOC);
-#[map(name = "np_secret")]
-static SECRET: Array<Secret> = Array::with_max_entries(1, 0);
-#[map(name = "np_cookies")]
-static COOKIES: Array<u32> = Array::with_max_entries(RECENT_COOKIES, 0);
-/// The sequence number of a connection's first byte of ours in the high half, and its MSS in the low one.
-#[map(name = "np_small_mss")]
-static SMALL_MSS: Array<u64> = Array::with_max_entries(SMALL_MSS_SLOTS, 0);
-#[map(name = "np_flows")]
-static FLOWS: LruHashMap<Tuple, Flow> = LruHashMap::with_max_entries(MAX_FLOWS, 0);
-#[map(name = "np_handoffs")]
-static HANDOFFS: RingBuf = RingBuf::with_byte_size(512 * 1024, 0);
-#[map(name = "np_probed")]
-static CHECK_STATS: HashMap<Port, CheckStats> = HashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
-#[map(name = "np_counters")]
-static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Outcome::COUNTERS, 0);
-#[map(name = "np_scratch")]
-static SCRATCH: PerCpuArray<Piece> = PerCpuArray::with_max_entries(1, 0);
-
-/// Runs `work` with a buffer that is too large for the stack.
 #[inline(always)]
-pub fn with_scratch<T>(work: impl FnOnce(&mut Piece) -> T) -> Option<T> {
-    // SAFETY: the buffer is this CPU's, and packet programs do not interrupt each other.
-    SCRATCH.get_ptr_mut(0).map(|scratch| work(unsafe { &mut *scratch }))
+pub fn is_health_port(port: Port) -> bool {
+    let (word, mask) = port.bit();
+    PORTS.get(word).is_some_and(|word| word & mask != 0)
 }
 
 #[inline(always)]
 pub fn count(hook: Hook, outcome: Outcome) {
     if let Some(counter) = COUNTERS.get_ptr_mut(outcome.counter(hook)) {
-        // SAFETY: as in `with_scratch`.
+        // SAFETY: the counter is this CPU's, and packet programs do not interrupt each other.
         unsafe { *counter += 1 };
     }
 }
 
-/// Runs [`scan`], and gives `u64::MAX` for `None`. It is exported, which makes it a global function that the verifier
-/// checks on its own. A pointer argument of such a function must be allowed to be null.
-///
-/// # Safety
-/// `piece` is null or valid.
+/// Runs [`scan`] on this CPU's scratch buffer, and gives `u64::MAX` for `None`. It is exported, which makes it a global
+/// function that the verifier checks on its own. Before Linux 5.12 such a function can take no pointer.
 #[inline(never)]
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nodepulse_scan(piece: *const Piece, len: u32, question: u32, tail: u32) -> u64 {
-    // SAFETY: the caller guarantees that the pointer is null or valid.
-    unsafe { piece.as_ref() }.and_then(|piece| scan(piece, len, question, tail)).map_or(u64::MAX, u64::from)
+extern "C" fn nodepulse_scan(len: u32, question: u32, tail: u32) -> u64 {
+    Cpu::current().and_then(|cpu| scan(cpu.scratch_to_read(), len, question, tail)).map_or(u64::MAX, u64::from)
 }
 
 /// `struct bpf_sock_tuple`, for either family.
@@ -102,6 +59,7 @@ struct SocketTuple<const WORDS: usize> {
 /// The running kernel, seen from one program's context.
 pub struct Kernel<'a, C> {
     pub context: &'a C,
+    pub cpu: Cpu,
 }
 
 impl<C: EbpfContext> Kernel<'_, C> {
@@ -135,8 +93,12 @@ impl<C: EbpfContext> Kernel<'_, C> {
 impl<C: Ingress> Host for Kernel<'_, C> {
     #[inline(always)]
     fn now(&self) -> u64 {
-        // SAFETY: the helper has no preconditions.
-        unsafe { bpf_ktime_get_boot_ns() }
+        recent::read_clock()
+    }
+
+    #[inline(always)]
+    fn arrival_time(&self, segment: &Segment) -> u64 {
+        self.cpu.recent().arrival_time(segment)
     }
 
     #[inline(always)]
@@ -147,6 +109,11 @@ impl<C: Ingress> Host for Kernel<'_, C> {
     #[inline(always)]
     fn secret(&self) -> Option<&Secret> {
         SECRET.get(0)
+    }
+
+    #[inline(always)]
+    fn mac(&self, tuple: &Tuple, epoch: u32) -> Option<Mac> {
+        self.cpu.recent().mac(tuple, epoch)
     }
 
     #[inline(always)]
@@ -178,24 +145,34 @@ impl<C: Ingress> Host for Kernel<'_, C> {
 
     #[inline(always)]
     fn is_health_port(&self, port: Port) -> bool {
-        let (word, mask) = port.bit();
-        PORTS.get(word).is_some_and(|word| word & mask != 0)
+        is_health_port(port)
     }
 
     #[inline(always)]
     fn is_destination(&self, destination: &Destination) -> bool {
-        DESTINATIONS.get_ptr(destination).is_some()
+        self.cpu.recent().is_destination(destination)
     }
 
     #[inline(always)]
     fn is_prober(&self, version: IpVersion, address: Address) -> bool {
-        SOURCES.get(Key::new(Source::BITS, Source::new(version, address))).is_some()
+        self.cpu.recent().is_source(&Source::new(version, address))
+    }
+
+    #[inline(always)]
+    fn is_node_port(&self, port: Port) -> bool {
+        CONTROL.get(0).is_some_and(|control| control.node_port == u64::from(port.number))
     }
 
     #[inline(always)]
     fn answer(&self, port: Port) -> Option<&Answer> {
         // SAFETY: the memory stays an `Answer`, though perhaps another one: `revision` tells.
         unsafe { ANSWERS.get(port) }
+    }
+
+    #[inline(always)]
+    fn livez_answer(&self, port: Port) -> Option<&Answer> {
+        // SAFETY: as in `answer`.
+        unsafe { LIVEZ.get(port) }
     }
 
     #[inline(always)]
@@ -206,27 +183,20 @@ impl<C: Ingress> Host for Kernel<'_, C> {
 
     #[inline(always)]
     fn note_probe(&self, tuple: &Tuple, now: u64) {
-        let Some(stats) = CHECK_STATS.get_ptr_mut(tuple.port) else {
-            // If another CPU is first, or the map is full, one health check goes unrecorded here; the counters have it.
-            let _ = CHECK_STATS.insert(
-                tuple.port,
-                CheckStats { count: 1, last_at: now, last_from: tuple.peer },
-                BPF_NOEXIST.into(),
-            );
-            return;
-        };
-        // SAFETY: the pointer is to a map value. Other CPUs add to the count too, and `core` has no atomic
-        // addition for this target.
-        unsafe {
-            core::arch::asm!("lock *(u64 *)({count} + 0) += {one}", count = in(reg) &raw mut (*stats).count, one = in(reg) 1_u64);
-            (*stats).last_at = now;
-            (*stats).last_from = tuple.peer;
+        let first = CheckStats { count: 1, last_at: now, last_from: tuple.peer };
+        match CHECK_STATS.get_ptr_mut(tuple.port) {
+            // SAFETY: the pointer is to this CPU's value.
+            Some(stats) => unsafe { *stats = CheckStats { count: (*stats).count + 1, ..first } },
+            // If the map is full, one health check goes unrecorded here; the counters have it.
+            None => drop(CHECK_STATS.insert(tuple.port, first, 0)),
         }
     }
 
+    /// Every slot exists. With a `None`, the compiler would compare a register that it never set, which the verifier
+    /// refuses.
     #[inline(always)]
     fn recent_cookie(&self, slot: u32) -> Option<u32> {
-        COOKIES.get(slot).copied()
+        Some(COOKIES.get(slot).copied().unwrap_or(0))
     }
 
     #[inline(always)]
@@ -239,11 +209,14 @@ impl<C: Ingress> Host for Kernel<'_, C> {
 
     #[inline(always)]
     fn reply_route(&self, segment: &Segment, now: u64) -> ReplyRoute {
-        route::reply_route(self.context, segment, now)
+        let [route] = route::reply_route(self.context, segment, now, self.cpu.next_hop());
+        route
     }
 
     #[inline(always)]
     fn small_mss(&self, ours: u32) -> Option<u16> {
+        // Most nodes never see one, and a slot is seldom in the CPU's cache.
+        SMALL_MSS.get(SMALL_MSS_SLOTS).filter(|is_used| **is_used != 0)?;
         let slot = *SMALL_MSS.get(ours % SMALL_MSS_SLOTS)?;
         let owner = (slot >> 32) as u32;
         let mss = slot as u16;
@@ -252,10 +225,26 @@ impl<C: Ingress> Host for Kernel<'_, C> {
 
     #[inline(always)]
     fn note_small_mss(&self, ours: u32, mss: u16) {
-        if let Some(slot) = SMALL_MSS.get_ptr_mut(ours % SMALL_MSS_SLOTS) {
-            // SAFETY: the pointer is to a map value, and an aligned word is written whole.
-            unsafe { *slot = u64::from(ours) << 32 | u64::from(mss) };
+        for index in [ours % SMALL_MSS_SLOTS, SMALL_MSS_SLOTS] {
+            if let Some(entry) = SMALL_MSS.get_ptr_mut(index) {
+                // SAFETY: the pointer is to a map value, and an aligned word is written whole.
+                unsafe { *entry = u64::from(ours) << 32 | u64::from(mss) };
+            }
         }
+    }
+
+    /// Linux 5.10 has no compare-and-swap for BPF. Two CPUs that take one free slot within the same few nanoseconds may
+    /// therefore both lose it, and their connections are then recognised by their recent cookies alone.
+    #[inline(always)]
+    fn with_slot<T>(&self, tuple: &Tuple, work: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+        // SAFETY: the pointer is to a map value, and any bytes make a valid `Slot`. One that mixes two connections
+        // fits the segments of neither.
+        ANSWERED.get_ptr_mut(Slot::index(tuple)).map(|slot| work(unsafe { &mut *slot }))
+    }
+
+    #[inline(always)]
+    fn slots_deadline(&self) -> u64 {
+        CONTROL.get(0).map_or(0, |control| control.slots_deadline)
     }
 
     #[inline(always)]
@@ -284,10 +273,10 @@ impl<C: Ingress> Host for Kernel<'_, C> {
         }
     }
 
+    /// The only piece that the responder has is [`Cpu::scratch`].
     #[inline(always)]
-    fn scan(&self, piece: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
-        // SAFETY: the pointer comes from a reference.
-        u32::try_from(unsafe { nodepulse_scan(piece, len, question, tail) }).ok()
+    fn scan(&self, _scratch: &Piece, len: u32, question: u32, tail: u32) -> Option<u32> {
+        u32::try_from(nodepulse_scan(len, question, tail)).ok()
     }
 
     #[inline(always)]

@@ -2,8 +2,11 @@
 
 #![no_std]
 #![no_main]
-#![feature(asm_experimental_arch)]
 
+mod maps;
+
+mod cpu;
+mod recent;
 mod route;
 
 mod host;
@@ -14,10 +17,12 @@ use aya_ebpf::{
     programs::{TcContext, XdpContext},
 };
 use aya_log_ebpf::debug;
+use cpu::Cpu;
 use host::Kernel;
 use nodepulse_common::{
     outcome::{Fate, Outcome},
-    respond::{health_port, respond},
+    respond::respond,
+    wire::destination_port,
 };
 use nodepulse_ebpf::frame::{HookFrame, Packet};
 use route::Ingress;
@@ -45,11 +50,9 @@ fn nodepulse_tc(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle<C: Packet + Ingress>(context: &C) -> Fate {
     let mut frame = HookFrame { packet: context };
-    let kernel = Kernel { context };
-    let Some(port) = health_port(&frame, &kernel) else { return Fate::Pass };
-    let Some(outcome) = host::with_scratch(|scratch| respond(&mut frame, port, &kernel, scratch)) else {
-        return Fate::Pass;
-    };
+    let Some(port) = destination_port(&frame).filter(|port| host::is_health_port(*port)) else { return Fate::Pass };
+    let Some(cpu) = Cpu::current() else { return Fate::Pass };
+    let outcome = respond(&mut frame, port, &Kernel { context, cpu }, cpu.scratch());
     host::count(C::HOOK, outcome);
     if outcome == Outcome::Failed {
         debug!(context, "a helper failed on a segment for port {}", port.number);

@@ -6,10 +6,10 @@
 #![expect(unsafe_code, reason = "map values and the kernel's routes are reached through raw pointers")]
 
 use aya_ebpf::{
-    EbpfContext,
+    EbpfContext, Global,
     bindings::{
         BPF_FIB_LKUP_RET_FRAG_NEEDED, BPF_FIB_LKUP_RET_FWD_DISABLED, BPF_FIB_LKUP_RET_NO_NEIGH,
-        BPF_FIB_LKUP_RET_SUCCESS,
+        BPF_FIB_LKUP_RET_SUCCESS, BPF_FIB_LOOKUP_DIRECT,
     },
     helpers::{bpf_check_mtu, bpf_fib_lookup, bpf_redirect_neigh, bpf_skb_vlan_pop},
     macros::map,
@@ -25,12 +25,16 @@ use nodepulse_common::{
 };
 use nodepulse_ebpf::frame;
 
+use crate::cpu::Cpu;
+
 /// A look-up costs as much as the rest of a segment's work, so its result is cached for this long.
 const ROUTE_CACHE_NS: u64 = 500_000_000;
 /// Each CPU caches two to the power of this many routes.
 const ROUTE_BITS: u32 = 6;
 /// The loopback interface's index, in every network namespace.
 const LOOPBACK: u32 = 1;
+/// The packet size that every IPv4 path carries.
+const MTU_OF_ANY_PATH: u16 = 576;
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
 
@@ -40,9 +44,11 @@ static ORIGINS: LpmTrie<Source, Origin> = LpmTrie::with_max_entries(MAX_ROUTES, 
 static EXITS: LpmTrie<Peer, Exit> = LpmTrie::with_max_entries(MAX_ROUTES, 0);
 #[map(name = "np_routes")]
 static ROUTES: PerCpuArray<Route> = PerCpuArray::with_max_entries(1 << ROUTE_BITS, 0);
-/// Where the reply that this CPU is writing goes. With no link it goes back to the frame's sender.
-#[map(name = "np_next_hop")]
-static NEXT_HOP: PerCpuArray<NextHop> = PerCpuArray::with_max_entries(1, 0);
+
+/// Not zero if the kernel has `bpf_check_mtu`, which came with Linux 5.12. The loader finds this by its name, and sets
+/// it, and the verifier skips the call that it rules out.
+#[unsafe(no_mangle)]
+static HAS_CHECK_MTU: Global<u8> = Global::new(0);
 
 /// What the hook knows about how a frame arrived.
 pub trait Ingress: EbpfContext {
@@ -85,10 +91,11 @@ impl Ingress for TcContext {
     }
 }
 
-/// An interface, and `struct bpf_redir_neigh`. With no family, the kernel finds the gateway on that interface.
+/// An interface, and `struct bpf_redir_neigh`. With no interface, a reply goes back to the frame's sender. With no
+/// family, the kernel finds the gateway on that interface.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct NextHop {
+pub struct NextHop {
     link: u32,
     family: u32,
     address: Address,
@@ -137,13 +144,16 @@ struct Route {
 
 /// Whether a segment can be replied to from here. If so, this records the next hop for [`send`].
 ///
-/// Linux 6.1 gives a program and its callee 512 bytes of stack together, and the program needs most of them. So this
-/// keeps its keys and buffers in the [`Route`].
+/// The array makes the compiler return one register. It would return the enum's tag and MSS through memory, and may
+/// then leave a pointer to the stack in R0, which Linux 6.12 and earlier refuse.
 #[inline(never)]
-pub fn reply_route<C: Ingress>(context: &C, segment: &Segment, now: u64) -> ReplyRoute {
-    let Some(next_hop) = NEXT_HOP.get_ptr_mut(0) else { return ReplyRoute::Unreachable };
-    // SAFETY: the value is this CPU's, and packet programs do not interrupt each other.
-    let next_hop = unsafe { &mut *next_hop };
+pub fn reply_route<C: Ingress>(context: &C, segment: &Segment, now: u64, next_hop: &mut NextHop) -> [ReplyRoute; 1] {
+    [find_reply_route(context, segment, now, next_hop)]
+}
+
+/// A program and its callees have 512 bytes of stack together, so this keeps its keys and buffers in the [`Route`].
+#[inline(always)]
+fn find_reply_route<C: Ingress>(context: &C, segment: &Segment, now: u64, next_hop: &mut NextHop) -> ReplyRoute {
     next_hop.link = 0;
 
     // Neither a test run, which comes from the loopback interface, nor a link-local peer has a route to follow.
@@ -186,7 +196,7 @@ pub fn reply_route<C: Ingress>(context: &C, segment: &Segment, now: u64) -> Repl
 /// Sends the reply that the packet has become, to the next hop that [`reply_route`] found.
 #[inline(always)]
 pub fn send(context: &TcContext) -> i32 {
-    let Some(next_hop) = NEXT_HOP.get(0).filter(|next_hop| next_hop.link != 0) else {
+    let Some(next_hop) = Cpu::current().map(|cpu| &*cpu.next_hop()).filter(|next_hop| next_hop.link != 0) else {
         return frame::redirect_to_sender(context);
     };
     let neighbour = core::ptr::from_ref(next_hop).cast::<u32>().cast_mut().wrapping_add(1);
@@ -216,7 +226,8 @@ fn resolve(context: *mut core::ffi::c_void, route: &mut Route, tuple: &Tuple) {
     let mut mtu = mss::OURS + headers_len(tuple);
     let mut result = fib_lookup(context, &mut route.lookup, tuple, from, mtu);
     if result == BPF_FIB_LKUP_RET_FRAG_NEEDED {
-        mtu = route.lookup.len;
+        // Before Linux 5.12 the kernel does not say what would fit.
+        mtu = if route.lookup.len < mtu { route.lookup.len } else { MTU_OF_ANY_PATH };
         result = fib_lookup(context, &mut route.lookup, tuple, from, mtu);
     }
 
@@ -233,8 +244,10 @@ fn resolve(context: *mut core::ffi::c_void, route: &mut Route, tuple: &Tuple) {
             route.exit = *exit;
         }
         route.link_mtu = 0;
-        // SAFETY: the context is the program's own, and the helper writes one word.
-        if unsafe { bpf_check_mtu(context, route.exit.link, &raw mut route.link_mtu, 0, 0) } >= 0 {
+        if HAS_CHECK_MTU.load() != 0
+            // SAFETY: the context is the program's own, and the helper writes one word.
+            && unsafe { bpf_check_mtu(context, route.exit.link, &raw mut route.link_mtu, 0, 0) } >= 0
+        {
             route.exit.mtu = route.link_mtu.min(route.exit.mtu.into()) as u16;
         }
     }
@@ -254,8 +267,10 @@ fn fib_lookup(context: *mut core::ffi::c_void, lookup: &mut FibLookup, tuple: &T
         destination: tuple.peer,
         ..FibLookup::zeroed()
     };
+    // A VRF's table is asked directly: on Linux 5.10 this look-up does not reliably match the rule that leads there.
+    let flags = if from == LOOPBACK { 0 } else { BPF_FIB_LOOKUP_DIRECT };
     // SAFETY: the context is the program's own, and the record has the layout and the size that the helper takes.
-    unsafe { bpf_fib_lookup(context, core::ptr::from_mut(lookup).cast(), size_of::<FibLookup>() as i32, 0) as u32 }
+    unsafe { bpf_fib_lookup(context, core::ptr::from_mut(lookup).cast(), size_of::<FibLookup>() as i32, flags) as u32 }
 }
 
 /// A connection's index in the cache of routes.

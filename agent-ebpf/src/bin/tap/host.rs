@@ -11,7 +11,7 @@ use aya_ebpf::{
 };
 use nodepulse_common::{
     layout::{Destination, Secret, Tuple},
-    sample::{MAX_TAPS, RING_BYTES, Record, RequestState},
+    sample::{MAX_TAPS, PORT_CLASSES, RING_BYTES, Record, RequestState, port_class},
     tap::Host,
 };
 use nodepulse_ebpf::bounded;
@@ -21,6 +21,9 @@ use crate::packet::SocketBuffer;
 /// The sampling threshold of each tapped pod port.
 #[map(name = "np_taps")]
 static THRESHOLDS: HashMap<Destination, u64> = HashMap::with_max_entries(MAX_TAPS, BPF_F_NO_PREALLOC);
+/// For each class of port numbers, a bound on the thresholds in it. Zero if none of them is tapped.
+#[map(name = "np_tap_classes")]
+static HIGHEST_THRESHOLDS: Array<u64> = Array::with_max_entries(PORT_CLASSES, 0);
 #[map(name = "np_carries")]
 static REQUEST_STATES: LruHashMap<Tuple, RequestState> = LruHashMap::with_max_entries(16384, 0);
 /// Not zero once a [`RequestState`] has been stored. Most pods never send a 1xx, and are spared the look-up.
@@ -57,6 +60,11 @@ impl Host for Kernel {
     #[inline(always)]
     fn secret(&self) -> Secret {
         SECRET.load()
+    }
+
+    #[inline(always)]
+    fn highest_threshold(&self, number: u16) -> Option<u64> {
+        HIGHEST_THRESHOLDS.get(port_class(number)).copied().filter(|highest| *highest != 0)
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! Packet access at a `cgroup_skb` hook.
 
+#![expect(unsafe_code, reason = "packets and sockets are reached through raw pointers")]
+
 use core::ptr::NonNull;
 
 use aya_ebpf::{
@@ -10,6 +12,7 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use nodepulse_common::tap::Packet;
+use nodepulse_ebpf::read_in_place;
 
 /// The hook's `sk_buff` as a [`Packet`].
 pub struct SocketBuffer {
@@ -28,7 +31,13 @@ impl Packet for SocketBuffer {
     }
 
     #[inline(always)]
-    #[expect(unsafe_code, reason = "a socket is reached through raw pointers")]
+    fn read_header<T: Pod>(&self, offset: u32) -> Option<T> {
+        let skb = self.context.as_ptr().cast::<__sk_buff>();
+        // SAFETY: the context is the program's own, and the bounds are its packet's.
+        unsafe { read_in_place((*skb).data as usize, (*skb).data_end as usize, offset) }.or_else(|| self.read(offset))
+    }
+
+    #[inline(always)]
     fn next_expected(&self) -> Option<u32> {
         // SAFETY: the context is the program's own, and each pointer is checked before it is used.
         unsafe {

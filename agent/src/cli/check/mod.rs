@@ -1,4 +1,4 @@
-//! `nodepulse check`: whether this node can run the agent. It only reads.
+//! `nodepulse check`: whether this node can run the agent. It pins and attaches nothing.
 
 mod cluster;
 mod node;
@@ -44,7 +44,7 @@ pub async fn run(flags: Run) -> anyhow::Result<ExitCode> {
     let settings = flags.settings()?;
     let (cluster, node_addresses) = cluster::findings(&flags, &settings).await;
     let findings: Vec<_> =
-        node::findings(&flags, settings.mirroring, &node_addresses).await.into_iter().chain(cluster).collect();
+        node::findings(&flags, &settings, &node_addresses).await.into_iter().chain(cluster).collect();
 
     let width = findings.iter().map(|finding| finding.subject.chars().count()).max().unwrap_or(0);
     let line = |Finding { level, subject, text }: &Finding| {

@@ -1,18 +1,18 @@
 //! Checks of the machine.
 
-use std::{fs, net::IpAddr};
+use std::{fs, net::IpAddr, path::Path};
 
 use super::{Finding, Level};
 use crate::{
     cli::flags::Run,
-    kernel::{self, Datapath},
+    http::client::Url,
+    kernel::{self, Datapath, Programs, Tap},
     model::{Link, LinkKind},
     source::{network, proxy_health},
+    state::Settings,
 };
 
-const OLDEST_KERNEL: (u32, u32) = (6, 1);
-
-/// Drivers that have native XDP in the oldest kernel supported.
+/// Drivers that have native XDP in the kernels that take the XDP program.
 const XDP_DRIVERS: &[&str] = &[
     "bnxt_en",
     "ena",
@@ -33,15 +33,20 @@ const XDP_DRIVERS: &[&str] = &[
     "virtio_net",
 ];
 
-pub(super) async fn findings(flags: &Run, mirroring: bool, node_addresses: &[IpAddr]) -> Vec<Finding> {
+pub(super) async fn findings(flags: &Run, settings: &Settings, node_addresses: &[IpAddr]) -> Vec<Finding> {
     let programs_are_optional = flags.observe || flags.datapath == Datapath::Userspace || flags.may_fall_back();
     let if_failed = if programs_are_optional { Level::Warn } else { Level::Fail };
+    let mut programs = Programs::load_unpinned();
+    let cgroup = cgroup(flags);
     let mut findings = vec![
-        Finding::of("kernel", kernel_version(), if_failed),
+        Finding::of("kernel", kernel(&programs), if_failed),
         Finding::of("capabilities", capabilities(), if_failed),
         Finding::of("bpffs", bpffs(flags), if_failed),
-        Finding::of("cgroup v2", cgroup(flags), if mirroring { Level::Fail } else { Level::Warn }),
+        Finding::of("cgroup v2", cgroup.clone(), if settings.mirroring { Level::Fail } else { Level::Warn }),
     ];
+    if let Some(root) = cgroup.ok().filter(|_| settings.mirroring) {
+        findings.push(Finding::of("tap", tap(Path::new(&root)), Level::Fail));
+    }
 
     match network::read().await {
         Err(error) => {
@@ -53,12 +58,13 @@ pub(super) async fn findings(flags: &Run, mirroring: bool, node_addresses: &[IpA
             for target in targets {
                 let support =
                     network.links.iter().find(|link| link.index == target.index).map(xdp_support).unwrap_or_default();
-                let plan = target.xdp.map_or_else(|why| format!("TC, without XDP: {why}"), |()| "TC and XDP".into());
-                findings.push(Finding::new(
-                    Level::Ok,
-                    format!("interface {}", target.name),
-                    format!("{support}; {plan}"),
-                ));
+                let xdp = target.xdp.and_then(|()| match &mut programs {
+                    Ok(programs) => programs.xdp().map(drop).map_err(|error| error.to_string()),
+                    Err(_) => Ok(()),
+                });
+                let level = if xdp.is_err() && flags.datapath == Datapath::Xdp { Level::Fail } else { Level::Ok };
+                let plan = xdp.map_or_else(|why| format!("TC, without XDP: {why}"), |()| "TC and XDP".into());
+                findings.push(Finding::new(level, format!("interface {}", target.name), format!("{support}; {plan}")));
             }
         }
     }
@@ -74,20 +80,39 @@ pub(super) async fn findings(flags: &Run, mirroring: bool, node_addresses: &[IpA
                 Finding::new(Level::Fail, "service proxy", format!("{cause}: {remedy}"))
             }
         });
+        if let Some(port) = settings.node_health_port.filter(|_| settings.is_beside_proxy()) {
+            findings.push(Finding::of("node-level port", node_port(&url, port).await, Level::Warn));
+        }
     }
     findings
 }
 
-fn kernel_version() -> Result<String, String> {
+/// Whether the kernel takes the TC program. Its version says little, since distributions add features to old ones.
+fn kernel(programs: &anyhow::Result<Programs>) -> Result<String, String> {
     let name = nix::sys::utsname::uname().map_err(|error| error.to_string())?;
     let release = name.release().to_string_lossy();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= OLDEST_KERNEL {
-        Ok(format!("Linux {release}"))
-    } else if kernel::has_tcx() {
-        Ok(format!("Linux {release}, to which its distribution has added TCX"))
-    } else {
-        Err(format!("Linux {release} is older than 6.1: upgrade, or use --mode standalone --datapath userspace"))
+    match programs {
+        Ok(_) => Ok(format!("Linux {release} takes the TC program")),
+        Err(error) => {
+            let cause = format!("{error:#}").replace('\n', "; ");
+            Err(format!("Linux {release}: {cause}; --mode standalone --datapath userspace needs no programs"))
+        }
+    }
+}
+
+/// Whether the kernel takes the tap's programs, which are loaded and not attached.
+fn tap(cgroup: &Path) -> Result<String, String> {
+    match Tap::load(cgroup) {
+        Ok(_) => Ok("the kernel takes its programs".into()),
+        Err(error) => Err(format!("{}: drop --enable-mirroring", format!("{error:#}").replace('\n', "; "))),
+    }
+}
+
+/// Whether the service proxy answers on the node-level port. Until it does, the agent leaves that port alone.
+async fn node_port(health_url: &Url, port: u16) -> Result<String, String> {
+    match proxy_health::fetch(&proxy_health::node_port_url(health_url, port)).await {
+        Ok(_) => Ok(format!("the service proxy answers on port {port}")),
+        Err(cause) => Err(format!("{cause}: give --node-health-port the port of the service proxy's /healthz")),
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::{io, net::SocketAddr, path::Path};
 
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NetlinkSerializable};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterProtoFamily,
     conntrack::{
@@ -17,7 +17,7 @@ use netlink_packet_netfilter::{
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use tracing::{debug, warn};
 
-use crate::netlink::Netlink;
+use crate::netlink::{Netlink, Request};
 
 /// A file that exists if conntrack is loaded. A netlink request would load it on a host that does not use it.
 const CONNTRACK_SYSCTL: &str = "/proc/sys/net/netfilter/nf_conntrack_count";
@@ -55,20 +55,23 @@ impl Conntrack {
         }
         let Some(netlink) = &self.netlink else { return Ok(()) };
         let family = if local.is_ipv4() { NetfilterProtoFamily::IPv4 } else { NetfilterProtoFamily::IPv6 };
-        let ask = |message: ConntrackMessage, flags| {
-            netlink.ask(NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), message), flags).map(drop)
+        let request = |message: ConntrackMessage, flags| {
+            let message = NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), message);
+            Request::new(message.message_type(), message, flags)
         };
-        let create = || ask(ConntrackMessage::New(established(peer, local)?), NLM_F_CREATE | NLM_F_EXCL);
-        match create() {
-            // An earlier connection with these addresses has left its entry, which may be found from either end.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                for (from, to) in [(peer, local), (local, peer)] {
-                    let _ = ask(ConntrackMessage::Delete(vec![ConntrackAttribute::CtaTupleOrig(tuple(from, to))]), 0);
+        let creation = request(ConntrackMessage::New(established(peer, local)?), NLM_F_CREATE | NLM_F_EXCL);
+        let create = || netlink.send(&creation).map(drop);
+        // An earlier connection with these addresses may have left its entry. After NAT, only one end leads to it.
+        for (from, to) in [(peer, local), (local, peer)] {
+            match create() {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    let deletion = ConntrackMessage::Delete(vec![ConntrackAttribute::CtaTupleOrig(tuple(from, to))]);
+                    let _ = netlink.send(&request(deletion, 0));
                 }
-                create()
+                result => return result,
             }
-            result => result,
         }
+        create()
     }
 }
 

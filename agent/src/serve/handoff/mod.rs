@@ -16,18 +16,33 @@ use std::{
 
 use anyhow::Context;
 use collector::{Action, Collector};
+use connection::Connection;
 use conntrack::Conntrack;
-use nodepulse_common::layout::PieceHeader;
+use nodepulse_common::{
+    layout::PieceHeader,
+    wire::request::{self, NodePath},
+};
+use stale::StaleSockets;
 use tokio::net::TcpStream;
 use tracing::{debug, warn};
 
 use super::HealthServer;
-use crate::{deadlines::wait_until, kernel::Ring, telemetry::Refusal};
+use crate::{
+    deadlines::wait_until,
+    kernel::{Flows, Ring},
+    telemetry::Refusal,
+};
 
 /// Gives `server` the connections whose requests come up the handoff ring.
-pub async fn run(mut ring: Ring, server: HealthServer) -> anyhow::Result<Infallible> {
-    let mut handoffs =
-        Handoffs { server, collector: Collector::default(), conntrack: Conntrack::default(), has_warned: false };
+pub async fn run(mut ring: Ring, flows: Flows, server: HealthServer) -> anyhow::Result<Infallible> {
+    let mut handoffs = Handoffs {
+        server,
+        flows,
+        collector: Collector::default(),
+        conntrack: Conntrack::default(),
+        stale: StaleSockets::default(),
+        has_warned: false,
+    };
     loop {
         let deadline = handoffs.collector.next_deadline();
         tokio::select! {
@@ -45,8 +60,10 @@ pub async fn run(mut ring: Ring, server: HealthServer) -> anyhow::Result<Infalli
 /// The state of the handoff task.
 struct Handoffs {
     server: HealthServer,
+    flows: Flows,
     collector: Collector,
     conntrack: Conntrack,
+    stale: StaleSockets,
     /// Only the first failure is logged as a warning.
     has_warned: bool,
 }
@@ -69,11 +86,27 @@ impl Handoffs {
         }
     }
 
+    /// Has the responder give its plain answer, where an old socket keeps a connection's addresses for another minute.
+    /// On the node-level port it has none for an unknown path.
+    fn answer_in_kernel(&mut self, connection: &Connection) {
+        let Connection { tuple, send_seq, received, .. } = connection;
+        let is_node_port = self.server.is_node_port(connection.port());
+        if let Some(path) = if is_node_port { request::node_path(received) } else { Some(NodePath::Healthz) } {
+            // A flow that has been evicted comes up the ring again.
+            let _ =
+                self.flows.answer_in_kernel(*tuple, *send_seq, received.starts_with(b"HEAD "), path == NodePath::Livez);
+        }
+    }
+
     /// Builds a connection's socket, and serves or resets it. After an error the peer sends its last piece again,
     /// which is another try.
     fn take_over(&mut self, action: Action) -> io::Result<()> {
         let (Action::Serve(connection) | Action::Reset(connection, _)) = &action;
-        let socket = repair::established_socket(connection)?;
+        let socket = repair::established_socket(connection, &mut self.stale).inspect_err(|error| {
+            if error.kind() == io::ErrorKind::AddrInUse && matches!(action, Action::Serve(_)) {
+                self.answer_in_kernel(connection);
+            }
+        })?;
         self.conntrack.add_connection(connection.peer(), connection.local());
         self.collector.note_taken_over(connection);
         match action {

@@ -6,7 +6,7 @@ use std::{io, os::fd::AsRawFd};
 use bytemuck::{Pod, Zeroable};
 use socket2::{Domain, Socket, Type};
 
-use super::{connection::Connection, stale};
+use super::{connection::Connection, stale::StaleSockets};
 
 // From linux/tcp.h.
 const REPAIR_ON: i32 = 1;
@@ -28,12 +28,16 @@ struct RepairWindow {
     rcv_wup: u32,
 }
 
-/// A socket that carries on where the responder stopped.
-pub fn established_socket(connection: &Connection) -> io::Result<Socket> {
-    let socket = match connect(connection) {
+/// A socket that carries on where the responder stopped. The error is `AddrInUse` if the kernel cannot end an old socket
+/// with the same addresses, as before Linux 6.0 it cannot one in TIME_WAIT.
+pub fn established_socket(connection: &Connection, stale: &mut StaleSockets) -> io::Result<Socket> {
+    let socket = bound_socket(connection)?;
+    let connect = || socket.connect(&connection.peer().into());
+    match connect() {
         Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
-            stale::destroy(connection.local(), connection.peer())?;
-            connect(connection)
+            let destroyed = stale.destroy(connection.local(), connection.peer());
+            destroyed.map_err(|error| io::Error::new(io::ErrorKind::AddrInUse, error))?;
+            connect()
         }
         result => result,
     }?;
@@ -54,7 +58,7 @@ pub fn established_socket(connection: &Connection) -> io::Result<Socket> {
 }
 
 /// A socket in repair mode, where `connect` sends nothing.
-fn connect(connection: &Connection) -> io::Result<Socket> {
+fn bound_socket(connection: &Connection) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(connection.local()), Type::STREAM.nonblocking(), None)?;
     set_tcp_option(&socket, libc::TCP_REPAIR, REPAIR_ON)?;
     for (queue, seq) in [(SEND_QUEUE, connection.send_seq), (RECEIVE_QUEUE, connection.receive_seq)] {
@@ -69,7 +73,6 @@ fn connect(connection: &Connection) -> io::Result<Socket> {
         socket.set_freebind_v6(true)?;
     }
     socket.bind(&connection.local().into())?;
-    socket.connect(&connection.peer().into())?;
     Ok(socket)
 }
 

@@ -4,27 +4,39 @@
 
 use std::{io, net::SocketAddr};
 
-use netlink_packet_core::NLM_F_ACK;
 use netlink_packet_sock_diag::{
     SOCK_DESTROY, SOCK_DIAG_BY_FAMILY, SockDiagMessage,
     inet::{ExtensionFlags, InetRequest, SocketId, StateFlags},
 };
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
-use crate::netlink::Netlink;
+use crate::netlink::{Netlink, Request};
 
 /// `INET_DIAG_NOCOOKIE`: whichever socket has these addresses.
 const ANY_SOCKET: [u8; 8] = [0xff; 8];
 
-/// Destroys the socket that connects these two addresses, if there is one.
-pub fn destroy(local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
-    let netlink = Netlink::open(NETLINK_SOCK_DIAG)?;
-    let lookup = lookup_request(local, peer);
-    let answer = netlink.ask_as(SOCK_DIAG_BY_FAMILY, SockDiagMessage::InetRequest(lookup.clone()), 0);
-    let Some(found) = socket_in(answer)? else { return Ok(()) };
-    let Some(destroy) = destroy_request(lookup, &found) else { return Ok(()) };
-    socket_in(netlink.ask_as(SOCK_DESTROY, SockDiagMessage::InetRequest(destroy), NLM_F_ACK))?;
-    Ok(())
+/// A client of the kernel's socket diagnostics. It is kept open, since a busy prober reuses every one of its ports within
+/// the minute of TIME_WAIT.
+#[derive(Default)]
+pub struct StaleSockets {
+    netlink: Option<Netlink>,
+}
+
+impl StaleSockets {
+    /// Destroys the socket that connects these two addresses, if there is one.
+    pub fn destroy(&mut self, local: SocketAddr, peer: SocketAddr) -> io::Result<()> {
+        let netlink = match &self.netlink {
+            Some(netlink) => netlink,
+            None => self.netlink.insert(Netlink::open(NETLINK_SOCK_DIAG)?),
+        };
+        let ask = |command, request| {
+            socket_in(netlink.send(&Request::new(command, SockDiagMessage::InetRequest(request), 0)))
+        };
+        let lookup = lookup_request(local, peer);
+        let Some(found) = ask(SOCK_DIAG_BY_FAMILY, lookup.clone())? else { return Ok(()) };
+        let Some(destroy) = destroy_request(lookup, &found) else { return Ok(()) };
+        ask(SOCK_DESTROY, destroy).map(drop)
+    }
 }
 
 fn lookup_request(local: SocketAddr, peer: SocketAddr) -> InetRequest {

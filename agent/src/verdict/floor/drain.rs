@@ -1,15 +1,15 @@
-//! The floor under a drain: one by taint waits while no other node would take a Service's traffic.
+//! The floor under a drain: one by taint or label waits while no other node would take a Service's traffic.
 
 use std::time::Instant;
 
-use super::other_nodes::{Alternative, OtherNodes};
+use super::other_nodes::{Alternative, OtherNodes, any_other_node};
 use crate::{
     model::{Family, Port},
     state::{KnownService, State},
     verdict::node::Drain,
 };
 
-/// What the node's drain does to one family of one Service.
+/// What the node's drain does to one family of one Service, or to the node-level port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Draining {
     /// The node is not drained.
@@ -60,7 +60,7 @@ impl PortDrain {
         let applies = match drain {
             Drain::Annotation => true,
             Drain::Inherited => was_drained,
-            Drain::Taint(_) => match alternative {
+            Drain::Taint(_) | Drain::Label(_) => match alternative {
                 None => was_drained || !is_handing_over,
                 Some(Alternative::Serves) => true,
                 Some(Alternative::Unknown) => was_drained,
@@ -70,6 +70,25 @@ impl PortDrain {
         result.draining = if applies { Draining::Yes(drain.clone()) } else { Draining::Waits };
         result.takes_last_node = applies && alternative == Some(Alternative::Absent);
         result
+    }
+
+    /// Applies the node's `drain` to the node-level port, which stands for every Service with the Cluster policy. Any
+    /// other node would take their traffic.
+    pub fn of_node_port(state: &State, drain: &Drain) -> Self {
+        let mut peers = Vec::new();
+        let applies = match drain {
+            Drain::Annotation => true,
+            // The other node may go meanwhile, and every Service would be down until the API server is back.
+            _ if state.freshness.outage().is_some() => false,
+            Drain::Inherited => state.is_node_port_drained,
+            Drain::Taint(_) | Drain::Label(_) => {
+                let alternative;
+                (alternative, peers) = any_other_node(state);
+                alternative == Alternative::Serves || alternative == Alternative::Unknown && state.is_node_port_drained
+            }
+        };
+        let draining = if applies { Draining::Yes(drain.clone()) } else { Draining::Waits };
+        Self { draining, peers, ..Self::default() }
     }
 
     pub fn applies(&self) -> bool {

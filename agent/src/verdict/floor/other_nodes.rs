@@ -3,10 +3,14 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use crate::{
-    model::{Family, Service},
+    model::{Family, Node, Service},
     state::{History, Peer, RULES_DELAY, State},
-    verdict::node::Drain,
+    verdict::node::{Drain, is_about_to_go},
 };
+
+/// The most Nodes that are watched for the node-level port's sake. If all nodes are drained at once, each watches this
+/// many.
+const MAX_CANDIDATES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Alternative {
@@ -70,8 +74,29 @@ impl<'a> OtherNodes<'a> {
     /// Whether load balancers send traffic to a node. `None` while its Node is not known.
     fn takes_traffic(&self, name: &str) -> Option<bool> {
         Some(match self.state.nodes.peer(name)? {
-            Peer::Seen(node) => !node.deleting && !node.excluded && Drain::of(node, &self.state.settings).is_none(),
+            Peer::Seen(node) => is_in_service(node, self.state),
             Peer::Absent => true,
         })
     }
+}
+
+/// Looks for any other node that load balancers send traffic to. Also gives the Nodes that must be watched to tell.
+pub(super) fn any_other_node(state: &State) -> (Alternative, Vec<Box<str>>) {
+    if !state.settings.watches_peers {
+        return (Alternative::Serves, Vec::new());
+    }
+    let passes_its_check = |node| is_in_service(node, state) && !is_about_to_go(node);
+    let takes_traffic =
+        |name: &str| Some(matches!(state.nodes.peer(name)?, Peer::Seen(node) if passes_its_check(node)));
+    let candidates: Vec<_> = state.objects.other_nodes().take(MAX_CANDIDATES).collect();
+    if let Some(&name) = candidates.iter().find(|name| takes_traffic(name) == Some(true)) {
+        return (Alternative::Serves, vec![name.into()]);
+    }
+    let (drained, unknown): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|name| takes_traffic(name).is_some());
+    let alternative = if unknown.is_empty() { Alternative::Absent } else { Alternative::Unknown };
+    (alternative, drained.into_iter().chain(unknown.first().copied()).map(Into::into).collect())
+}
+
+fn is_in_service(node: &Node, state: &State) -> bool {
+    !node.deleting && !node.excluded && Drain::of(node, &state.settings).is_none()
 }

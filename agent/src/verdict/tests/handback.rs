@@ -13,6 +13,7 @@ impl World {
         new.state.settings = self.state.settings.clone();
         new.apply(Input::Restored(self.decide().offers().cloned().collect()));
         new.apply(Input::Inherited(Inheritance {
+            node_port: None,
             node: NodeAssessment::new(&self.state, self.now).facts(&self.state, self.now),
             confirmed: [(port, self.state.history(&self.web).confirmed(Family::V4).into_iter().collect())].into(),
             handed_back: handed_back.then_some(port).into_iter().collect(),

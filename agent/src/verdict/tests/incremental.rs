@@ -184,6 +184,7 @@ impl Published {
                 Effect::Drained(service, ports) => {
                     assert_eq!(state.update([Input::Drained { service, ports }], now), Touched::nothing());
                 }
+                Effect::NodePortDrained(is_drained) => drop(state.update([Input::NodePortDrained(is_drained)], now)),
                 Effect::VerdictChanged(..) | Effect::ServiceProblem(..) | Effect::NodeProblem(_) => {}
             }
         }

@@ -4,6 +4,7 @@ mod addresses;
 mod floors;
 mod handback;
 mod incremental;
+mod node_port;
 mod pods;
 mod reasons;
 mod whole_node;
@@ -83,6 +84,8 @@ impl World {
             follows_proxy: mode == Mode::BesideProxy,
             proxy_grace: 60 * SECOND,
             drain_taints: vec!["spot:NoSchedule".into()],
+            drain_labels: vec!["pool=old".into()],
+            node_health_port: Some(10256),
             watches_peers: true,
             has_short_lease: mode == Mode::BesideProxy,
             probes: true,

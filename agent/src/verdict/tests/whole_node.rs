@@ -11,7 +11,7 @@ impl World {
 
     /// Whether `/livez` passes, and whether the node is eligible for traffic.
     fn node_answer(&self) -> Option<(bool, bool)> {
-        let answer = NodeAssessment::new(&self.state, self.now).answer(&self.state)?;
+        let answer = self.node_port().answer?;
         Some((answer.healthy, answer.eligible))
     }
 }

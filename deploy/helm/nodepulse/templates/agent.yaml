@@ -4,8 +4,11 @@
 {{- if and $values.observe (or $values.mirroring.enabled (eq $values.mode "standalone")) }}
 {{- fail "observe compares with a service proxy and attaches nothing: it goes with neither mode=standalone nor mirroring" }}
 {{- end }}
-{{- if and (ne $values.mode "standalone") (or $values.nodeHealthPort (eq $values.datapath "userspace")) }}
-{{- fail "nodeHealthPort and datapath=userspace need mode=standalone" }}
+{{- if and (ne $values.mode "standalone") (eq $values.datapath "userspace") }}
+{{- fail "datapath=userspace needs mode=standalone" }}
+{{- end }}
+{{- if and (ne $values.mode "standalone") $values.nodeHealthPort (eq (toString $values.proxyHealthUrl) "none") }}
+{{- fail "nodeHealthPort beside a service proxy must fail when that does: it does not go with proxyHealthUrl=none" }}
 {{- end }}
 {{- $hasCanary := include "nodepulse.hasCanary" . }}
 {{- range $component := $hasCanary | empty | ternary (list "agent") (list "agent" "canary") }}
@@ -55,7 +58,7 @@ spec:
             {{- with $values.agentCheckPort }}
             - --agent-check-addr=[$(NODE_IP)]:{{ . }}
             {{- end }}
-            {{- $lists := dict "interface" $values.interfaces "node-port-addresses" $values.nodePortAddresses "probe-sources" $values.probeSources "drain-on-taint" $values.drainOnTaints }}
+            {{- $lists := dict "interface" $values.interfaces "node-port-addresses" $values.nodePortAddresses "probe-sources" $values.probeSources "drain-on-taint" $values.drainOnTaints "drain-on-label" $values.drainOnLabels }}
             {{- range $flag, $items := $lists }}
             {{- with $items }}
             - {{ printf "--%s=%s" $flag (join "," .) | quote }}

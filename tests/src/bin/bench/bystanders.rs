@@ -1,60 +1,13 @@
-//! What the agent costs traffic that is not a health check.
+//! What the agent costs the throughput of traffic that is not a health check.
 
-use aya::{TestRun, TestRunOptions};
-use nodepulse_common::outcome::{Fate, Hook};
-use nodepulse_lab::{ForeignPrograms, Host, Lab, Node, objects::*, rig::Rig};
+use nodepulse_lab::{Lab, Node, objects::*};
 use serde_json::Value;
 
 use crate::report::{Bound, Report, Samples};
 
-const RUNS: u32 = 1_000_000;
-const ROUNDS: usize = 21;
 const IPERF_ROUNDS: usize = 11;
 
 pub fn run(report: &mut Report) {
-    per_packet(report);
-    throughput(report);
-}
-
-fn per_packet(report: &mut Report) {
-    Rig::each(|rig| {
-        if rig.server.is_ipv6() {
-            return;
-        }
-        let mut segment = rig.syn().then("A", &[0; 1000]);
-        segment.to.set_port(443);
-        let frame = segment.frame();
-        let mut baseline = ForeignPrograms::load(&Host::current());
-        let mut ours = Samples::default();
-        let mut theirs = Samples::default();
-        // The kernel rounds its own mean to whole nanoseconds.
-        let nanoseconds = |work: &mut dyn FnMut()| {
-            let started = std::time::Instant::now();
-            work();
-            started.elapsed().as_secs_f64() * 1e9 / f64::from(RUNS)
-        };
-        for _ in 0..ROUNDS {
-            ours.add(nanoseconds(&mut || assert_eq!(rig.repeat(&frame, RUNS).0, Fate::Pass)));
-            theirs.add(nanoseconds(&mut || {
-                let options = TestRunOptions { data_in: Some(&frame), repeat: RUNS, ..TestRunOptions::new() };
-                let result = match rig.hook {
-                    Hook::Tc => baseline.tc().test_run(options),
-                    Hook::Xdp => baseline.xdp().test_run(options),
-                };
-                result.expect("a test run");
-            }));
-        }
-        let hook = rig.hook.name().to_uppercase();
-        report.target(
-            &format!("another packet at {hook}, over one hash look-up"),
-            ours.median() / theirs.median(),
-            Bound::AtMost(1.0),
-        );
-        report.measure(&format!("another packet at {hook}"), "ns", [("nodepulse", ours), ("one hash look-up", theirs)]);
-    });
-}
-
-fn throughput(report: &mut Report) {
     let lab = Lab::new();
     // The first and the last have no agent, and what differs between them is noise.
     let nodes = [(); 4].map(|()| lab.node());

@@ -6,6 +6,8 @@ mod chart;
 mod load;
 mod report;
 
+mod program_time;
+
 mod bystanders;
 mod churn;
 mod mirroring;
@@ -13,6 +15,7 @@ mod probes;
 mod readers;
 mod responders;
 mod scale;
+mod test_runs;
 
 use std::{env, fs, path::PathBuf, process::ExitCode};
 
@@ -22,6 +25,7 @@ type Part = fn(&mut Report);
 
 const PARTS: &[(&str, Part)] = &[
     ("responders", responders::run),
+    ("test-runs", test_runs::run),
     ("bystanders", bystanders::run),
     ("churn", churn::run),
     ("scale", scale::run),

@@ -98,7 +98,7 @@ pub fn run(report: &mut Report) {
         let agent = agent.as_ref()?;
         Some((*name, Samples::one(100.0 * agent.metric("mirror_outcomes_total", &["sent_2xx"]) / sampled(agent)?)))
     });
-    report.target("production's throughput at 1% mirrored, % of unmirrored", kept.median(), Bound::AtLeast(95.0));
+    report.target_with_interval("production's throughput at 1% mirrored, % of unmirrored", &kept, Bound::AtLeast(95.0));
     report.measure("production's requests", "per second", rates);
     report.measure("samples that reached the shadow", "%", delivered.collect::<Vec<_>>());
 }

@@ -28,6 +28,12 @@ impl Samples {
         self.quantile(0.5)
     }
 
+    /// The range that holds the true median with a confidence of 95%, whatever the samples' distribution.
+    pub fn interval(&self) -> [f64; 2] {
+        let reach = 0.98 / (self.0.len() as f64).sqrt();
+        [0.5 - reach, 0.5 + reach].map(|share| self.quantile(share))
+    }
+
     /// Half the distance between the extremes, as a share of the median.
     pub fn noise(&self) -> f64 {
         (self.quantile(1.0) - self.quantile(0.0)) / 2.0 / self.median()
@@ -51,14 +57,25 @@ pub enum Bound {
 struct Target {
     name: String,
     measured: f64,
+    /// Where the true figure lies, if that has been worked out.
+    interval: Option<[f64; 2]>,
     bound: Bound,
 }
 
 impl Target {
+    /// A target with an interval is met only if all of that is within the bound.
     fn met(&self) -> bool {
+        let [low, high] = self.interval.unwrap_or([self.measured; 2]);
         match self.bound {
-            Bound::AtLeast(least) => self.measured >= least,
-            Bound::AtMost(most) => self.measured <= most,
+            Bound::AtLeast(least) => low >= least,
+            Bound::AtMost(most) => high <= most,
+        }
+    }
+
+    fn measured(&self) -> String {
+        match self.interval {
+            Some([low, high]) => format!("{} ({} to {})", figure(self.measured), figure(low), figure(high)),
+            None => figure(self.measured),
         }
     }
 
@@ -104,7 +121,17 @@ impl Report {
     }
 
     pub fn target(&mut self, name: &str, measured: f64, bound: Bound) {
-        self.targets.push(Target { name: name.into(), measured, bound });
+        self.targets.push(Target { name: name.into(), measured, interval: None, bound });
+    }
+
+    /// A target for the median of one figure from each round.
+    pub fn target_with_interval(&mut self, name: &str, rounds: &Samples, bound: Bound) {
+        self.targets.push(Target {
+            name: name.into(),
+            measured: rounds.median(),
+            interval: Some(rounds.interval()),
+            bound,
+        });
     }
 
     /// The report as Markdown, which also reads well in a terminal.
@@ -112,7 +139,7 @@ impl Report {
         let targets = self.targets.iter().map(|target| {
             vec![
                 target.name.clone(),
-                figure(target.measured),
+                target.measured(),
                 target.wanted(),
                 if target.met() { "met" } else { "**missed**" }.into(),
             ]
@@ -143,7 +170,7 @@ impl Report {
             let value = |(who, samples): &(String, Samples)| json!({ "of": who, "median": round(samples.median()), "min": round(samples.quantile(0.0)), "max": round(samples.quantile(1.0)), "samples": samples.0.len() });
             json!({ "name": name, "unit": unit, "values": values.iter().map(value).collect::<Vec<_>>() })
         };
-        let target = |target: &Target| json!({ "name": target.name, "measured": round(target.measured), "wanted": target.wanted(), "met": target.met() });
+        let target = |target: &Target| json!({ "name": target.name, "measured": round(target.measured), "interval": target.interval.map(|ends| ends.map(round)), "wanted": target.wanted(), "met": target.met() });
         json!({
             "machine": self.machine,
             "targets": self.targets.iter().map(target).collect::<Vec<_>>(),

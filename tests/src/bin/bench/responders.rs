@@ -5,15 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use aya::{
-    programs::{
-        links::{FdLink, PinnedLink},
-        loaded_programs,
-    },
-    sys::{Stats, enable_stats},
-};
+use nodepulse_common::outcome::Hook;
 use nodepulse_lab::{
-    Cluster, Host, KubeProxy, Lab, Node, Process,
+    Artefact, Cluster, Host, KubeProxy, Lab, Node, Process,
     client::{GET, VERBOSE},
     eventually, nginx,
     objects::*,
@@ -21,11 +15,14 @@ use nodepulse_lab::{
 
 use crate::{
     load::{self, Burst},
+    program_time,
     report::{Bound, Report, Samples},
 };
 
 const PORT: u16 = 30000;
 const ROUNDS: usize = 7;
+/// How often the programs are loaded afresh to be timed. Two loads of one program can differ by a fifth.
+const LOADS: usize = 3;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// A server that is measured, and the request that it is sent.
@@ -100,23 +97,16 @@ pub fn run(report: &mut Report) {
     let [.., proxy_cpu] = medians(&cpu);
     report.target("probes/s at TC, over kube-proxy's", tc_rate / proxy_rate, Bound::AtLeast(5.0));
     report.target("probes/s at TC, over nginx's", tc_rate / nginx_rate, Bound::AtLeast(2.0));
-    report.target("`?verbose` probes/s, over kube-proxy's plain ones", verbose_rate / proxy_rate, Bound::AtLeast(1.0));
+    report.target("`?verbose` probes/s, over kube-proxy's plain ones", verbose_rate / proxy_rate, Bound::AtLeast(2.0));
 
-    let [inside] = interleaved([&tc, &xdp], |peer| [time_in_programs(peer.node, PORT)]);
-    for (hook, time) in ["TC", "XDP"].into_iter().zip(medians(&inside)) {
-        report.target(
-            &format!("time in the programs at {hook}, as % of kube-proxy's process CPU"),
-            100.0 * time / proxy_cpu,
-            Bound::AtMost(1.5),
-        );
-    }
+    let [at_tc, _] =
+        [Hook::Tc, Hook::Xdp].map(|hook| time_in_programs(report, &lab, &cluster, hook, nginx.node, proxy_cpu));
     // On a veth our programs run inside the client's own system calls, so the rest of the time is the client's.
-    let ceiling = ("the client's own ceiling", Samples::one(1e6 / (1e6 / tc_rate - medians(&inside)[0])));
+    let ceiling = ("the client's own ceiling", Samples::one(1e6 / (1e6 / tc_rate - at_tc)));
     report.measure("probes", "per second", [ceiling].into_iter().chain(rate));
     report.measure("p50", "µs", p50);
     report.measure("p99", "µs", p99);
     report.measure("process CPU for a probe", "µs", cpu);
-    report.measure("time in the programs for a probe", "µs", inside);
 
     let [busy] = interleaved([&tc, &xdp, &nginx, &proxy], |peer| [p99_under_load(peer)]);
     report.target(
@@ -129,25 +119,46 @@ pub fn run(report: &mut Report) {
     node_cpu(report, &lab, [&tc, &verbose, &nginx, &proxy]);
 }
 
-/// The microseconds that the kernel programs run for one whole health check, by the kernel's own statistics, which add
-/// two clock readings to each run.
-pub fn time_in_programs(node: &Node, port: u16) -> f64 {
-    let links = fs::read_dir(node.pin_dir.join("links")).expect("the links").flatten();
-    let program = |link: fs::DirEntry| {
-        FdLink::from(PinnedLink::from_pin(link.path()).expect("a link: Linux 6.6 or later")).info()
+/// Compares the time in the programs at one hook with kube-proxy's process CPU and with the last release's, and gives it
+/// in microseconds. `plain_node` answers without programs.
+fn time_in_programs(
+    report: &mut Report,
+    lab: &Lab,
+    cluster: &Cluster,
+    hook: Hook,
+    plain_node: &Node,
+    proxy_cpu: f64,
+) -> f64 {
+    let flags = format!("{} --proxy-health-url none --datapath {}", cluster.agent_flag(), hook.name());
+    let start = |build: Artefact| {
+        let node = lab.node();
+        if hook == Hook::Tc {
+            lab.lb.sh(&format!("ethtool -K {} gro off", node.far_end()));
+        }
+        (node.start_build(&build.path(), None, &flags).ready(), node)
     };
-    let ids: Vec<_> = links.map(|link| program(link).expect("the link's program").program_id()).collect();
-    let total = || {
-        loaded_programs()
-            .flatten()
-            .filter(|info| ids.contains(&info.id()))
-            .map(|info| info.run_time())
-            .sum::<Duration>()
-    };
-    let _statistics = enable_stats(Stats::RunTime).expect("BPF statistics");
-    let before = total();
-    let burst = node.lb.run(|| load::burst(node.v4(port), GET, SECOND / 2, Duration::ZERO));
-    (total() - before).as_secs_f64() * 1e6 / burst.count
+
+    let [mut ours, mut released, mut floor, mut share, mut ratio] = [(); 5].map(|()| Samples::default());
+    for _ in 0..LOADS {
+        let pair = [Artefact::Agent, Artefact::ReleasedAgent].map(start);
+        for _ in 0..ROUNDS {
+            let [own, earlier] = pair.each_ref().map(|(_agent, node)| program_time::of_health_check(node, PORT));
+            ours.add(own);
+            released.add(earlier);
+            share.add(100.0 * own / proxy_cpu);
+            ratio.add(own / earlier);
+        }
+    }
+    for _ in 0..ROUNDS {
+        floor.add(program_time::floor(plain_node, PORT, hook));
+    }
+    let name = format!("time in the programs at {}", hook.name().to_uppercase());
+    report.target_with_interval(&format!("{name}, as % of kube-proxy's process CPU"), &share, Bound::AtMost(1.0));
+    report.target_with_interval(&format!("{name}, over 0.1.0's"), &ratio, Bound::AtMost(0.5));
+    let median = ours.median();
+    let values = [("nodepulse", ours), ("nodepulse 0.1.0", released), ("four runs of an empty program", floor)];
+    report.measure(&format!("{name}, for a probe"), "µs", values);
+    median
 }
 
 /// The p99 latency beside eight busy loops. A load balancer is another machine, so the client pauses between health

@@ -10,8 +10,8 @@ use nodepulse_lab::{Cluster, KubeProxy, Lab, Node, Process, eventually_within, o
 use serde_json::Value;
 
 use crate::{
+    program_time,
     report::{Bound, Report, Samples},
-    responders::time_in_programs,
 };
 
 /// The number of Services at full size.
@@ -145,8 +145,8 @@ pub fn run(report: &mut Report) {
     let mut many = Samples::default();
     let mut one = Samples::default();
     for _ in 0..7 {
-        many.add(time_in_programs(&node, PORT));
-        one.add(time_in_programs(&lone, PORT));
+        many.add(program_time::of_health_check(&node, PORT));
+        one.add(program_time::of_health_check(&lone, PORT));
     }
     report.target(
         "time in the programs at full size, over one Service's (1, and the noise)",
