@@ -26,8 +26,8 @@ spec:
       hostNetwork: true
       priorityClassName: "system-node-critical"
       nodeSelector: {"kubernetes.io/os":"linux"}
-      tolerations: [{"operator":"Exists"}]
       imagePullSecrets: []
+      tolerations: [{"operator":"Exists"}]
       # This fails, and is tried again, while an agent still runs. So a ready pod means a clean node.
       initContainers:
         - name: cleanup

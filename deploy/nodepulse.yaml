@@ -68,13 +68,16 @@ spec:
         app.kubernetes.io/name: nodepulse
         app.kubernetes.io/instance: "nodepulse"
         app.kubernetes.io/component: agent
+      annotations:
+        # The pods that the cluster autoscaler evicts from a node ask the agent when they may end.
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: nodepulse
       hostNetwork: true
       priorityClassName: "system-node-critical"
       nodeSelector: {"kubernetes.io/os":"linux"}
-      tolerations: [{"operator":"Exists"}]
       imagePullSecrets: []
+      tolerations: [{"operator":"Exists"}]
       # The node's own resolver, since the cluster's DNS depends on the service proxy.
       dnsPolicy: Default
       containers:

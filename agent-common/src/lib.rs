@@ -9,12 +9,16 @@
 pub mod layout;
 pub mod outcome;
 #[doc(hidden)]
+pub mod prober;
+#[doc(hidden)]
 pub mod route;
 #[doc(hidden)]
 pub mod slot;
 pub mod wire;
 
 pub mod cookie;
+#[doc(hidden)]
+pub mod entrance;
 pub mod sample;
 
 pub mod respond;

@@ -34,6 +34,7 @@ mod tap;
 
 pub mod mirror;
 
+mod release;
 mod report;
 
 // The loop, and what drives it.

@@ -13,7 +13,11 @@ pub struct RateLimit {
 
 impl RateLimit {
     pub fn new(per_second: u32, burst: Duration) -> Self {
-        Self { spacing: Duration::from_secs(1) / per_second.max(1), burst, next_due: Instant::now() }
+        Self::spaced(Duration::from_secs(1) / per_second.max(1), burst)
+    }
+
+    pub fn spaced(spacing: Duration, burst: Duration) -> Self {
+        Self { spacing, burst, next_due: Instant::now() }
     }
 
     /// When the next event may happen, which may be in the past.

@@ -13,7 +13,7 @@ use crate::{
     kernel::{Maps, since_boot},
     model::Port,
     state::State,
-    verdict::PortDecision,
+    verdict::{Continuity, PortDecision, VerdictLog},
 };
 
 #[derive(Clone)]
@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub state: State,
     /// What each health port answers.
     pub ports: HashTrieMapSync<Port, PortDecision>,
+    pub continuity: Continuity,
+    pub verdict_log: VerdictLog,
     /// When the long lease ends, on the clock of [`since_boot`].
     pub lease_ends: Duration,
     pub taken_at: Instant,

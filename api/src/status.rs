@@ -25,6 +25,9 @@ pub struct Agent {
     pub node: String,
     pub mode: AgentMode,
     pub checks: Vec<Check>,
+    /// What drains the node, if anything does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<String>,
 }
 
 /// The agent's part in answering the health ports.

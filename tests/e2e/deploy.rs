@@ -32,10 +32,29 @@ fn the_tarballs_binary_needs_no_library_and_finds_the_api_server_by_name() {
     run(in_dist("sha256sum").args(["--check", &format!("{tarball}.sha256")]));
     run(in_dist("tar").args(["--strip-components=1", "-xf", &tarball, "-C"]).arg(&folder));
     assert!(fs::read_to_string(folder.join("completions/nodepulse.bash")).unwrap().contains("--enable-probes"));
-    assert!(!run(Command::new(tool("readelf")).arg("--dynamic").arg(folder.join("nodepulse"))).contains("NEEDED"));
+    for program in ["nodepulse", "kubectl-nodepulse"] {
+        assert!(!run(Command::new(tool("readelf")).arg("--dynamic").arg(folder.join(program))).contains("NEEDED"));
+    }
+    let krew = fs::read_to_string(tarball.replace(".tar.gz", ".krew.yaml")).unwrap();
+    let platform = &serde_saphyr::from_str::<Value>(&krew).unwrap()["spec"]["platforms"][0];
+    assert!(run(in_dist("sha256sum").arg(&tarball)).starts_with(platform["sha256"].as_str().unwrap()));
+    assert!(folder.join(platform["bin"].as_str().unwrap()).is_file());
 
     let cluster = Cluster::start(&lab, &node);
     cluster.apply(&web(2));
+    for (words, completion) in [
+        ("ex", "explain"),
+        ("explain w", "web"),
+        ("drain ''", "worker-1"),
+        ("drain x --w", "--wait"),
+        ("status -o j", "json"),
+        ("-n kube-s", "kube-system"),
+        ("-n kube-system explain w", ":4"),
+    ] {
+        let completions =
+            cluster.shell(&format!("PATH={}:$PATH kubectl __complete nodepulse {words}", folder.display()));
+        assert_eq!(completions.lines().next(), Some(completion), "{words}");
+    }
     lab.serve_dns();
     // Only the lab's own mount namespace sees this mount.
     let resolver = lab.file("resolv.conf", "nameserver 198.18.0.1\n");

@@ -81,6 +81,22 @@ fn a_429_slows_the_probes_to_their_declared_period_and_removes_nothing() {
 }
 
 #[test]
+fn a_veto_gets_an_event_that_names_the_pod() {
+    let lab = Lab::new();
+    let node = lab.node();
+    let cluster = Cluster::start(&lab, &node);
+    let pod = node.pod();
+    let mut server = pod.workload("");
+    let object = pod_object("a", &pod, &[with_readiness_probe("app", get("/"))]);
+    cluster.apply(&[probed_web(), object, slice("web", "web", &[endpoint(pod.v4)])]);
+    let agent = node.agent_in(&cluster, PROBING);
+    await_result(&agent, "a/app/readyz", 200, "passing: HTTP 200");
+    server.kill();
+    await_event(&cluster, "EndpointVetoed", "web");
+    assert!(cluster.shell("kubectl get events").contains("pod a on worker-1 fails its readiness probe"));
+}
+
+#[test]
 fn the_agents_own_lateness_is_not_the_pods_failure() {
     let lab = Lab::new();
     let node = lab.node();

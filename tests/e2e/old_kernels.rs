@@ -43,6 +43,7 @@ fn linux_5_10() {
         "handoff::a_handoff_from_the_port_of_an_earlier_one_is_answered",
         "node_port::the_kernel_answers_both_paths_and_hyper_any_other",
         "restarts::a_restart_an_upgrade_and_a_rollback_fail_no_health_check",
+        "letting_go::new_connections_to_a_node_port_are_seen_beside_its_probers",
         "hooks::a_filter_that_is_deleted_or_displaced_is_put_back",
         "routing::a_vrfs_replies_follow_its_own_table",
         "routing::a_reply_leaves_by_a_tunnel_that_has_no_ethernet_header",

@@ -1,6 +1,9 @@
 //! A real control plane: etcd and kube-apiserver, on the load balancer's host.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use futures_util::{StreamExt, stream};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -8,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
-    Host, Lab, Node, Process, checkout, eventually,
+    Artefact, Host, Lab, Node, Process, checkout, eventually,
     lab::write_file,
     objects::{self, Edit},
     run, tool,
@@ -134,6 +137,8 @@ impl Cluster {
     pub fn shell(&self, line: &str) -> String {
         let mut shell = self.host.command(tool("sh"));
         shell.env("KUBECONFIG", &self.kubeconfig).env("HOME", crate::host::FILES).env("NO_PROXY", "*");
+        // kubectl finds the plugin among the artefacts.
+        shell.env("PATH", format!("{}:{}", Artefact::folder().display(), env::var("PATH").unwrap_or_default()));
         run(shell.current_dir(checkout()).args(["-c", line]))
     }
 

@@ -17,19 +17,25 @@ mod host;
 
 pub mod client;
 mod lab;
+mod load;
 pub mod manual;
 pub mod objects;
 
 mod agent;
+mod background_server;
 mod cluster;
 mod container;
 pub mod differential;
 mod dns;
 mod fake_api;
+#[doc(hidden)]
+pub mod fake_fleet;
 mod foreign_programs;
 pub mod gateway;
 pub mod kubernetes;
 mod peers;
+#[doc(hidden)]
+pub mod rollouts;
 pub mod vm;
 
 pub mod rig;

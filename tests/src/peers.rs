@@ -1,6 +1,7 @@
 //! Other people's programs: kube-proxy, and load balancers.
 
 use std::{
+    collections::HashMap,
     fs,
     ops::{Deref, DerefMut},
     os::unix::fs::{PermissionsExt, symlink},
@@ -104,6 +105,21 @@ pub fn tls_directives(host: &Host) -> String {
 
 pub fn haproxy(host: &Host, config: &str) -> Process {
     host.start(&format!("haproxy -db -f {}", write_file("haproxy.cfg", config).display()))
+}
+
+/// The section of a configuration that [`servers_up`] needs.
+pub(crate) const HAPROXY_STATS: &str = "listen stats\n mode http\n bind 127.0.0.1:8404\n stats enable\n stats uri /\n";
+
+/// The servers that the HAProxy on a host sends requests to, by backend.
+pub(crate) fn servers_up(host: &Host) -> HashMap<String, Vec<String>> {
+    let mut servers = HashMap::<_, Vec<_>>::new();
+    let Ok(reply) = host.get(([127, 0, 0, 1], 8404).into(), "/;csv") else { return servers };
+    let status = reply.body.split(',').position(|title| title == "status").expect("HAProxy's statistics");
+    let rows = reply.body.lines().map(|line| line.split(',').collect::<Vec<_>>());
+    for row in rows.filter(|row| row.len() > status && !row[1].ends_with("END") && row[status].starts_with("UP")) {
+        servers.entry(row[0].into()).or_default().push(row[1].into());
+    }
+    servers
 }
 
 /// keepalived, with its checkers alone.

@@ -22,6 +22,7 @@ const UNOPTIMISED: &[Artefact] = &[
     Artefact::NextLayoutAgent,
     Artefact::Agent,
     Artefact::Workload,
+    Artefact::Plugin,
     Artefact::ReleasedAgent,
     Artefact::ReleasedChart,
     Artefact::InstalledAgent,
@@ -75,13 +76,14 @@ impl Folder {
         let built = match artefact {
             Artefact::Agent => debug_build("nodepulse", "")?,
             Artefact::Workload => debug_build("workload", "")?,
+            Artefact::Plugin => debug_build(dist::PLUGIN, "")?,
             Artefact::NextLayoutAgent => debug_build("nodepulse", "nodepulse/next-layout")?,
             Artefact::ReleasedAgent => released::agent()?,
             Artefact::ReleasedChart => released::chart()?,
             Artefact::InstalledAgent => install_from_git()?,
             Artefact::Image => dist::image(Target::HOST)?,
             Artefact::TarballPath => {
-                let tarball = dist::tarball(Target::HOST)?;
+                let tarball = dist::tarball(Target::HOST, None)?;
                 return Ok(fs::write(copy, tarball.as_os_str().as_encoded_bytes())?);
             }
         };

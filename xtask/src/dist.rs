@@ -1,7 +1,8 @@
-//! What is shipped: a tarball with one static binary, and an OCI image of it.
+//! What is shipped: a tarball with the agent and the kubectl plugin as static binaries, and an OCI image of the agent.
 
 use std::{
     env, fs,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -16,12 +17,14 @@ use crate::{
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const IMAGE: &str = concat!("localhost/nodepulse:", env!("CARGO_PKG_VERSION"));
+pub const AGENT: &str = "nodepulse";
+pub const PLUGIN: &str = "kubectl-nodepulse";
 
-/// Builds the static binary, and gives its path.
-pub fn binary(target: Target) -> anyhow::Result<PathBuf> {
+/// Builds one of the two programs as a static binary, and gives its path.
+pub fn binary(program: &str, target: Target) -> anyhow::Result<PathBuf> {
     setup::run(Need::Build)?;
-    step(&format!("Building a static nodepulse for {}", target.debian_name()));
-    let mut cargo = shell::cargo(&["rustc", "--locked", "--release", "--package", "nodepulse", "--bin", "nodepulse"]);
+    step(&format!("Building a static {program} for {}", target.debian_name()));
+    let mut cargo = shell::cargo(&["rustc", "--locked", "--release", "--package", program, "--bin", program]);
     let mut folder = shell::target_dir();
     if target != Target::HOST {
         setup::cross(target)?;
@@ -30,29 +33,36 @@ pub fn binary(target: Target) -> anyhow::Result<PathBuf> {
     }
     // The flag is for the final crate alone, so that the dependencies are those of any other release build.
     shell::run(cargo.args(["--", "-C", "target-feature=+crt-static"]))?;
-    Ok(folder.join("release/nodepulse"))
+    Ok(folder.join("release").join(program))
 }
 
 /// Fills the folder that is packed, and whose name the tarball and the image share.
 fn stage(target: Target) -> anyhow::Result<PathBuf> {
-    let binary = binary(target)?;
+    let binary = binary(AGENT, target)?;
     let stage = shell::target_dir().join(format!("dist/nodepulse-{VERSION}-linux-{}", target.debian_name()));
     let _ = fs::remove_dir_all(&stage);
     fs::create_dir_all(stage.join("completions"))?;
-    fs::copy(binary, stage.join("nodepulse"))?;
+    fs::copy(binary, stage.join(AGENT))?;
     for name in ["LICENSE-APACHE", "LICENSE-MIT"] {
         fs::copy(shell::workspace().join(name), stage.join(name))?;
     }
     Ok(stage)
 }
 
-/// Makes the tarball and its checksum, and gives the tarball's path.
-pub fn tarball(target: Target) -> anyhow::Result<PathBuf> {
+/// Makes the tarball, its checksum and a manifest for krew, and gives the tarball's path. `url` is where that will be.
+pub fn tarball(target: Target, url: Option<&str>) -> anyhow::Result<PathBuf> {
     let stage = stage(target)?;
-    let runnable = if target == Target::HOST { stage.join("nodepulse") } else { binary(Target::HOST)? };
-    for (shell, file) in [("bash", "nodepulse.bash"), ("zsh", "_nodepulse"), ("fish", "nodepulse.fish")] {
-        let script = shell::output(Command::new(&runnable).args(["completions", shell]))?;
-        fs::write(stage.join("completions").join(file), script)?;
+    fs::copy(binary(PLUGIN, target)?, stage.join(PLUGIN))?;
+    // kubectl completes a plugin's arguments by running a program of this name.
+    symlink(PLUGIN, stage.join("kubectl_complete-nodepulse"))?;
+    for program in [AGENT, PLUGIN] {
+        let runnable = if target == Target::HOST { stage.join(program) } else { binary(program, Target::HOST)? };
+        for (shell, file) in
+            [("bash", format!("{program}.bash")), ("zsh", format!("_{program}")), ("fish", format!("{program}.fish"))]
+        {
+            let script = shell::output(Command::new(&runnable).args(["completions", shell]))?;
+            fs::write(stage.join("completions").join(file), script)?;
+        }
     }
     let folder = stage.parent().context("no folder")?;
     let name = stage.file_name().context("no name")?;
@@ -61,8 +71,16 @@ pub fn tarball(target: Target) -> anyhow::Result<PathBuf> {
     tar.current_dir(folder).args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "-czf"]);
     shell::run(tar.arg(&tarball).arg(name))?;
     let checksum = shell::output(shell::command("sha256sum").current_dir(folder).arg(&tarball))?;
-    fs::write(folder.join(tarball.with_added_extension("sha256")), checksum)?;
-    step(&format!("Made {}, and its checksum", folder.join(&tarball).display()));
+    fs::write(folder.join(tarball.with_added_extension("sha256")), &checksum)?;
+    let uri =
+        url.map_or(tarball.display().to_string(), |url| format!("{}/{}", url.trim_end_matches('/'), tarball.display()));
+    let manifest = include_str!("../../deploy/krew.yaml")
+        .replace("$VERSION", VERSION)
+        .replace("$ARCH", target.debian_name())
+        .replace("$SHA256", checksum.split(' ').next().unwrap_or_default())
+        .replace("$URI", &uri);
+    fs::write(stage.with_added_extension("krew.yaml"), manifest)?;
+    step(&format!("Made {}, its checksum and its manifest for krew", folder.join(&tarball).display()));
     Ok(folder.join(tarball))
 }
 

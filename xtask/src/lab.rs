@@ -20,13 +20,20 @@ pub fn demo() -> anyhow::Result<()> {
     run_as_root("debug", "demo", &[])
 }
 
-/// Measures the binary that is shipped, and the last release's kernel programs.
+/// Measures the binaries that are shipped, and the last release's kernel programs.
 pub fn bench(arguments: &[String]) -> anyhow::Result<()> {
-    setup::run(Need::Bench)?;
+    let mut parts = arguments.iter().filter(|argument| !argument.starts_with('-')).peekable();
+    let runs_kubelets = parts.peek().is_none() || parts.any(|part| part == "rollouts");
+    setup::run(if runs_kubelets { Need::Test } else { Need::Bench })?;
     step("Building");
-    shell::run(shell::cargo(&["build", "--release", "--bin=bench"]).args(HOST_CRATES))?;
-    dist::binary(Target::HOST)?;
-    fs::copy(released::agent()?, shell::target_dir().join("release").join(Artefact::ReleasedAgent.file_name()))?;
+    shell::run(shell::cargo(&["build", "--release", "--bin=bench", "--bin=workload"]).args(HOST_CRATES))?;
+    dist::binary(dist::AGENT, Target::HOST)?;
+    dist::binary(dist::PLUGIN, Target::HOST)?;
+    let folder = shell::target_dir().join("release");
+    fs::copy(released::agent()?, folder.join(Artefact::ReleasedAgent.file_name()))?;
+    if runs_kubelets {
+        fs::copy(dist::image(Target::HOST)?, folder.join(Artefact::Image.file_name()))?;
+    }
     run_as_root("release", "bench", arguments)
 }
 
@@ -52,7 +59,7 @@ pub fn arm64() -> anyhow::Result<()> {
 
     let folder = shell::target_dir().join(Target::Arm64.triple()).join("debug");
     fs::copy(tests, folder.join("tests"))?;
-    fs::copy(dist::binary(Target::Arm64)?, folder.join(Artefact::Agent.file_name()))?;
+    fs::copy(dist::binary(dist::AGENT, Target::Arm64)?, folder.join(Artefact::Agent.file_name()))?;
     step("Running the tests under QEMU");
     shell::run(shell::root_command(&variables(&folder))?.arg(shell::target_dir().join("debug/arm64")))
 }

@@ -1,5 +1,7 @@
 //! `cargo xtask lint`: every check that runs none of the project's code.
 
+use anyhow::bail;
+
 use crate::{
     released,
     setup::{self, Need},
@@ -23,6 +25,13 @@ pub fn run() -> anyhow::Result<()> {
     shell::run(
         shell::cargo(&["clippy", "--all-targets", "--locked", "--workspace", "--exclude=nodepulse-ebpf"]).args(DENY),
     )?;
+    step("the kubectl plugin's dependencies");
+    let tree = ["tree", "--locked", "--edges=normal", "--prefix=none", "--package=kubectl-nodepulse"];
+    let tree = shell::output(&mut shell::cargo(&tree))?;
+    let mut crates = tree.lines().filter_map(|line| line.split(' ').next());
+    if let Some(name) = crates.find(|name| ["nodepulse", "aya", "nix", "netlink-sys"].contains(name)) {
+        bail!("the plugin must build on any platform, and {name} does not");
+    }
     step("the last release's fuzz targets, against today's crates");
     released::check_fuzz_targets()?;
     step("clippy, for the kernel programs");

@@ -67,11 +67,14 @@ enum Task {
         #[arg(long, default_value = "600")]
         seconds: u32,
     },
-    /// Make a tarball with the static binary and completions, and its checksum
+    /// Make a tarball with the agent, the kubectl plugin and completions, its checksum, and a manifest for krew
     Dist {
         /// [default: this machine's]
         #[arg(long)]
         target: Option<Target>,
+        /// The folder on the web that the tarball will be in, for krew's manifest
+        #[arg(long)]
+        url: Option<String>,
     },
     /// Make an OCI image, without any registry
     Image {
@@ -90,7 +93,7 @@ fn main() -> ExitCode {
         Task::TestArm64 => lab::arm64(),
         Task::Differential { arguments } => lab::differential(&arguments),
         Task::Fuzz { seconds } => fuzz::run(seconds),
-        Task::Dist { target } => dist::tarball(target.unwrap_or(Target::HOST)).map(drop),
+        Task::Dist { target, url } => dist::tarball(target.unwrap_or(Target::HOST), url.as_deref()).map(drop),
         Task::Image { target } => match target[..] {
             [] => dist::image(Target::HOST).map(drop),
             [one] => dist::image(one).map(drop),

@@ -278,5 +278,9 @@ pub(super) fn answer(
         return Outcome::AnswerChanged;
     }
     host.note_probe(&segment.tuple, now);
+    // No drain fails `/livez`, so whoever asks for it is not waited for.
+    if matches!(response, Response::Whole | Response::Head) {
+        host.note_prober(&segment.tuple, now, success == Outcome::Healthy);
+    }
     success
 }

@@ -68,6 +68,9 @@ pub trait Host {
     fn revision(&self, answer: &Answer) -> u64;
     /// Counts a health check that has been answered.
     fn note_probe(&self, tuple: &Tuple, now: u64);
+    /// Adds a health check to its source's [`Prober`](crate::prober::Prober) record.
+    #[doc(hidden)]
+    fn note_prober(&self, _tuple: &Tuple, _now: u64, _is_healthy: bool) {}
 
     /// The cookie that was last issued in this [`Mac::slot`].
     fn recent_cookie(&self, slot: u32) -> Option<u32>;

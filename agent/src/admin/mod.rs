@@ -4,6 +4,7 @@ mod view;
 
 mod bulk;
 mod metrics;
+mod released;
 
 mod routes;
 

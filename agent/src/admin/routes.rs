@@ -9,14 +9,14 @@ use tokio::runtime::Handle;
 
 use super::{
     bulk::{ServiceTrees, SharedPage},
-    metrics,
+    metrics, released,
     view::{Sources, View},
 };
 use crate::{
-    http::{self, Request, Response},
+    http::{self, Request, Response, text},
     model::{Family, Key, ProbeKind},
     source::proxy_ports,
-    verdict::{self, Check, Scope, Verdict, probes},
+    verdict::{self, Check, Scope, Verdict, probes, release::Leaver},
 };
 
 const STARTING: &str = "starting: loading the programs, or waiting for another agent to leave the pin directory";
@@ -85,6 +85,11 @@ pub async fn route(request: Request, audience: Audience, api: Arc<Api>) -> Respo
         ["probes", namespace, pod, container, kind] => {
             Some(verdict_response(pod_probe_verdict(view().await, namespace, pod, container, kind), operator))
         }
+        ["released"] => Some(released::respond(&request, Leaver::Node, operator, sources).await),
+        ["released", namespace, pod] => match Key::long(namespace, pod) {
+            Ok(pod) => Some(released::respond(&request, Leaver::Pod(pod), operator, sources).await),
+            Err(invalid) => Some(text(400, &invalid.cause)),
+        },
         ["v1", "status"] if operator => api.status.get(sources, |view| pretty(&view.status())).await.map(json),
         ["v1", "services"] if operator => api.services.get(sources, scope).await,
         ["v1", "services", namespace, name] if operator => match Key::new(namespace, name) {
@@ -158,11 +163,8 @@ async fn explain(view: Option<View>, key: &Key, scope: Option<Scope>) -> Option<
             detail.proxy = Some(reply.to_string());
         }
     }
+    explanation.leaving = released::leaving(&view, key).await;
     Some(json(pretty(&explanation)))
-}
-
-fn text(status: u16, body: &str) -> Response {
-    http::response(status, "text/plain; charset=utf-8", format!("{body}\n"))
 }
 
 fn pretty(value: &impl Serialize) -> String {

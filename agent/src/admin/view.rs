@@ -12,6 +12,7 @@ use crate::{
     kernel::{Attachment, Maps, Traffic, since_boot},
     mirror::{MirrorCounters, ServiceCounts},
     model::{Family, Key, Port, Service},
+    release::Releases,
     serve::TrafficLog,
     snapshot::{Snapshot, Snapshots},
     state::{KnownService, State},
@@ -25,6 +26,7 @@ pub struct Sources {
     pub snapshots: Snapshots,
     pub telemetry: Telemetry,
     pub traffic: TrafficLog,
+    pub releases: Releases,
     pub mirror_counters: MirrorCounters,
     pub mirror_plan: watch::Receiver<Arc<Plan>>,
 }
@@ -71,6 +73,7 @@ impl View {
                 node: state.settings.node_name.clone(),
                 mode: state.settings.agent_mode(),
                 checks: verdict::readiness(state, self.now),
+                drain: self.node.drain.as_ref().map(ToString::to_string),
             }),
             lease_left_seconds: self.maps().map(|maps| maps.lease_left().as_secs_f64()),
             interfaces: self.attachments().to_vec(),
@@ -113,6 +116,8 @@ impl View {
         Explanation {
             scope: decision.scope,
             tree: decision.tree,
+            history: (!ports.is_empty()).then(|| self.snapshot.verdict_log.history(key, self.now)),
+            leaving: Vec::new(),
             ports: ports.into_iter().map(detail).collect(),
             mirror: self.state().objects.service(key).and_then(|service| self.mirror(service)),
         }

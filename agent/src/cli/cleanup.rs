@@ -2,7 +2,9 @@
 
 use anyhow::Context;
 
-use super::{flags::Pins, signals, terminal};
+use nodepulse_cli::terminal;
+
+use super::{flags::Pins, signals};
 use crate::kernel::{self, PinDir};
 
 #[derive(clap::Args)]

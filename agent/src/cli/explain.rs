@@ -1,14 +1,11 @@
 //! `nodepulse explain`.
 
-use std::{fmt::Write, process::ExitCode};
+use std::process::ExitCode;
 
-use nodepulse_api::{Explanation, PortDetail};
+use nodepulse_api::Explanation;
+use nodepulse_cli::{explanation::render, terminal, values::Output};
 
-use super::{
-    flags::{Admin, Output},
-    terminal::{self, plain, seconds},
-    trees,
-};
+use super::flags::Admin;
 use crate::{
     model::Key,
     verdict::{Scope, Verdict},
@@ -36,17 +33,10 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         Some(Scope::Node) => "?scope=node",
         Some(Scope::Cluster) => "?scope=cluster",
     };
-    let explanation: Explanation = flags.admin.fetch(format!("/v1/services/{}{query}", flags.service)).await?;
+    let explanation: Explanation = flags.admin.fetch(&format!("/v1/services/{}{query}", flags.service)).await?;
     match flags.output {
         Output::Json => terminal::print_json(&explanation)?,
-        Output::Text => {
-            let mut text = trees::draw(&explanation.tree);
-            explanation.ports.iter().for_each(|port| describe(&mut text, port));
-            if let Some(mirror) = &explanation.mirror {
-                let _ = write!(text, "\nMirroring: {}\n{}", plain(&mirror.rules.reason), trees::outcomes(mirror));
-            }
-            terminal::print(&text)?;
-        }
+        Output::Text => terminal::print(&render(&explanation))?,
     }
     Ok(ExitCode::from(match explanation.tree.verdict {
         Verdict::Bound => 0,
@@ -54,22 +44,4 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         Verdict::Neg => 4,
         Verdict::Fail => 5,
     }))
-}
-
-fn describe(text: &mut String, PortDetail { status, kernel, proxy }: &PortDetail) {
-    let _ = writeln!(text, "\nHealth port {} ({})", status.port, status.ip_family.name());
-    let _ = writeln!(text, "  kernel's map   {}", plain(kernel));
-    if let Some(proxy) = proxy {
-        let _ = writeln!(text, "  service proxy  {}", plain(proxy));
-    }
-    let _ = match &status.last_health_check {
-        Some(last) => writeln!(
-            text,
-            "  last probe     from {}, {} ago ({} in all)",
-            last.source,
-            seconds(last.age_seconds),
-            status.health_checks
-        ),
-        None => writeln!(text, "  last probe     none yet"),
-    };
 }

@@ -3,12 +3,14 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use ipnet::IpNet;
+use nodepulse_cli::values::duration;
 use nodepulse_common::layout::MAX_SOURCES;
 use serde::de::DeserializeOwned;
 
-use super::values::{duration, label, node_name, range, rate, size, socket_address, taint};
+use super::values::{label, node_name, range, rate, size, socket_address, taint};
 use crate::{
     engine::Leases,
     http::client::{self, Url},
@@ -106,10 +108,25 @@ pub struct Run {
     pub logging: Logging,
 
     #[command(flatten)]
+    letting_go: LettingGo,
+
+    #[command(flatten)]
     pub probes: Probes,
 
     #[command(flatten)]
     pub mirroring: Mirroring,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Letting go")]
+struct LettingGo {
+    /// How many 503s each prober must get before a pod or the node is released
+    #[arg(long, env = "NODEPULSE_UNHEALTHY_THRESHOLD", value_name = "COUNT", default_value = "3", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    unhealthy_threshold: u32,
+
+    /// How long no new connection may come before a pod or the node is released
+    #[arg(long, env = "NODEPULSE_QUIET_PERIOD", value_name = "DURATION", default_value = "2s", value_parser = duration::<0>)]
+    quiet_period: Duration,
 }
 
 #[derive(Args)]
@@ -169,15 +186,19 @@ pub struct Admin {
 }
 
 impl Admin {
+    pub async fn get(&self, path: &str, timeout: Duration) -> anyhow::Result<hyper::Response<Bytes>> {
+        let url = Url { authority: self.admin_addr.to_string(), path: path.into() };
+        let response = client::get(&url, timeout, 64 << 20).await;
+        response.with_context(|| format!("no agent answers at {} (--admin-addr)", self.admin_addr))
+    }
+
     /// Fetches one of the agent's JSON routes.
-    pub async fn fetch<T: DeserializeOwned>(&self, path: String) -> anyhow::Result<T> {
-        let url = Url { authority: self.admin_addr.to_string(), path };
-        let response = client::get(&url, Duration::from_secs(10), 64 << 20).await;
-        let response = response.with_context(|| format!("no agent answers at {} (--admin-addr)", url.authority))?;
+    pub async fn fetch<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        let (response, address) = (self.get(path, Duration::from_secs(10)).await?, self.admin_addr);
         let (status, body) = (response.status(), response.body());
-        ensure!(status == 200, "the agent at {} says: {}", url.authority, quoted(String::from_utf8_lossy(body).trim()));
+        ensure!(status == 200, "the agent at {address} says: {}", quoted(String::from_utf8_lossy(body).trim()));
         serde_json::from_slice(body)
-            .with_context(|| format!("what answers at {} is not this version of the agent", url.authority))
+            .with_context(|| format!("what answers at {address} is not this version of the agent"))
     }
 }
 
@@ -190,12 +211,6 @@ pub struct Pins {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Output {
     Text,
     Json,
 }
@@ -228,6 +243,8 @@ impl Run {
             drain_labels: self.drain_on_label.clone(),
             node_health_port: self.node_health_port,
             watches_peers: self.manifests.is_none(),
+            unhealthy_threshold: self.letting_go.unhealthy_threshold,
+            quiet_period: self.letting_go.quiet_period,
             probes: self.probes.enable_probes,
             mirroring: self.mirroring.enable_mirroring,
         };

@@ -5,22 +5,23 @@ mod values;
 mod flags;
 mod logging;
 mod signals;
-mod terminal;
 mod threads;
 
 mod tapping;
-mod trees;
 
 mod check;
 mod cleanup;
+mod copy;
 mod explain;
 mod route_status;
 mod run;
 mod status;
+mod wait;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use nodepulse_cli::terminal;
 
 /// Answers load balancers' node health checks from inside the kernel
 #[derive(Parser)]
@@ -35,7 +36,8 @@ Examples:
   nodepulse run --node-name worker-1                        Beside kube-proxy, in a cluster
   nodepulse run --node-name worker-1 --manifests examples   From files, with no cluster
   nodepulse status                                          What is answered, and where
-  nodepulse explain default/web                             Why this node is in or out";
+  nodepulse explain default/web                             Why this node is in or out
+  nodepulse wait default/web-0                              Until no load balancer needs this pod";
 
 #[derive(Subcommand)]
 enum Command {
@@ -45,6 +47,12 @@ enum Command {
     Status(status::Flags),
     /// Show why a Service has its verdict on this node
     Explain(explain::Flags),
+    /// Wait until the load balancers have let go of a pod, or of this node
+    Wait(wait::Flags),
+    /// Idle until SIGTERM, and then wait for this node if it is drained
+    Hold(wait::AgentFlags),
+    /// Copy this program into a folder, for another container's preStop hook
+    Copy(copy::Flags),
     /// Check that this node can run the agent with these flags; changes nothing
     Check(Box<flags::Run>),
     /// Detach the programs and remove the pinned maps
@@ -86,6 +94,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(flags) => run::run(*flags).await.map(|()| ExitCode::SUCCESS),
         Command::Status(flags) => status::run(flags).await.map(|()| ExitCode::SUCCESS),
         Command::Explain(flags) => explain::run(flags).await,
+        Command::Wait(flags) => Ok(wait::run(flags).await),
+        Command::Hold(flags) => wait::hold(flags).await,
+        Command::Copy(flags) => copy::run(&flags).map(|()| ExitCode::SUCCESS),
         Command::Check(flags) => check::run(*flags).await,
         Command::Cleanup(flags) => cleanup::run(flags).await.map(|()| ExitCode::SUCCESS),
         Command::RouteStatus(flags) => route_status::run(flags).await.map(|()| ExitCode::SUCCESS),

@@ -31,6 +31,7 @@ use crate::{
     mirror::MirrorCounters,
     model::{Change, Input},
     probe,
+    release::{ReleaseWatcher, Releases},
     report::events::Reporter,
     serve::{self, HealthServer, Listeners, TrafficLog},
     snapshot::{self, Snapshots},
@@ -111,7 +112,8 @@ async fn start(
 
     // A broken manifest or kubeconfig ends the agent before it has touched anything.
     let mut objects = ObjectSource::open(flags, &wiring.settings).await?;
-    wiring.start_admin()?;
+    let (releases, release_questions) = Releases::channel();
+    wiring.start_admin(releases)?;
     let responder = if flags.observe || flags.datapath == Datapath::Userspace {
         None
     } else {
@@ -128,7 +130,10 @@ async fn start(
     };
 
     wiring.start_node_level_servers()?;
-    let maps = responder.as_ref().map(|_| Maps::open(&flags.pins.pin_dir)).transpose()?;
+    let pin_dir = responder.as_ref().map(|_| flags.pins.pin_dir.as_path());
+    let maps = pin_dir.map(Maps::open).transpose()?;
+    let release_watcher = ReleaseWatcher::new(wiring.snapshots.clone(), wiring.traffic.clone(), pin_dir)?;
+    threads::start("release")?.spawn(release_watcher.run(release_questions));
     let publisher = wiring.start_datapath(responder)?;
     let reporter = wiring.start_objects(objects).await;
     let poller = wiring.start_node_sources();
@@ -157,12 +162,13 @@ impl ObjectSource {
 }
 
 impl Wiring<'_> {
-    fn start_admin(&mut self) -> anyhow::Result<()> {
+    fn start_admin(&mut self, releases: Releases) -> anyhow::Result<()> {
         let thread = threads::start("admin")?;
         let sources = admin::Sources {
             snapshots: self.snapshots.clone(),
             telemetry: self.telemetry.clone(),
             traffic: self.traffic.clone(),
+            releases,
             mirror_counters: self.mirror_counters.clone(),
             mirror_plan: self.mirror_plan.subscribe(),
         };
@@ -176,7 +182,7 @@ impl Wiring<'_> {
     }
 
     fn start_node_level_servers(&mut self) -> anyhow::Result<()> {
-        let Self { flags, settings, essential, serving, snapshots, telemetry, .. } = self;
+        let Self { flags, settings, essential, serving, snapshots, traffic, telemetry, .. } = self;
         if let Some(address) = flags.agent_check_addr {
             let listener = listen(serving, "--agent-check-addr", address)?;
             essential.start(serving, serve::agent_check::run(listener, snapshots.clone(), telemetry.clone()));
@@ -184,7 +190,8 @@ impl Wiring<'_> {
         if let Some(port) = settings.node_health_port.filter(|_| !settings.is_beside_proxy()) {
             let at = |any: IpAddr| listen(serving, "--node-health-port", SocketAddr::new(any, port));
             let listener = at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))?;
-            essential.start(serving, serve::node_health::run(listener, snapshots.clone(), telemetry.clone()));
+            let server = HealthServer::new(snapshots.clone(), traffic.clone(), telemetry.clone());
+            essential.start(serving, server.serve_node_port(listener, port));
         }
         Ok(())
     }

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use nodepulse_api::{Agent, Attachment, NodePortStatus, PortStatus, Status};
-
-use super::{
-    flags::{Admin, Output, Pins},
+use nodepulse_cli::{
     terminal::{self, paint, plain, seconds, table},
     trees,
+    values::Output,
 };
+
+use super::flags::{Admin, Pins};
 use crate::{
     admin::last_health_check,
     kernel::{Maps, pinned_attachments},
@@ -29,7 +30,7 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let status = match flags.admin.fetch("/v1/status".into()).await {
+    let status = match flags.admin.fetch("/v1/status").await {
         Ok(status) => status,
         Err(agent) => from_pins(&flags.pins.pin_dir).map_err(|pins| anyhow::anyhow!("{agent:#}; and {pins:#}"))?,
     };
@@ -122,6 +123,9 @@ fn agent_lines(agent: &Agent) -> String {
     for check in &agent.checks {
         let verdict = if check.ok { Verdict::Bound } else { Verdict::Fail };
         text += &format!("  {}: {}\n", plain(&check.name), paint(verdict, &plain(&check.detail)));
+    }
+    if let Some(drain) = &agent.drain {
+        text += &format!("  drain: {}\n", paint(Verdict::Fail, &plain(drain)));
     }
     text
 }

@@ -1,9 +1,6 @@
 //! Readers of flags' values. Each error says what is accepted.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    time::Duration,
-};
+use std::net::{IpAddr, SocketAddr};
 
 use clap::{
     ValueEnum,
@@ -37,10 +34,10 @@ pub fn node_name(text: &str) -> Result<String, String> {
     Key::long("default", &name).map(|_| name).map_err(|invalid| invalid.cause)
 }
 
-pub fn duration<const MIN_SECONDS: u64>(text: &str) -> Result<Duration, String> {
-    let accepted = Duration::from_secs(MIN_SECONDS)..=Duration::from_secs(24 * 3600);
-    let duration = humantime::parse_duration(text).ok().filter(|duration| accepted.contains(duration));
-    duration.ok_or_else(|| format!("expected a duration from {MIN_SECONDS}s to 24h, such as 30s or 5m"))
+/// A pod as `NAMESPACE/POD`.
+pub fn pod(text: &str) -> Result<Key, String> {
+    let (namespace, name) = text.trim().split_once('/').ok_or("expected NAMESPACE/POD, such as default/web-0")?;
+    Key::long(namespace, name).map_err(|invalid| invalid.cause)
 }
 
 pub fn range(text: &str) -> Result<IpNet, &'static str> {

@@ -1,6 +1,6 @@
 //! Where the engine's decisions go, besides the kernel's maps and the listeners.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{collections::BTreeSet, net::IpAddr, time::Instant};
 
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -13,7 +13,7 @@ use crate::{
     source::proxy_ports::ProxyPortPoller,
     state::State,
     telemetry::Telemetry,
-    verdict::{self, Cause, Verdict},
+    verdict::{self, Cause, Drain, Verdict},
 };
 
 /// The ways to the tasks that work for the engine. None of them can make it wait.
@@ -37,16 +37,27 @@ impl Outputs {
     }
 
     pub(super) fn report_service_problem(&self, state: &State, key: &Key, problem: &Problem) {
-        let uid = state.objects.service(key).map(|service| service.uid.to_string()).unwrap_or_default();
-        let subject =
-            Subject { kind: "Service", namespace: Some(key.namespace().into()), name: key.name().into(), uid };
-        self.reporter.report(subject, problem);
+        self.reporter.report(service_subject(state, key), problem);
     }
 
     pub(super) fn report_node_problem(&self, state: &State, problem: &Problem) {
-        let uid = state.nodes.own().map(|node| node.uid.clone()).unwrap_or_default();
-        let subject = Subject { kind: "Node", namespace: None, name: state.settings.node_name.clone(), uid };
-        self.reporter.report(subject, problem);
+        self.reporter.report(node_subject(state), problem);
+    }
+
+    /// `drain` is `None` if the node is no longer drained.
+    pub(super) fn report_drain(&mut self, state: &State, drain: Option<&Drain>, now: Instant) {
+        if !state.settings.observe {
+            self.reporter.report_drain(node_subject(state), drain.map(Drain::to_string), now);
+        }
+    }
+
+    pub(super) fn report_veto(&mut self, state: &State, service: &Key, address: IpAddr, now: Instant) {
+        if !state.settings.observe {
+            let pod = state.pod_at(service, address).map_or(address.to_string(), |pod| pod.key.name().into());
+            let node = &state.settings.node_name;
+            let message = format!("pod {pod} on {node} fails its readiness probe, and no longer counts as an endpoint");
+            self.reporter.report_veto(service_subject(state, service), message, now);
+        }
     }
 
     pub(super) fn report_observation(&self, observation: Observation, port: Port, ours: &Answer, theirs: &ProxyReply) {
@@ -59,4 +70,14 @@ impl Outputs {
             Observation::Agreement => info!(%service, port, "the service proxy agrees again"),
         }
     }
+}
+
+fn service_subject(state: &State, key: &Key) -> Subject {
+    let uid = state.objects.service(key).map(|service| service.uid.to_string()).unwrap_or_default();
+    Subject { kind: "Service", namespace: Some(key.namespace().into()), name: key.name().into(), uid }
+}
+
+fn node_subject(state: &State) -> Subject {
+    let uid = state.nodes.own().map(|node| node.uid.clone()).unwrap_or_default();
+    Subject { kind: "Node", namespace: None, name: state.settings.node_name.clone(), uid }
 }

@@ -20,7 +20,7 @@ use crate::{
     snapshot::Snapshot,
     source::Stamped,
     state::{Settings, State, Touched},
-    verdict::{self, DecisionCache, Effect, Publishing},
+    verdict::{self, Continuity, DecisionCache, Effect, Publishing, VerdictLog},
 };
 
 /// The most inputs that are applied before the next step.
@@ -33,6 +33,8 @@ pub struct Engine {
     /// What the inputs since the last step have made out of date.
     touched: Touched,
     decisions: DecisionCache,
+    continuity: Continuity,
+    verdict_log: VerdictLog,
     publisher: Publisher,
     observer: Observer,
     outputs: Outputs,
@@ -50,6 +52,8 @@ impl Engine {
         let first_inputs = maps.as_ref().map(first_inputs).unwrap_or_default();
         let mut engine = Self {
             decisions: DecisionCache::new(&state, now),
+            continuity: Continuity::default(),
+            verdict_log: VerdictLog::new(now),
             state,
             touched: Touched::nothing(),
             publisher,
@@ -137,6 +141,7 @@ impl Engine {
             Publishing::Withdraw => self.publisher.withdraw()?,
         }
         self.apply(vec![Input::Published(self.publisher.publication())], now);
+        self.continuity.set_answering(self.decisions.node().is_answering_in_step(&self.state), now);
         self.share(self.snapshot());
         if renew {
             self.log_blocker(now);
@@ -155,13 +160,19 @@ impl Engine {
             match effect {
                 Effect::PortChanged(port) => {
                     changed_ports.insert(port);
-                }
-                Effect::VerdictChanged(service, cause) => {
-                    // The first verdicts are no change.
-                    if self.has_published {
-                        self.outputs.report_verdict(&self.state, &service, cause, now);
+                    if !self.decisions.ports().contains_key(&port) {
+                        self.continuity.give_up(port);
                     }
                 }
+                Effect::PortTaken(port) => self.continuity.take(port, now),
+                // What holds from the start is no change.
+                Effect::VerdictChanged(..) | Effect::DrainChanged(_) if !self.has_published => {}
+                Effect::VerdictChanged(service, cause) => {
+                    self.verdict_log.record(&service, cause.as_ref(), now);
+                    self.outputs.report_verdict(&self.state, &service, cause, now);
+                }
+                Effect::DrainChanged(drain) => self.outputs.report_drain(&self.state, drain.as_ref(), now),
+                Effect::Vetoed(service, address) => self.outputs.report_veto(&self.state, &service, address, now),
                 Effect::Ask(service, question) => self.outputs.poller.set(&service, question.port, Some(question)),
                 Effect::StopAsking(service, port) => self.outputs.poller.set(&service, port, None),
                 Effect::ServiceProblem(key, problem) => {
@@ -208,6 +219,8 @@ impl Engine {
         Snapshot {
             state: self.state.clone(),
             ports: self.publisher.ports().clone(),
+            continuity: self.continuity.clone(),
+            verdict_log: self.verdict_log.clone(),
             lease_ends: self.publisher.lease_ends(),
             taken_at: Instant::now(),
             plan_version: self.plan_version,

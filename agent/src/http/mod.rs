@@ -8,4 +8,4 @@ mod proxy_header;
 
 mod server;
 
-pub use server::{Request, Response, Server, accept, has_parameter, parameter, response};
+pub use server::{Request, Response, Server, accept, has_parameter, keep_open, parameter, response, text};

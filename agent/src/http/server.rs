@@ -56,7 +56,8 @@ impl Server {
                 let Ok(read) = skip_proxy_header(&mut stream, read).await else { return Ok(()) };
                 let (reader, writer) = stream.split();
                 let io = TokioIo::new(tokio::io::join(Cursor::new(read).chain(reader), writer));
-                let service = service_fn(|request| async {
+                let service = service_fn(|mut request: Request| async {
+                    request.extensions_mut().insert(Progress(progress.clone()));
                     let response = handler(request).await;
                     let progress = progress.clone();
                     Ok::<_, Infallible>(response.map(|body| body.inspect_frame(move |_| progress.notify_one())))
@@ -90,6 +91,17 @@ impl Server {
     }
 }
 
+/// Tells the server that a connection has not stalled.
+#[derive(Clone)]
+struct Progress(Arc<Notify>);
+
+/// Gives a handler that holds its response on purpose another [`Server::PATIENCE`].
+pub fn keep_open(request: &Request) {
+    if let Some(Progress(progress)) = request.extensions().get() {
+        progress.notify_one();
+    }
+}
+
 /// Accepts the next connection. Errors such as a lack of descriptors are temporary, and are waited out.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
@@ -107,6 +119,11 @@ pub fn response(status: u16, content_type: &'static str, body: impl Into<Bytes>)
     response.headers_mut().insert("content-type", HeaderValue::from_static(content_type));
     response.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));
     response
+}
+
+/// A response with plain text, to which a line break is added.
+pub fn text(status: u16, body: &str) -> Response {
+    response(status, "text/plain; charset=utf-8", format!("{body}\n"))
 }
 
 /// The value of a query parameter, with any escapes left as they are.

@@ -6,6 +6,7 @@ use anyhow::Context;
 use aya::maps::{Map, MapData, MapError, MapInfo};
 use nodepulse_common::{
     layout::{Answer, CheckStats, Control, Destination, Flow, Handback, Lease, NodeMemo, Port, Secret, Source, Tuple},
+    prober::Prober,
     slot::Slot,
 };
 
@@ -45,11 +46,14 @@ impl MapSpec {
     pub const CONTROL: Self = Self { added: true, ..Self::of::<u32, Control>("np_control") };
     pub const LIVEZ: Self = Self { added: true, ..Self::of::<Port, Answer>("np_livez") };
     pub const CHECKS: Self = Self { added: true, ..Self::of::<Port, CheckStats>("np_checks") };
+    pub const PROBERS: Self = Self { added: true, ..Self::of::<Destination, Prober>("np_probers") };
+    pub const WATCH_UNTIL: Self = Self { added: true, ..Self::of::<u32, u64>("np_watch_until") };
+    pub const ENTRANCES: Self = Self { added: true, ..Self::of::<Destination, u64>("np_entrances") };
     pub const SLOTS: Self = Self { shared: true, added: true, ..Self::of::<u32, Slot>("np_slots") };
     pub const SECRET: Self = Self { shared: true, ..Self::of::<u32, Secret>("np_secret") };
     pub const FLOWS: Self = Self { shared: true, ..Self::of::<Tuple, Flow>("np_flows") };
 
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 23] = [
         Self::PORTS,
         Self::ANSWERS,
         Self::DESTINATIONS,
@@ -67,6 +71,9 @@ impl MapSpec {
         Self::CONTROL,
         Self::LIVEZ,
         Self::CHECKS,
+        Self::PROBERS,
+        Self::WATCH_UNTIL,
+        Self::ENTRANCES,
         Self::SLOTS,
         Self::SECRET,
         Self::FLOWS,

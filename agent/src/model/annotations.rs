@@ -20,6 +20,9 @@ pub struct ServiceOptions {
     /// How long a node's last endpoint may fail its probe with a status. `None` for as long as the probe declares.
     #[doc(hidden)]
     pub probe_tolerance: Option<Duration>,
+    /// How many 503s its load balancers need before they let go of a node. `None` for `--unhealthy-threshold`.
+    #[doc(hidden)]
+    pub unhealthy_threshold: Option<u32>,
     pub mirror: Option<Box<MirrorOptions>>,
     /// What is wrong with the annotations.
     pub problems: Vec<Problem>,
@@ -36,6 +39,7 @@ impl ServiceOptions {
             slow_start: reader.duration("slow-start", Duration::ZERO, HOUR).filter(|ramp| !ramp.is_zero()),
             probe_period: reader.duration("probe-period", Duration::from_millis(100), HOUR),
             probe_tolerance: reader.duration("probe-tolerance", Duration::ZERO, HOUR),
+            unhealthy_threshold: reader.whole_number("unhealthy-threshold", 1),
             mirror: MirrorOptions::read(&mut reader, Key::parts(metadata).0, ports).map(Box::new),
             problems: reader.finish("Service"),
         }

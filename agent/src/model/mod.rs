@@ -18,6 +18,8 @@ mod network;
 mod node;
 mod node_port;
 mod probe;
+mod traffic;
+
 mod service;
 mod slice;
 
@@ -52,5 +54,6 @@ pub use reader::{MAX_WEIGHT, PREFIX};
 pub use service::{Exposure, Service};
 pub use shadow::{Shadow, Shadows};
 pub use slice::{Endpoint, SERVICE_LABEL, Slice};
+pub(crate) use traffic::{Entrance, EntranceTraffic, SeenProber};
 
 pub use crate::compat::model::*;

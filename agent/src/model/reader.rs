@@ -47,7 +47,7 @@ impl<'a> AnnotationReader<'a> {
     pub fn duration(&mut self, name: &str, min: Duration, max: Duration) -> Option<Duration> {
         let (from, to) = (humantime::format_duration(min), humantime::format_duration(max));
         self.read(name, &format!("a duration from {from} to {to}, such as \"30s\""), |text| {
-            humantime::parse_duration(text).ok().filter(|duration| (min..=max).contains(duration))
+            nodepulse_api::parse_duration(text).filter(|duration| (min..=max).contains(duration))
         })
     }
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as api;
 
-use super::{Family, Invalid, Key, NamedPort, annotations::ServiceOptions, quoted};
+use super::{Entrance, Family, Invalid, Key, NamedPort, annotations::ServiceOptions, quoted};
 
 const OTHER_PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
 
@@ -43,6 +43,15 @@ impl Service {
         let Exposure { node_ports, ingress, external, .. } = &self.exposure;
         let is_exposed = !(node_ports.is_empty() && ingress.is_empty() && external.is_empty());
         is_exposed && !self.local_policy
+    }
+
+    /// Where its TCP connections from outside arrive, in one family.
+    pub(crate) fn entrances(&self, family: Family) -> impl Iterator<Item = Entrance> {
+        let Exposure { node_ports, ports, ingress, external } = &self.exposure;
+        let at = move |address, number: &u16| Entrance { address, port: family.port(*number) };
+        let addresses = ingress.iter().chain(external).filter(move |ip| Family::of(**ip) == family);
+        let at_addresses = addresses.flat_map(move |ip| ports.iter().map(move |number| at(Some(*ip), number)));
+        node_ports.iter().map(move |number| at(None, number)).chain(at_addresses)
     }
 
     /// Every port number that this Service has a use for on a node.

@@ -1,14 +1,15 @@
 //! A health port's answer, through hyper.
 
-use std::{net::IpAddr, sync::Arc, time::Instant};
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Instant};
 
 use hyper::header::{HeaderName, HeaderValue};
+use nodepulse_common::wire::request::NodePath;
 use serde_json::json;
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::{TrafficLog, node_health};
 use crate::{
-    http::{self, Response, Server},
+    http::{self, Request, Response, Server},
     model::{Answer, Family, Port},
     snapshot::Snapshots,
     state::State,
@@ -16,7 +17,7 @@ use crate::{
     verdict::{self, PortDecision, response},
 };
 
-/// The most connections that are served at once. Handoffs and listeners each have this many.
+/// The most connections that are served at once. Handoffs, listeners and the node-level port each have this many.
 const CONNECTIONS: usize = 1024;
 
 #[derive(Clone)]
@@ -32,6 +33,18 @@ impl HealthServer {
         Self { server: Server::new(CONNECTIONS, telemetry.clone()), snapshots, traffic, telemetry: Arc::new(telemetry) }
     }
 
+    /// Serves the node-level port of a standalone agent, whose listener takes both families.
+    pub async fn serve_node_port(self, listener: TcpListener, number: u16) -> Infallible {
+        loop {
+            let (stream, peer) = http::accept(&listener).await;
+            let (this, from) = (self.clone(), peer.ip().to_canonical());
+            self.server.serve(stream, Vec::new(), move |request| {
+                let this = this.clone();
+                async move { this.respond_for_node(&request, Family::of(from).port(number), from).await }
+            });
+        }
+    }
+
     /// Answers a connection to `port`, whose first bytes may have been `read` already.
     pub(super) fn serve(&self, stream: TcpStream, read: Vec<u8>, port: Port, from: IpAddr) {
         let this = self.clone();
@@ -39,7 +52,7 @@ impl HealthServer {
             let this = this.clone();
             async move {
                 if this.is_node_port(port) {
-                    return node_health::respond(request, this.snapshots).await;
+                    return this.respond_for_node(&request, port, from).await;
                 }
                 this.respond(port, from, http::has_parameter(&request, "verbose"))
             }
@@ -53,6 +66,17 @@ impl HealthServer {
         })
     }
 
+    async fn respond_for_node(&self, request: &Request, port: Port, from: IpAddr) -> Response {
+        let Some(path) = node_health::path(request) else {
+            return http::response(404, "text/plain", "try /healthz or /livez\n");
+        };
+        let response = node_health::respond(path, self.snapshots.clone()).await;
+        if path == NodePath::Healthz {
+            self.traffic.note_prober(port, from, response.status().is_success());
+        }
+        response
+    }
+
     fn respond(&self, port: Port, from: IpAddr, verbose: bool) -> Response {
         let Some(snapshot) = self.snapshots.latest().filter(|snapshot| snapshot.is_within_lease()) else {
             return http::response(503, "text/plain", "the agent's lease has ended\n");
@@ -62,6 +86,7 @@ impl HealthServer {
         };
         let answer = &decision.offer.answer;
         self.traffic.note_health_check(&answer.service, port, from);
+        self.traffic.note_prober(port, from, answer.healthy);
         let answered = if answer.healthy { &self.telemetry.healthy } else { &self.telemetry.unhealthy };
         answered.inc();
         with_headers(answer, if verbose { verbose_body(decision, &snapshot.state) } else { response::body(answer) })

@@ -1,6 +1,6 @@
 //! Answers from userspace: what the kernel hands off, and the ports that the agent listens on.
 
-pub mod node_health;
+mod node_health;
 mod traffic;
 
 mod health;

@@ -1,37 +1,26 @@
 //! The node-level `/healthz` and `/livez` through hyper: at the listener of a standalone agent, and after a handoff.
 
-use std::{
-    convert::Infallible,
-    time::{Instant, SystemTime},
-};
+use std::time::{Instant, SystemTime};
 
 use nodepulse_common::wire::request::NodePath;
-use tokio::net::TcpListener;
 
 use crate::{
-    http::{self, Request, Response, Server},
+    http::{self, Request, Response},
     model::NodeAnswer,
     snapshot::{Snapshot, Snapshots},
-    telemetry::Telemetry,
     verdict::{NodeAssessment, NodePortAssessment, response},
 };
 
-pub async fn run(listener: TcpListener, snapshots: Snapshots, telemetry: Telemetry) -> Infallible {
-    let server = Server::new(1024, telemetry);
-    loop {
-        let (stream, _) = http::accept(&listener).await;
-        let snapshots = snapshots.clone();
-        server.serve(stream, Vec::new(), move |request| respond(request, snapshots.clone()));
+pub(super) fn path(request: &Request) -> Option<NodePath> {
+    match request.uri().path() {
+        "/healthz" => Some(NodePath::Healthz),
+        "/livez" => Some(NodePath::Livez),
+        _ => None,
     }
 }
 
 /// A request that comes before there is a true answer waits for one.
-pub(super) async fn respond(request: Request, mut snapshots: Snapshots) -> Response {
-    let path = match request.uri().path() {
-        "/healthz" => NodePath::Healthz,
-        "/livez" => NodePath::Livez,
-        _ => return http::response(404, "text/plain", "try /healthz or /livez\n"),
-    };
+pub(super) async fn respond(path: NodePath, mut snapshots: Snapshots) -> Response {
     let (_, answer) = snapshots.wait_for_some(answer).await;
     http::response(answer.status(path), "application/json", response::node_body(&answer, path, SystemTime::now()))
 }

@@ -6,30 +6,48 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use nodepulse_common::prober::{MAX_PROBERS, Prober};
+
 use crate::{
-    kernel::{Traffic, since_boot},
-    model::{Key, Port},
+    kernel::{Traffic, seen_prober, since_boot},
+    model::{Key, Port, SeenProber},
+    recent::Recent,
 };
+
+type Probers = Recent<(Port, IpAddr), Prober, { MAX_PROBERS as usize }>;
 
 /// Clones count together. A port that passes to another Service starts again from 0.
 #[derive(Clone, Default)]
 pub struct TrafficLog {
     ports: Arc<Mutex<HashMap<Port, (Key, Traffic)>>>,
+    probers: Arc<Mutex<Probers>>,
 }
 
 impl TrafficLog {
     pub(super) fn note_health_check(&self, service: &Key, port: Port, from: IpAddr) {
         let count = self.get(service, port).map_or(0, |traffic| traffic.count) + 1;
-        self.ports().insert(port, (service.clone(), Traffic { count, last_at: since_boot(), last_from: from }));
+        lock(&self.ports).insert(port, (service.clone(), Traffic { count, last_at: since_boot(), last_from: from }));
+    }
+
+    /// Adds a health check to its source's record, as the responder does for those that it answers.
+    pub(super) fn note_prober(&self, port: Port, from: IpAddr, is_healthy: bool) {
+        let (mut probers, now) = (lock(&self.probers), since_boot().as_nanos() as u64);
+        let mut record = probers.remove(&(port, from)).unwrap_or(Prober::new(now, is_healthy));
+        record.note(now, is_healthy);
+        probers.insert((port, from), record);
+    }
+
+    pub fn probers(&self) -> Vec<SeenProber> {
+        lock(&self.probers).iter().filter_map(|((port, from), record)| seen_prober(*port, *from, record)).collect()
     }
 
     pub fn get(&self, service: &Key, port: Port) -> Option<Traffic> {
-        self.ports().get(&port).filter(|(owner, _)| owner == service).map(|(_, traffic)| *traffic)
+        lock(&self.ports).get(&port).filter(|(owner, _)| owner == service).map(|(_, traffic)| *traffic)
     }
+}
 
-    fn ports(&self) -> MutexGuard<'_, HashMap<Port, (Key, Traffic)>> {
-        self.ports.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

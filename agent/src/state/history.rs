@@ -79,6 +79,11 @@ impl History {
         self.local_endpoints.get(&address)?.instant()
     }
 
+    /// Whether a local endpoint was so new at this moment that the service proxy may not have known of it.
+    pub fn had_new_endpoint_at(&self, moment: Instant) -> bool {
+        self.local_endpoints.values().filter_map(|since| since.instant()).any(|since| moment < since + PROXY_LAG)
+    }
+
     /// When another node got its first ready endpoint, if the agent saw it happen.
     pub fn node_ready_since(&self, node: &str) -> Option<Instant> {
         self.other_nodes.get(node)?.instant()

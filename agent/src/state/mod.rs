@@ -14,6 +14,7 @@ mod addresses;
 mod endpoints;
 mod history;
 mod known_service;
+mod listed_pods;
 mod pods;
 mod probes;
 mod proxy;
@@ -29,6 +30,7 @@ pub(crate) use freshness::Freshness;
 pub(crate) use history::{History, RULES_DELAY};
 pub(crate) use known_service::KnownService;
 pub use last_reply::{LastReply, ProxyCount};
+use listed_pods::ListedPods;
 use mirroring::Mirroring;
 use nodes::Nodes;
 pub(crate) use nodes::Peer;
@@ -68,6 +70,7 @@ pub struct State {
     pub(crate) proxy: ProxyHealth,
     /// One for each Service that has a health port.
     histories: HashTrieMapSync<Key, History>,
+    listed_pods: ListedPods,
     pub(crate) datapath: DatapathStatus,
     pub(crate) pods: Arc<Pods>,
     pub(crate) probes: Arc<Probes>,
@@ -242,6 +245,7 @@ impl State {
             touched |= self.mirroring.update_service(key, self.objects.service(key));
             touched |= self.update_probed_service(key);
             self.update_history(key, changed_at);
+            self.update_listed_pods(key, now);
             // What the first sync brings may have changed just now, for all that is known.
             if self.objects.service(key).is_some_and(Service::is_balanced_over_all_nodes) {
                 self.cluster_policy_changed_at = Some(now);

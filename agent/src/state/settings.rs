@@ -42,6 +42,12 @@ pub struct Settings {
     /// Whether other Nodes can be watched, to learn whether they are drained too.
     #[doc(hidden)]
     pub watches_peers: bool,
+    /// How many 503s each prober must get before a pod or the node is released.
+    #[doc(hidden)]
+    pub unhealthy_threshold: u32,
+    /// How long nothing may happen before a pod or the node is released.
+    #[doc(hidden)]
+    pub quiet_period: Duration,
     /// Whether pod probes are run.
     pub probes: bool,
     pub mirroring: bool,

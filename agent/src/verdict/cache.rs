@@ -10,12 +10,12 @@ use super::{
     Publishing, Scope, Verdict,
     confirmation::{Pace, Question},
     family::FamilyAssessment,
-    node::{NodeAssessment, node_problems},
+    node::{Drain, NodeAssessment, node_problems},
     node_port::NodePortAssessment,
     service::{Cause, ServiceAssessment},
 };
 use crate::{
-    model::{Key, Lease, Offer, Port, Problem},
+    model::{Family, Key, Lease, Offer, Port, Problem},
     state::{KnownService, State, Touched},
 };
 
@@ -51,6 +51,12 @@ impl PortDecision {
 pub(crate) enum Effect {
     /// A port has another decision in [`DecisionCache::ports`], or none any more.
     PortChanged(Port),
+    /// The agent answers a port that it did not answer before.
+    PortTaken(Port),
+    /// The node is drained by this, or no longer by anything.
+    DrainChanged(Option<Drain>),
+    /// A pod probe has taken one of a Service's endpoints out of the count.
+    Vetoed(Key, IpAddr),
     /// A Service has another verdict. `None` means that it has no health port any more.
     VerdictChanged(Key, Option<Cause>),
     /// Ask one of the service proxy's ports about a Service, in place of any earlier question to that port.
@@ -75,6 +81,7 @@ struct Entry {
     questions: Vec<Question>,
     peers: Vec<Box<str>>,
     problems: Vec<Problem>,
+    vetoed: Vec<IpAddr>,
     next_deadline: Option<Instant>,
     /// A port is left to the service proxy only because the proxy has never been asked about it.
     awaits_first_reply: bool,
@@ -98,6 +105,7 @@ impl Entry {
             peers: families().flat_map(|family| family.drain.peers.clone()).collect(),
             // An Event must be about an object.
             problems: if service.object().is_some() { assessment.problems(state, service) } else { Vec::new() },
+            vetoed: families().flat_map(|family| family.own.vetoes.removed.iter().copied()).collect(),
             next_deadline: if has_port { assessment.next_deadline() } else { None },
             awaits_first_reply: families().any(awaits_first_reply),
         };
@@ -168,7 +176,11 @@ impl DecisionCache {
 
     /// Decides again on the node, and on the Services that are `touched` or due.
     pub fn update(&mut self, state: &State, mut touched: Touched, now: Instant) -> Vec<Effect> {
+        let mut effects = Vec::new();
         let node = NodeAssessment::new(state, now);
+        if node.drain.is_some() != self.node.drain.is_some() {
+            effects.push(Effect::DrainChanged(node.drain.clone()));
+        }
         if node != self.node {
             self.node = node;
             touched |= Touched::every_health_port();
@@ -176,7 +188,6 @@ impl DecisionCache {
         let mut keys: HashSet<Key> = state.touched_services(touched);
         keys.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, key)| key.clone()));
 
-        let mut effects = Vec::new();
         let mut peers_changed = self.update_node_port(state, now, &mut effects);
         for key in keys {
             let old = self.remove_entry(&key);
@@ -204,7 +215,11 @@ impl DecisionCache {
     /// Decides again on the node-level port. Says whether it depends on other Nodes than before.
     fn update_node_port(&mut self, state: &State, now: Instant, effects: &mut Vec<Effect>) -> bool {
         let old_peers = self.node_port_peers().to_vec();
+        let was_in_kernel = self.node_port.as_ref().is_some_and(|port| port.lease.is_ok());
         self.node_port = NodePortAssessment::new(state, &self.node, now);
+        if let Some(port) = self.node_port.as_ref().filter(|port| port.lease.is_ok() && !was_in_kernel) {
+            effects.extend(Family::ALL.map(|family| Effect::PortTaken(family.port(port.number))));
+        }
         let is_drained = self.node_port.as_ref().is_some_and(|port| port.drain.applies());
         if is_drained != state.is_node_port_drained {
             effects.push(Effect::NodePortDrained(is_drained));
@@ -249,7 +264,9 @@ impl DecisionCache {
         for decision in new {
             let port = decision.offer.port;
             if self.ports.get(&port) != Some(&decision) {
-                self.ports.insert(port, decision);
+                if self.ports.insert(port, decision).is_none() {
+                    effects.push(Effect::PortTaken(port));
+                }
                 effects.push(Effect::PortChanged(port));
             }
         }
@@ -271,6 +288,7 @@ fn compare(key: &Key, old: &Entry, new: &Entry, service_exists: bool, effects: &
     for problem in added(&old.problems, &new.problems) {
         effects.push(Effect::ServiceProblem(key.clone(), problem.clone()));
     }
+    effects.extend(added(&old.vetoed, &new.vetoed).map(|address| Effect::Vetoed(key.clone(), *address)));
 }
 
 /// The effect that records which ports these decisions drain, unless the state has that already.

@@ -1,6 +1,6 @@
 //! An assessment in words, for those who ask. Nothing is decided here.
 
-use std::time::Instant;
+use std::{fmt, time::Instant};
 
 use super::{
     Condition, Reason, Scope, Verdict, checks,
@@ -109,21 +109,32 @@ pub(crate) fn summary(state: &State, key: &Key, scope: Option<Scope>, now: Insta
     (cause.verdict(), describe(state, &cause, now))
 }
 
-/// A cause in words.
+/// A cause that holds now, in words.
 pub(crate) fn describe(state: &State, cause: &Cause, now: Instant) -> String {
-    match cause {
-        Cause::NotServing => {
-            checks(state, now).into_iter().find(|check| !check.ok).map_or("starting".into(), |check| check.detail)
+    if *cause != Cause::NotServing {
+        return cause.to_string();
+    }
+    checks(state, now).into_iter().find(|check| !check.ok).map_or("starting".into(), |check| check.detail)
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotServing => f.write_str("the agent is not ready"),
+            Self::NoSuchService => f.write_str("no such Service"),
+            Self::ExternalName => f.write_str("an ExternalName Service has no endpoints"),
+            Self::ProxyUnhealthy => f.write_str("the service proxy is unhealthy"),
+            Self::Drained(drain) => drain.fmt(f),
+            Self::UnreadableSlice => {
+                f.write_str("an EndpointSlice cannot be read, so probes are left to the service proxy")
+            }
+            Self::OutdatedRules => {
+                f.write_str("the service proxy is away, and its rules lead to an endpoint that has gone")
+            }
+            Self::WaitingForProxy => f.write_str("waiting for the proxy"),
+            Self::Endpoints(count, Scope::Node) => write!(f, "{} on this node", ready_endpoints(*count)),
+            Self::Endpoints(count, Scope::Cluster) => write!(f, "{} in the cluster", ready_endpoints(*count)),
         }
-        Cause::NoSuchService => "no such Service".into(),
-        Cause::ExternalName => "an ExternalName Service has no endpoints".into(),
-        Cause::ProxyUnhealthy => "the service proxy is unhealthy".into(),
-        Cause::Drained(drain) => drain.to_string(),
-        Cause::UnreadableSlice => "an EndpointSlice cannot be read, so probes are left to the service proxy".into(),
-        Cause::OutdatedRules => "the service proxy is away, and its rules lead to an endpoint that has gone".into(),
-        Cause::WaitingForProxy => "waiting for the proxy".into(),
-        Cause::Endpoints(count, Scope::Node) => format!("{} on this node", ready_endpoints(*count)),
-        Cause::Endpoints(count, Scope::Cluster) => format!("{} in the cluster", ready_endpoints(*count)),
     }
 }
 

@@ -2,6 +2,7 @@
 //! only carry these out or put them in words.
 
 mod conflict;
+mod continuity;
 mod node;
 pub mod response;
 mod weight;
@@ -26,15 +27,20 @@ mod slices;
 
 mod cache;
 mod explain;
+pub(crate) mod release;
+
+mod log;
 
 pub(crate) use cache::{DecisionCache, Effect, PortDecision};
 pub use checks::checks;
 pub(crate) use checks::{Condition, blocker, readiness};
 pub use confirmation::{Pace, Question};
+pub(crate) use continuity::Continuity;
 pub use explain::{Decision, FamilyDecision, decide};
 pub(crate) use explain::{describe, summary};
 pub(crate) use family::FamilyAssessment;
-pub(crate) use node::{NodeAssessment, ShortLease};
+pub(crate) use log::VerdictLog;
+pub(crate) use node::{Drain, NodeAssessment, ShortLease};
 pub use node::{Publishing, drain, proxy_healthy, publishing};
 pub(crate) use node_port::NodePortAssessment;
 pub use nodepulse_api::{Check, Reason, Scope, Verdict};

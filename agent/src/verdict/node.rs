@@ -127,6 +127,14 @@ impl NodeAssessment {
         self.is_informed && (self.proxy_healthy.is_some() || state.proxy.reply().is_unreachable())
     }
 
+    /// Whether the agent follows the cluster, and every health check of a port that it answers reaches it.
+    pub fn is_answering_in_step(&self, state: &State) -> bool {
+        self.publishing == Publishing::Serve
+            && self.short_lease == ShortLease::Renew
+            && state.datapath.is_publishing()
+            && state.datapath.hooks().is_none_or(|hooks| hooks.obstacles.is_empty())
+    }
+
     /// What the next agent must be told.
     pub fn facts(&self, state: &State, now: Instant) -> NodeFacts {
         let proxy = state.proxy.reply();

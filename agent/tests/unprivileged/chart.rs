@@ -41,6 +41,7 @@ fn a_bad_value_is_refused_and_named() {
         ("mode=alone", "mode"),
         ("priviliged=false", "priviliged"),
         ("datapath=userspace", "needs mode=standalone"),
+        ("holdNodeRemoval.enabled=true,holdNodeRemoval.tolerations[0].operator=Exists", "karpenter.sh/disrupted"),
         ("nodeHealthPort=10256,proxyHealthUrl=none", "proxyHealthUrl=none"),
     ] {
         let output = command(&format!("helm template {CHART} --set {value}")).output().unwrap();

@@ -40,6 +40,14 @@ mirroring:
     resources:
       requests: {cpu: 5m, memory: 32Mi}
 
+# A DaemonSet whose pod, once evicted, does not end until its node is released: see docs/letting-go.md. It adds the
+# taints of Karpenter and the cluster autoscaler to drainOnTaints.
+holdNodeRemoval:
+  enabled: false
+  timeoutSeconds: 120
+  # For your tainted pools. None may match karpenter.sh/disrupted, or Karpenter does not wait for the pod.
+  tolerations: []
+
 # With false, the agent gets CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN, and no other.
 privileged: true
 

@@ -14,9 +14,12 @@ use nodepulse_lab::{
 };
 use serde_json::json;
 
-use super::cluster::{
-    AnsweredBy::{Agent, Proxy},
-    ManualCluster, NEXT_TAG, PINS, PLAIN, image,
+use super::{
+    cluster::{
+        AnsweredBy::{Agent, Proxy},
+        ManualCluster, NEXT_TAG, PINS, PLAIN, image,
+    },
+    fleet,
 };
 
 /// Runs a command, and checks what it did.
@@ -53,6 +56,21 @@ pub const EFFECTS: &[(&str, RunAndCheck)] = &[
     ("helm install", answers_on_all_nodes),
     ("deploy/nodepulse.yaml | kubectl apply", answers_on_all_nodes),
     ("kubectl delete -f deploy/nodepulse.yaml", leaves_the_answers_to_the_proxy),
+    ("kubectl nodepulse status", |cluster, command| {
+        fleet::prints(cluster, command, &["worker-3 ready 0.1.0 beside-proxy", "default/web 32080 2 1 2"]);
+    }),
+    ("kubectl nodepulse explain web --node", fleet::explains_one_nodes_changes),
+    ("kubectl nodepulse explain", |cluster, command| {
+        fleet::prints(
+            cluster,
+            command,
+            &["2 in, 1 out", "worker-1 1 50.0%", "[empty] no ready endpoint", "worker-3 0 0.0%"],
+        );
+    }),
+    ("kubectl nodepulse drain", fleet::drains_until_released),
+    ("kubectl nodepulse undrain", fleet::undrains),
+    ("examples/plugin-reader.yaml", fleet::lets_a_user_look),
+    ("holdNodeRemoval.enabled=true", fleet::holds_a_node_until_released),
     ("nodepulse status", |cluster, command| assert!(cluster.run(command).contains("default/web"))),
     ("nodepulse explain", |cluster, command| assert!(cluster.run(command).starts_with("[bound] default/web"))),
     ("nodePortAddresses={primary}", answers_at_the_primary_address_alone),

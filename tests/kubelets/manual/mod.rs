@@ -2,6 +2,7 @@
 
 mod cluster;
 mod effects;
+mod fleet;
 mod recipes;
 
 use cluster::ManualCluster;

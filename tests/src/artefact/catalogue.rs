@@ -7,6 +7,8 @@ pub enum Artefact {
     Agent,
     /// The program that runs in the lab's pods.
     Workload,
+    /// The kubectl plugin.
+    Plugin,
     /// The agent with the next version of the maps' layout.
     NextLayoutAgent,
     /// The agent of the last release.
@@ -23,7 +25,7 @@ pub enum Artefact {
 
 /// How the names of the tests start that run the agent under real kubelets. They use [`Artefact::Image`], unless
 /// `LAB_AGENT` names a binary to make an image of.
-const KUBELET_TESTS: [&str; 2] = ["differential::no_more_requests_fail", "manual::every_recipe"];
+const KUBELET_TESTS: [&str; 3] = ["differential::no_more_requests_fail", "manual::every_recipe", "rollouts::"];
 
 impl Artefact {
     /// Its path within the folder of artefacts.
@@ -31,6 +33,7 @@ impl Artefact {
         match self {
             Self::Agent => "nodepulse",
             Self::Workload => "workload",
+            Self::Plugin => "kubectl-nodepulse",
             Self::NextLayoutAgent => "nodepulse-next",
             Self::ReleasedAgent => "nodepulse-released",
             Self::ReleasedChart => "chart-released",
@@ -45,6 +48,7 @@ impl Artefact {
         let name_starts: &[&str] = match self {
             // Cargo compiles these along with the tests anyway.
             Self::Agent | Self::Workload => return true,
+            Self::Plugin => &["fleet::", "manual::every_recipe"],
             Self::NextLayoutAgent => &[
                 "old_kernels::",
                 "restarts::a_failed_upgrade",
@@ -52,6 +56,7 @@ impl Artefact {
                 "restarts::twenty_crashes",
             ],
             Self::ReleasedAgent => &[
+                "fleet::releases_may_be_mixed",
                 "node_port::standalone_crashes",
                 "slots::a_connection_that_is_still_open",
                 "upgrade::",

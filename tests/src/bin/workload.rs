@@ -1,7 +1,8 @@
 //! A pod's application: HTTP on port 8080, behind a PROXY header or not, and gRPC health on port 9090.
 //!
 //! With `record` it prints each request, as a line of JSON and then the body. With `hang` it never responds. With
-//! `hint` it writes a 103 and its response in one go. With `linger` it serves on for three seconds after SIGTERM.
+//! `hint` it writes a 103 and its response in one go. With `linger` it serves on for three seconds after SIGTERM, and with
+//! `prompt` not at all.
 //!
 //! `/ready` is for a readiness probe. It fails from a request for `/ready/off` until one for `/ready/on`.
 
@@ -43,11 +44,11 @@ async fn main() -> std::io::Result<()> {
     reporter.set_service_status("down", ServingStatus::NotServing).await;
     let http = TcpListener::bind("[::]:8080").await?;
     let grpc = TcpListener::bind("[::]:9090").await?;
-    if mode == "linger" {
+    if let "linger" | "prompt" = mode {
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::spawn(async move {
             terminate.recv().await;
-            tokio::time::sleep(LINGER).await;
+            tokio::time::sleep(if mode == "linger" { LINGER } else { Duration::ZERO }).await;
             std::process::exit(0);
         });
     }

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use crate::{
     Host, Lab, Process, haproxy,
     kubernetes::{HEALTH_PORT, NODE_PORT, Worker},
+    peers::{HAPROXY_STATS, servers_up},
 };
 
 pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -57,7 +58,7 @@ impl Balancer {
               log global\n option tcplog\n option dontlog-normal\n option log-health-checks\n\
               timeout connect 900ms\n timeout check 2s\n timeout client 2s\n timeout server 2s\n\
               default-server check port {HEALTH_PORT} inter {}ms fall {FALL} rise 2\n\
-             listen stats\n mode http\n bind 127.0.0.1:8404\n stats enable\n stats uri /\n",
+             {HAPROXY_STATS}",
             CHECK_INTERVAL.as_millis()
         );
         for side in Side::BOTH {
@@ -80,10 +81,6 @@ impl Balancer {
 
     /// The nodes that a side sends requests to.
     pub fn nodes_up(&self, side: Side) -> Vec<String> {
-        let Ok(reply) = self.host.get(([127, 0, 0, 1], 8404).into(), "/;csv") else { return Vec::new() };
-        let status = reply.body.split(',').position(|title| title == "status").expect("HAProxy's statistics");
-        let rows = reply.body.lines().map(|line| line.split(',').collect::<Vec<_>>());
-        let servers = rows.filter(|row| row[0] == format!("{side:?}") && !row[1].ends_with("END"));
-        servers.filter(|row| row[status].starts_with("UP")).map(|row| row[1].into()).collect()
+        servers_up(&self.host).remove(&format!("{side:?}")).unwrap_or_default()
     }
 }

@@ -13,7 +13,6 @@
 
 mod balancer;
 mod event;
-mod load;
 mod report;
 mod scenario;
 

@@ -9,10 +9,30 @@ use std::{
 
 use super::{
     Event,
-    balancer::CHECK_INTERVAL,
+    balancer::{CHECK_INTERVAL, Side},
     event::Change,
-    load::{PERIOD, Pair},
 };
+use crate::load::Round;
+
+/// The time from one pair of requests to the next.
+pub(super) const PERIOD: Duration = Duration::from_millis(20);
+
+/// Two requests that were sent at the same moment.
+pub(super) struct Pair {
+    pub sent: Instant,
+    pub failed_alone: bool,
+    pub failed_with_agent: bool,
+}
+
+impl From<Round> for Pair {
+    fn from(Round { sent, failed }: Round) -> Self {
+        Self {
+            sent,
+            failed_alone: failed[Side::ProxyAlone as usize],
+            failed_with_agent: failed[Side::WithAgent as usize],
+        }
+    }
+}
 
 /// An event, and when it took place.
 pub(super) struct PlayedEvent {

@@ -13,12 +13,12 @@ use super::{
     Event, Report,
     balancer::{Balancer, CHECK_INTERVAL, FALL, Side},
     event::{Change, Fault},
-    load::Load,
-    report::PlayedEvent,
+    report::{PERIOD, Pair, PlayedEvent},
 };
 use crate::{
     Lab,
     kubernetes::{App, HEALTH_PORT, Kubernetes, Worker, eventually_slowly},
+    load::Load,
 };
 
 const VALUES: &str = "interfaces={eth0},drainOnTaints={node.kubernetes.io/unschedulable}";
@@ -53,7 +53,7 @@ impl Scenario {
         let kubernetes = Kubernetes::start(&lab, 3);
         let spare = FIRST_SPARE;
         let balancer = Balancer::start(&lab, &kubernetes.workers);
-        set_cordon(&kubernetes, spare, true);
+        kubernetes.set_cordon(spare, true);
         kubernetes.install_chart(VALUES);
         let web = App::deploy(&kubernetes, "web", REPLICAS);
         let scenario = Self { balancer, web, kubernetes, spare, lab };
@@ -74,9 +74,9 @@ impl Scenario {
         let mut pairs = Vec::new();
         for event in Event::sequence(seed, length) {
             // Each event has a load of its own, or the next one could fail a request that is counted for this one.
-            let load = Load::start(&self.lab.lb);
+            let load = Load::start(&self.lab.lb, Side::BOTH.map(Side::frontend).into(), PERIOD);
             played.push(self.play(event));
-            pairs.extend(load.finish());
+            pairs.extend(load.finish().into_iter().map(Pair::from));
             self.spread_pods();
         }
         Report::new(seed, played, &pairs, self.balancer.log())
@@ -223,16 +223,16 @@ impl Scenario {
         let worker = &self.kubernetes.workers[node];
         match change {
             Change::Rollout => {
-                set_cordon(kubernetes, self.spare, false);
-                set_cordon(kubernetes, node, true);
+                kubernetes.set_cordon(self.spare, false);
+                kubernetes.set_cordon(node, true);
                 self.web.restart(kubernetes);
                 self.spare = node;
             }
             // The controller takes the pod from the node that has most.
             Change::Scaling => self.web.scale(kubernetes, REPLICAS),
             Change::Drain => {
-                set_cordon(kubernetes, self.spare, false);
-                set_cordon(kubernetes, node, true);
+                kubernetes.set_cordon(self.spare, false);
+                kubernetes.set_cordon(node, true);
                 for pod in self.web.pods_on(kubernetes, worker) {
                     let eviction =
                         json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": pod.name } });
@@ -321,18 +321,6 @@ impl Scenario {
 /// Lets the load run against the cluster as it is now, until [`EXPOSURE`] after the end of any bound.
 fn run_load_past(bound: Option<&Range<Instant>>) {
     sleep(bound.map_or(Duration::ZERO, |bound| bound.end.saturating_duration_since(Instant::now())) + EXPOSURE);
-}
-
-/// Cordons or uncordons a node, and waits until that has taken effect.
-fn set_cordon(kubernetes: &Kubernetes, node: usize, cordoned: bool) {
-    let metadata = json!({ "name": kubernetes.workers[node].name });
-    let object =
-        json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": { "unschedulable": cordoned } });
-    kubernetes.api.apply(std::slice::from_ref(&object));
-    eventually_slowly("the node is tainted", cordoned, || kubernetes.api.fetch(&object)["spec"]["taints"].is_array());
-    if cordoned {
-        kubernetes.await_unschedulable(&kubernetes.workers[node]);
-    }
 }
 
 /// Drops all that comes for a process on the connections that it has open to the API server.

@@ -6,60 +6,34 @@ mod store;
 
 mod server;
 
-use std::{
-    convert::Infallible,
-    net::{SocketAddr, TcpListener},
-    path::PathBuf,
-    sync::Arc,
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::{future::ready, net::SocketAddr, sync::Arc, time::Duration};
 
-use hyper::{Request, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
-use serde_json::{Value, json};
+use serde_json::Value;
 pub use server::ApiRequest;
 use server::{Server, State};
-use tokio::sync::oneshot;
 
-use crate::{Agent, Lab, Node, lab::write_file, objects};
+use crate::{Agent, Lab, Node, background_server::BackgroundServer, objects};
 
 pub struct FakeApi {
     pub address: SocketAddr,
     server: Arc<Server>,
-    kubeconfig: PathBuf,
-    /// The thread ends when the sender is dropped.
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    http: BackgroundServer,
 }
 
 impl FakeApi {
     /// Starts a fake API server on the load balancer's host, which knows this node.
     pub fn start(lab: &Lab, node: &Node) -> Self {
-        let listener = lab.lb.run(|| TcpListener::bind("198.18.0.1:0")).expect("a port for the fake API server");
-        let address = listener.local_addr().expect("its address");
-        let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
-            "clusters": [{ "name": "lab", "cluster": { "server": format!("http://{address}") } }],
-            "users": [{ "name": "lab", "user": {} }],
-            "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": "lab" } }],
-        });
         let server = Arc::<Server>::default();
-        let (stop, stopped) = oneshot::channel();
-        let serving = serve(listener, server.clone());
-        let thread = thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-            runtime.spawn(serving);
-            let _ = runtime.block_on(stopped);
-        });
-        let kubeconfig = write_file("kubeconfig", config.to_string());
-        let fake_api = Self { address, server, kubeconfig, running: Some((stop, thread)) };
+        let answering = server.clone();
+        let http = BackgroundServer::start(lab, move |request| ready(answering.answer(request.uri())));
+        let fake_api = Self { address: http.address, server, http };
         fake_api.apply(&[objects::node(node)]);
         fake_api
     }
 
     /// The flag that makes an agent watch this server.
     pub fn agent_flag(&self) -> String {
-        format!("--kubeconfig {}", self.kubeconfig.display())
+        format!("--kubeconfig {}", self.http.kubeconfig.display())
     }
 
     /// Creates or updates each object, in order.
@@ -130,30 +104,9 @@ impl FakeApi {
     }
 }
 
-impl Drop for FakeApi {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
-}
-
 impl Node {
     /// Starts an agent on a fake API server, and waits until it is ready.
     pub fn agent_on_fake(&self, fake_api: &FakeApi, flags: &str) -> Agent {
         self.start_agent(&format!("{} {flags}", fake_api.agent_flag())).ready()
-    }
-}
-
-async fn serve(listener: TcpListener, server: Arc<Server>) {
-    listener.set_nonblocking(true).expect("a non-blocking listener");
-    let listener = tokio::net::TcpListener::from_std(listener).expect("a listener");
-    loop {
-        let (stream, _) = listener.accept().await.expect("accepting");
-        let _ = stream.set_nodelay(true);
-        let server = server.clone();
-        let answer = move |request: Request<_>| std::future::ready(Ok::<_, Infallible>(server.answer(request.uri())));
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)));
     }
 }

@@ -39,11 +39,22 @@ impl App {
 
     /// Runs pods of the `workload` program in one of its modes, behind this Service. Waits until they are ready.
     pub fn deploy_behind(kubernetes: &Kubernetes, service: Value, mode: &'static str, replicas: u32) -> Self {
-        let name = service["metadata"]["name"].as_str().expect("a name").to_owned();
-        let app = Self { deployment: deployment(&name, mode), name, mode };
-        kubernetes.api.apply(&[service.with("spec.selector", json!({ "app": app.name })), app.deployment.clone()]);
+        let app = Self::create(kubernetes, service, mode, |deployment| deployment);
         app.scale(kubernetes, replicas);
         app.await_rollout(kubernetes);
+        app
+    }
+
+    /// Makes the Service, and the lab's Deployment as `adapt` changes it. It does not wait.
+    pub(crate) fn create(
+        kubernetes: &Kubernetes,
+        service: Value,
+        mode: &'static str,
+        adapt: impl FnOnce(Value) -> Value,
+    ) -> Self {
+        let name = service["metadata"]["name"].as_str().expect("a name").to_owned();
+        let app = Self { deployment: adapt(deployment(&name, mode)), name, mode };
+        kubernetes.api.apply(&[service.with("spec.selector", json!({ "app": app.name })), app.deployment.clone()]);
         app
     }
 
@@ -67,17 +78,20 @@ impl App {
     /// Waits until all the pods that the Deployment wants are new and ready, and all others have gone.
     #[track_caller]
     pub fn await_rollout(&self, kubernetes: &Kubernetes) {
-        eventually_slowly(&format!("the rollout of {}", self.name), Ok(()), || {
-            let stored = kubernetes.api.fetch(&self.deployment);
-            let pods = self.pods(kubernetes);
-            let wanted = &stored["spec"]["replicas"];
-            let status = &stored["status"];
-            let is_done = status["observedGeneration"] == stored["metadata"]["generation"]
-                && status["updatedReplicas"] == *wanted
-                && *wanted == pods.len()
-                && pods.iter().all(|pod| pod.ready && !pod.terminating);
-            if is_done { Ok(()) } else { Err(pods) }
-        });
+        eventually_slowly(&format!("the rollout of {}", self.name), Ok(()), || self.rollout(kubernetes));
+    }
+
+    /// The pods, unless the rollout is over.
+    pub(crate) fn rollout(&self, kubernetes: &Kubernetes) -> Result<(), Vec<PodState>> {
+        let stored = kubernetes.api.fetch(&self.deployment);
+        let pods = self.pods(kubernetes);
+        let wanted = &stored["spec"]["replicas"];
+        let status = &stored["status"];
+        let is_done = status["observedGeneration"] == stored["metadata"]["generation"]
+            && status["updatedReplicas"] == *wanted
+            && *wanted == pods.len()
+            && pods.iter().all(|pod| pod.ready && !pod.terminating);
+        if is_done { Ok(()) } else { Err(pods) }
     }
 
     pub fn pods(&self, kubernetes: &Kubernetes) -> Vec<PodState> {

@@ -17,7 +17,9 @@ pub(super) const AGENT_PROGRAM: &str = "/usr/bin/nodepulse";
 
 /// Makes the archive of the image [`LAB`].
 pub(super) fn lab(lab: &Lab) -> PathBuf {
-    let programs = [("/usr/bin/workload", Artefact::Workload.path()), ("/usr/bin/busybox", tool("busybox"))];
+    let mut programs = vec![("/usr/bin/workload", Artefact::Workload.path()), ("/usr/bin/busybox", tool("busybox"))];
+    // A hook that runs a copy of a debug build needs that build's libraries.
+    programs.extend(env::var_os("LAB_AGENT").map(|program| (AGENT_PROGRAM, program.into())));
     build(lab, LAB, &programs, &["busybox", "sleep", "86400"])
 }
 

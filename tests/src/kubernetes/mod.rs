@@ -70,20 +70,32 @@ impl Kubernetes {
         kubernetes
     }
 
+    /// Cordons or uncordons the node with this index, and waits until that has taken effect.
+    pub(crate) fn set_cordon(&self, node: usize, cordoned: bool) {
+        let metadata = json!({ "name": self.workers[node].name });
+        let object =
+            json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": { "unschedulable": cordoned } });
+        self.api.apply(std::slice::from_ref(&object));
+        eventually_slowly("the node is tainted", cordoned, || self.api.fetch(&object)["spec"]["taints"].is_array());
+        if cordoned {
+            self.await_unschedulable(&self.workers[node]);
+        }
+    }
+
     /// Waits until the scheduler refuses a node a pod. It can hear of a taint long after the API server has stored it.
     pub(crate) fn await_unschedulable(&self, worker: &Worker) {
         let spec = json!({
             "nodeSelector": { "kubernetes.io/hostname": worker.name }, "automountServiceAccountToken": false,
             "containers": [{ "name": "none", "image": "none", "imagePullPolicy": "Never" }],
         });
-        let metadata = json!({ "name": "trial", "namespace": "default" });
+        let metadata = json!({ "name": "trial", "namespace": "kube-system" });
         let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec });
         eventually_slowly("the scheduler uses the node", false, || {
             self.api.apply(std::slice::from_ref(&pod));
             eventually_slowly("the scheduler has decided", true, || {
                 self.api.fetch(&pod)["status"]["conditions"].is_array()
             });
-            let path = "/api/v1/namespaces/default/pods/trial?gracePeriodSeconds=0";
+            let path = "/api/v1/namespaces/kube-system/pods/trial?gracePeriodSeconds=0";
             self.api.must("DELETE", path, &Value::Null)["spec"]["nodeName"].is_string()
         });
     }

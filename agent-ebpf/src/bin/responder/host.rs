@@ -11,6 +11,7 @@ use nodepulse_common::{
     cookie::Mac,
     layout::*,
     outcome::{Hook, Outcome},
+    prober::Prober,
     respond::{Host, scan},
     route::ReplyRoute,
     slot::Slot,
@@ -189,6 +190,17 @@ impl<C: Ingress> Host for Kernel<'_, C> {
             Some(stats) => unsafe { *stats = CheckStats { count: (*stats).count + 1, ..first } },
             // If the map is full, one health check goes unrecorded here; the counters have it.
             None => drop(CHECK_STATS.insert(tuple.port, first, 0)),
+        }
+    }
+
+    #[inline(always)]
+    fn note_prober(&self, tuple: &Tuple, now: u64, is_healthy: bool) {
+        let source = Destination { address: tuple.peer, port: tuple.port };
+        match PROBERS.get_ptr_mut(source) {
+            // SAFETY: the pointer is to a map value, and any bytes make a valid `Prober`.
+            Some(prober) => unsafe { (*prober).note(now, is_healthy) },
+            // An LRU map makes room rather than fail.
+            None => drop(PROBERS.insert(source, Prober::new(now, is_healthy), 0)),
         }
     }
 

@@ -9,6 +9,7 @@ mod cpu;
 mod recent;
 mod route;
 
+mod entrances;
 mod host;
 
 use aya_ebpf::{
@@ -20,7 +21,7 @@ use aya_log_ebpf::debug;
 use cpu::Cpu;
 use host::Kernel;
 use nodepulse_common::{
-    outcome::{Fate, Outcome},
+    outcome::{Fate, Hook, Outcome},
     respond::respond,
     wire::destination_port,
 };
@@ -50,7 +51,14 @@ fn nodepulse_tc(context: TcContext) -> i32 {
 #[inline(always)]
 fn handle<C: Packet + Ingress>(context: &C) -> Fate {
     let mut frame = HookFrame { packet: context };
-    let Some(port) = destination_port(&frame).filter(|port| host::is_health_port(*port)) else { return Fate::Pass };
+    let Some(port) = destination_port(&frame) else { return Fate::Pass };
+    if !host::is_health_port(port) {
+        // What XDP passes comes to TC too.
+        if matches!(C::HOOK, Hook::Tc) && entrances::are_watched() {
+            entrances::note_connection(&frame, port);
+        }
+        return Fate::Pass;
+    }
     let Some(cpu) = Cpu::current() else { return Fate::Pass };
     let outcome = respond(&mut frame, port, &Kernel { context, cpu }, cpu.scratch());
     host::count(C::HOOK, outcome);

@@ -6,8 +6,10 @@ use aya_ebpf::{
     maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
 };
 use nodepulse_common::{
+    entrance::MAX_ENTRANCES,
     layout::*,
     outcome::Outcome,
+    prober::{MAX_PROBERS, Prober},
     slot::{SLOTS, Slot},
 };
 
@@ -58,6 +60,16 @@ pub static CHECK_STATS: PerCpuHashMap<Port, CheckStats> =
     PerCpuHashMap::with_max_entries(2 * MAX_PORTS, BPF_F_NO_PREALLOC);
 #[map(name = "np_counters")]
 pub static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Outcome::COUNTERS, 0);
+
+/// By the source's address, and the port that it checks.
+#[map(name = "np_probers")]
+pub static PROBERS: LruHashMap<Destination, Prober> = LruHashMap::with_max_entries(MAX_PROBERS, 0);
+/// Until when new connections are noted in [`ENTRANCES`]. Zero while nobody waits.
+#[map(name = "np_watch_until")]
+pub static WATCH_UNTIL: Array<u64> = Array::with_max_entries(1, 0);
+/// When each entrance that is watched last had a new connection, or zero.
+#[map(name = "np_entrances")]
+pub static ENTRANCES: HashMap<Destination, u64> = HashMap::with_max_entries(MAX_ENTRANCES, BPF_F_NO_PREALLOC);
 
 // No program reads the rest. They are declared here so that they are created and pinned with the others.
 

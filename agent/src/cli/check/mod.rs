@@ -5,10 +5,9 @@ mod node;
 
 use std::process::ExitCode;
 
-use super::{
-    flags::Run,
-    terminal::{self, paint, plain},
-};
+use nodepulse_cli::terminal::{self, paint, plain};
+
+use super::flags::Run;
 use crate::verdict::Verdict;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -185,7 +185,12 @@ impl Published {
                     assert_eq!(state.update([Input::Drained { service, ports }], now), Touched::nothing());
                 }
                 Effect::NodePortDrained(is_drained) => drop(state.update([Input::NodePortDrained(is_drained)], now)),
-                Effect::VerdictChanged(..) | Effect::ServiceProblem(..) | Effect::NodeProblem(_) => {}
+                Effect::PortTaken(_)
+                | Effect::DrainChanged(_)
+                | Effect::Vetoed(..)
+                | Effect::VerdictChanged(..)
+                | Effect::ServiceProblem(..)
+                | Effect::NodeProblem(_) => {}
             }
         }
     }

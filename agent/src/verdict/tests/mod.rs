@@ -7,6 +7,7 @@ mod incremental;
 mod node_port;
 mod pods;
 mod reasons;
+mod release;
 mod whole_node;
 
 use std::time::{Duration, Instant};
@@ -295,6 +296,7 @@ fn settings_that_are_invalid_or_defeated_are_problems_and_fail_nothing() {
         ("nodepulse.io/weight-per-endpoint: 600", 1000, "the weight is capped"),
         ("nodepulse.io/weight-per-endpoint: 0", 2, "nodepulse.io/weight-per-endpoint is ignored: \"0\" is not"),
         ("nodepulse.io/slow-start: soon", 2, "nodepulse.io/slow-start is ignored"),
+        ("nodepulse.io/slow-start: 18446744073709551615s1000ms", 2, "nodepulse.io/slow-start is ignored"),
         ("nodepulse.io/drain: true", 2, "\"nodepulse.io/drain\" is ignored: a Service has no such annotation"),
     ] {
         let mut world = World::new(Mode::Standalone);

@@ -69,8 +69,18 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if and .Values.observe .Values.canary }}yes{{ end }}
 {{- end }}
 
+{{/* Empty for no. `holdNodeRemoval` may be absent, as `canary` may. */}}
+{{- define "nodepulse.holdsNodes" -}}
+{{- if (.Values.holdNodeRemoval).enabled }}yes{{ end }}
+{{- end }}
+
 {{/* Where the agent runs, and so where the cleanup does. */}}
 {{- define "nodepulse.onEveryNode" -}}
+{{ include "nodepulse.onUntaintedNodes" . }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- end }}
+
+{{- define "nodepulse.onUntaintedNodes" -}}
 {{- /* Helm stores a null that finds no default to remove, and hands it to every later upgrade. */ -}}
 {{- $selector := dict -}}
 {{- range $key, $value := .Values.nodeSelector -}}
@@ -79,7 +89,6 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 hostNetwork: true
 priorityClassName: {{ .Values.priorityClassName | quote }}
 nodeSelector: {{ toJson $selector }}
-tolerations: {{ toJson .Values.tolerations }}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 {{- end }}
 
@@ -94,4 +103,14 @@ securityContext:
     drop: [ALL]
     add: [BPF, PERFMON, NET_ADMIN]
   {{- end }}
+{{- end }}
+
+{{- define "nodepulse.noPrivileges" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
 {{- end }}

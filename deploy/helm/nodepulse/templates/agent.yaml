@@ -10,6 +10,10 @@
 {{- if and (ne $values.mode "standalone") $values.nodeHealthPort (eq (toString $values.proxyHealthUrl) "none") }}
 {{- fail "nodeHealthPort beside a service proxy must fail when that does: it does not go with proxyHealthUrl=none" }}
 {{- end }}
+{{- $drainTaints := $values.drainOnTaints | default list }}
+{{- if include "nodepulse.holdsNodes" . }}
+{{- $drainTaints = concat $drainTaints (list "karpenter.sh/disrupted:NoSchedule" "ToBeDeletedByClusterAutoscaler") | uniq }}
+{{- end }}
 {{- $hasCanary := include "nodepulse.hasCanary" . }}
 {{- range $component := $hasCanary | empty | ternary (list "agent") (list "agent" "canary") }}
 {{- $set := list $ $component }}
@@ -32,6 +36,9 @@ spec:
     metadata:
       labels:
         {{- include "nodepulse.selector" $set | nindent 8 }}
+      annotations:
+        # The pods that the cluster autoscaler evicts from a node ask the agent when they may end.
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: {{ include "nodepulse.name" $agent }}
       {{- include "nodepulse.onEveryNode" $ | nindent 6 }}
@@ -58,7 +65,7 @@ spec:
             {{- with $values.agentCheckPort }}
             - --agent-check-addr=[$(NODE_IP)]:{{ . }}
             {{- end }}
-            {{- $lists := dict "interface" $values.interfaces "node-port-addresses" $values.nodePortAddresses "probe-sources" $values.probeSources "drain-on-taint" $values.drainOnTaints "drain-on-label" $values.drainOnLabels }}
+            {{- $lists := dict "interface" $values.interfaces "node-port-addresses" $values.nodePortAddresses "probe-sources" $values.probeSources "drain-on-taint" $drainTaints "drain-on-label" $values.drainOnLabels }}
             {{- range $flag, $items := $lists }}
             {{- with $items }}
             - {{ printf "--%s=%s" $flag (join "," .) | quote }}

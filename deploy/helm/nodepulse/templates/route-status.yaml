@@ -28,13 +28,7 @@ spec:
             {{- include "nodepulse.apiServer" . | nindent 12 }}
           {{- end }}
           resources: {{ toJson .Values.mirroring.routeStatus.resources }}
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          {{- include "nodepulse.noPrivileges" . | nindent 10 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-//! Steady load: requests go to both sides in pairs, each on a new connection, however long the earlier ones take.
+//! Steady load: requests go to all frontends together, each on a new connection, however long the earlier ones take.
 
 use std::{
     io,
@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::{join_all, try_join_all};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -14,67 +15,64 @@ use tokio::{
     time::{MissedTickBehavior, interval, timeout},
 };
 
-use super::balancer::Side;
 use crate::{Host, Reply, client::GET};
 
-/// The time from one pair of requests to the next.
-pub(super) const PERIOD: Duration = Duration::from_millis(20);
-/// Bounds the load to half an hour.
-const MOST_PAIRS: usize = 90_000;
+/// Bounds the load in time.
+const LONGEST: Duration = Duration::from_secs(1800);
 /// How long a request may take, which is longer than HAProxy's timeouts.
-const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Two requests that were sent at the same moment.
-pub(super) struct Pair {
+/// One request to each frontend, all sent at the same moment.
+pub(crate) struct Round {
     pub sent: Instant,
-    pub failed_alone: bool,
-    pub failed_with_agent: bool,
+    /// In the order of the frontends.
+    pub failed: Vec<bool>,
 }
 
 /// A running load, which stops when this is dropped.
-pub(super) struct Load {
+pub(crate) struct Load {
     stop: oneshot::Sender<()>,
-    thread: JoinHandle<Vec<Pair>>,
+    thread: JoinHandle<Vec<Round>>,
 }
 
 impl Load {
-    pub fn start(from: &Host) -> Self {
+    /// Sends a round in every `period`.
+    pub fn start(from: &Host, frontends: Vec<SocketAddr>, period: Duration) -> Self {
         let (stop, stopped) = oneshot::channel();
         let from = from.clone();
         let thread = thread::spawn(move || {
             from.enter();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-            runtime.block_on(send_until(stopped))
+            runtime.block_on(send_until(stopped, &frontends, period))
         });
         Self { stop, thread }
     }
 
     /// Waits for the requests that are under way, and gives all that were sent.
-    pub fn finish(self) -> Vec<Pair> {
+    pub fn finish(self) -> Vec<Round> {
         self.stop.send(()).expect("the load ran out before the event ended");
         self.thread.join().expect("the load's thread")
     }
 }
 
-async fn send_until(mut stopped: oneshot::Receiver<()>) -> Vec<Pair> {
-    let mut ticks = interval(PERIOD);
+async fn send_until(mut stopped: oneshot::Receiver<()>, frontends: &[SocketAddr], period: Duration) -> Vec<Round> {
+    let mut ticks = interval(period);
     let mut tasks = Vec::new();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    while tasks.len() < MOST_PAIRS {
+    while period * (tasks.len() as u32) < LONGEST {
         tokio::select! {
-            _ = ticks.tick() => tasks.push(tokio::spawn(send_pair())),
+            _ = ticks.tick() => tasks.push(tokio::spawn(send_round(frontends.to_vec()))),
             _ = &mut stopped => break,
         }
     }
     drop(stopped);
-    futures_util::future::try_join_all(tasks).await.expect("the requests' tasks")
+    try_join_all(tasks).await.expect("the requests' tasks")
 }
 
-async fn send_pair() -> Pair {
+async fn send_round(frontends: Vec<SocketAddr>) -> Round {
     let sent = Instant::now();
-    let fails = async |side: Side| !matches!(timeout(TIMEOUT, status(side.frontend())).await, Ok(Ok(200)));
-    let (failed_alone, failed_with_agent) = tokio::join!(fails(Side::ProxyAlone), fails(Side::WithAgent));
-    Pair { sent, failed_alone, failed_with_agent }
+    let fails = |frontend| async move { !matches!(timeout(TIMEOUT, status(frontend)).await, Ok(Ok(200))) };
+    Round { sent, failed: join_all(frontends.into_iter().map(fails)).await }
 }
 
 async fn status(to: SocketAddr) -> io::Result<u16> {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use nodepulse_api::{MirrorStatus, Reason};
 
-use super::terminal::{paint, plain};
+use crate::terminal::{paint, plain};
 
 pub fn draw(tree: &Reason) -> String {
     let mut text = String::new();

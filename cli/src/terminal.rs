@@ -6,8 +6,7 @@ use std::{
 };
 
 use anstyle::AnsiColor;
-
-use crate::verdict::Verdict;
+use nodepulse_api::Verdict;
 
 /// Writes to standard output, without the colours of [`paint`] unless that is a terminal which wants them.
 pub fn print(text: &str) -> anyhow::Result<()> {
