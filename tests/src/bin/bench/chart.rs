@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::report::{Report, figure};
+use crate::figures::{Figures, figure, items, text};
 
 /// The measures that are drawn, and which way is better.
 const PANELS: [(&str, &str); 3] =
@@ -12,22 +12,24 @@ const LABELS: f64 = 210.0;
 /// The width of the longest bar, in pixels.
 const BARS: f64 = 400.0;
 
-/// The chart as SVG, unless the report has none of its measures.
-pub fn draw(report: &Report) -> Option<String> {
+/// The chart as SVG, unless the figures have none of its measures.
+pub fn draw(figures: &Figures) -> Option<String> {
     let mut body = String::new();
     let mut y = 8.0;
     for (name, better) in PANELS {
-        let Some(measure) = report.measures.iter().find(|measure| measure.name == name) else { continue };
+        let Some(measure) = figures.measures.iter().find(|measure| measure["name"] == name) else { continue };
         y += 24.0;
         let _ = writeln!(
             body,
             r#"<text x="12" y="{y}" font-weight="bold">{name} ({}): {better} is better</text>"#,
-            measure.unit
+            text(&measure["unit"])
         );
-        let longest = measure.values.iter().map(|(_, samples)| samples.median()).fold(0.0, f64::max);
-        for (who, samples) in &measure.values {
+        let values = items(&measure["values"]).iter();
+        let bars = values.map(|value| (text(&value["of"]), value["median"].as_f64().expect("a median")));
+        let longest = bars.clone().map(|(_, median)| median).fold(0.0, f64::max);
+        for (who, median) in bars {
             y += 22.0;
-            let width = (samples.median() / longest * BARS).max(1.0);
+            let width = (median / longest * BARS).max(1.0);
             let colour = if who.starts_with("nodepulse") { "#1b7f5c" } else { "#8a94a0" };
             let _ = writeln!(
                 body,
@@ -35,7 +37,7 @@ pub fn draw(report: &Report) -> Option<String> {
                 LABELS - 8.0,
                 y - 13.0,
                 LABELS + width + 6.0,
-                figure(samples.median())
+                figure(median)
             );
         }
         y += 10.0;

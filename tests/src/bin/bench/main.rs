@@ -1,6 +1,8 @@
 //! `cargo xtask bench [PART…] [--publish]`: the agent beside its peers, in one run.
 //!
-//! It prints a table, and writes `bench.json` and `bench.svg` beside the binaries, or with `--publish` to `docs/`.
+//! It prints tables for each part, and writes `bench.json` and `bench.svg` beside the binaries, or with `--publish` to `docs/`.
+
+mod figures;
 
 mod chart;
 mod load;
@@ -10,15 +12,18 @@ mod program_time;
 
 mod bystanders;
 mod churn;
+mod fleet;
 mod mirroring;
 mod probes;
 mod readers;
 mod responders;
+mod rollouts;
 mod scale;
 mod test_runs;
 
 use std::{env, fs, path::PathBuf, process::ExitCode};
 
+use figures::Figures;
 use report::Report;
 
 type Part = fn(&mut Report);
@@ -32,31 +37,47 @@ const PARTS: &[(&str, Part)] = &[
     ("readers", readers::run),
     ("probes", probes::run),
     ("mirroring", mirroring::run),
+    ("fleet", fleet::run),
+    ("rollouts", rollouts::run),
 ];
 
 fn main() -> ExitCode {
     let (flags, names): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|word| word == "--publish");
-    if let Some(unknown) = names.iter().find(|name| !PARTS.iter().any(|(part, _)| part == name)) {
-        let parts: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
-        eprintln!("{unknown:?} is neither --publish nor one of: {}", parts.join(", "));
+    let all: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
+    let chosen = if names.is_empty() { all.clone() } else { names.iter().map(String::as_str).collect() };
+    if let Some(unknown) = chosen.iter().find(|name| !all.contains(name)) {
+        eprintln!("{unknown:?} is neither --publish nor one of: {}", all.join(", "));
         return ExitCode::from(2);
     }
 
-    let mut report = Report::new();
-    for (name, part) in PARTS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|chosen| chosen == name)) {
-        eprintln!("==> {name}");
-        // A thread for each, since a lab changes its thread's namespaces.
-        std::thread::scope(|scope| drop(scope.spawn(|| part(&mut report))));
+    let is_published = !flags.is_empty();
+    let folder = if is_published { PathBuf::from("docs") } else { nodepulse_lab::Artefact::folder() };
+    let mut figures = Figures::of_this_machine();
+    if is_published && !all.iter().all(|name| chosen.contains(name)) {
+        let earlier = Figures::read(&folder.join("bench.json"));
+        if earlier.machine != figures.machine {
+            eprintln!("the other parts' figures are of {}, so all parts must be published at once", earlier.machine);
+            return ExitCode::from(2);
+        }
+        figures = earlier;
     }
 
-    println!("{}", report.table());
-    let folder = if flags.is_empty() { nodepulse_lab::Artefact::folder() } else { PathBuf::from("docs") };
-    fs::write(folder.join("bench.json"), format!("{:#}\n", report.json())).expect("writing the JSON");
-    if let Some(chart) = chart::draw(&report) {
+    for (name, part) in chosen.iter().flat_map(|name| PARTS.iter().find(|(own, _)| own == name)) {
+        eprintln!("==> {name}");
+        let mut report = Report::default();
+        // A thread for each, since a lab changes its thread's namespaces.
+        std::thread::scope(|scope| drop(scope.spawn(|| part(&mut report))));
+        let new = report.figures(name);
+        println!("{}", new.table());
+        figures.replace_part(name, new, &all);
+    }
+
+    fs::write(folder.join("bench.json"), format!("{:#}\n", figures.json())).expect("writing the JSON");
+    if let Some(chart) = chart::draw(&figures) {
         fs::write(folder.join("bench.svg"), chart).expect("writing the chart");
     }
-    if !flags.is_empty() {
-        report.publish(&folder.join("performance.md"));
+    if is_published {
+        figures.publish(&folder.join("performance.md"));
     }
     eprintln!("==> The JSON and the chart are in {}", folder.display());
     ExitCode::SUCCESS

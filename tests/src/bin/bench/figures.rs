@@ -1,0 +1,115 @@
+//! The benchmark's results, as JSON and as tables.
+
+use std::{fmt::Write, fs, path::Path};
+
+use serde_json::{Value, json};
+
+/// The results of some parts on one machine. Each target and measure names its part.
+pub struct Figures {
+    pub machine: String,
+    pub targets: Vec<Value>,
+    pub measures: Vec<Value>,
+}
+
+impl Figures {
+    /// No results yet.
+    pub fn of_this_machine() -> Self {
+        let read = |path| fs::read_to_string(path).unwrap_or_default();
+        let cpus = read("/proc/cpuinfo");
+        let models: Vec<_> =
+            cpus.lines().filter_map(|line| line.strip_prefix("model name")?.split_once(": ")).collect();
+        let kind = if cpus.contains(" hypervisor") { "virtual cores" } else { "cores" };
+        let release = read("/proc/sys/kernel/osrelease");
+        let model = models.first().map_or("an unknown processor", |(_, model)| model);
+        let release = release.trim().split('-').next().unwrap_or_default();
+        let machine = format!("{} {kind} of {model}, Linux {release}", models.len());
+        Self { machine, targets: Vec::new(), measures: Vec::new() }
+    }
+
+    pub fn read(path: &Path) -> Self {
+        let json: Value = serde_json::from_slice(&fs::read(path).expect("the figures")).expect("JSON");
+        let machine = text(&json["machine"]);
+        Self { machine, targets: items(&json["targets"]).into(), measures: items(&json["measures"]).into() }
+    }
+
+    pub fn json(&self) -> Value {
+        json!({ "machine": self.machine, "targets": self.targets, "measures": self.measures })
+    }
+
+    /// Takes a part's new results in place of its old ones, and keeps the parts in this `order`.
+    pub fn replace_part(&mut self, part: &str, new: Self, order: &[&str]) {
+        for (entries, new) in [(&mut self.targets, new.targets), (&mut self.measures, new.measures)] {
+            entries.retain(|entry| entry["part"] != part);
+            entries.extend(new);
+            entries.sort_by_key(|entry| order.iter().position(|name| entry["part"] == *name));
+        }
+    }
+
+    /// The figures as Markdown, which also reads well in a terminal.
+    pub fn table(&self) -> String {
+        let range = |low: &Value, high: &Value| format!("{} to {}", text(low), text(high));
+        let targets = self.targets.iter().map(|target| {
+            let interval = target["interval"].as_array().map(|ends| format!(" ({})", range(&ends[0], &ends[1])));
+            let measured = text(&target["measured"]) + &interval.unwrap_or_default();
+            let result = if target["met"] == true { "met" } else { "**missed**" };
+            vec![text(&target["name"]), measured, text(&target["wanted"]), result.into()]
+        });
+        let measures = self.measures.iter().flat_map(|measure| {
+            items(&measure["values"]).iter().enumerate().map(move |(at, value)| {
+                let name = (at == 0).then(|| format!("{} ({})", text(&measure["name"]), text(&measure["unit"])));
+                let range = (value["samples"] != 1).then(|| range(&value["min"], &value["max"]));
+                vec![name.unwrap_or_default(), text(&value["of"]), text(&value["median"]), range.unwrap_or_default()]
+            })
+        });
+        let targets = columns(["target", "measured", "wanted", "result"], targets);
+        let measures = columns(["measure", "of", "median", "range"], measures);
+        format!("Machine: {}.\n\n{targets}\n{measures}", self.machine)
+    }
+
+    /// Replaces the figures in a page.
+    pub fn publish(&self, page: &Path) {
+        const MARK: &str = "<!-- figures -->\n";
+        let text = fs::read_to_string(page).expect("the page");
+        let [before, _, after] = text.split(MARK).collect::<Vec<_>>()[..] else {
+            panic!("the page lacks its two marks")
+        };
+        fs::write(page, format!("{before}{MARK}{}{MARK}{after}", self.table())).expect("writing the page");
+    }
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().expect("a list")
+}
+
+/// A string as it is, and a number as a [`figure`].
+pub fn text(value: &Value) -> String {
+    value.as_str().map(String::from).or(value.as_f64().map(figure)).unwrap_or_default()
+}
+
+/// A number with three significant digits, and commas between thousands.
+pub fn figure(value: f64) -> String {
+    let magnitude = if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 };
+    let step = 10_f64.powi(magnitude - 2);
+    let mut text = format!("{:.*}", (2 - magnitude).max(0) as usize, (value / step).round() * step);
+    if text.contains('.') {
+        return text.trim_end_matches('0').trim_end_matches('.').into();
+    }
+    for at in (1..text.len()).rev().skip(2).step_by(3).filter(|at| value > 0.0 || *at > 1) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+/// A Markdown table whose columns line up.
+fn columns(header: [&str; 4], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut rows: Vec<_> = [header.map(String::from).to_vec()].into_iter().chain(rows).collect();
+    let widths: Vec<_> =
+        (0..header.len()).map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0)).collect();
+    rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
+    rows.iter().fold(String::new(), |mut text, row| {
+        for (cell, width) in row.iter().zip(&widths) {
+            let _ = write!(text, "| {cell:width$} ");
+        }
+        text + "|\n"
+    })
+}
