@@ -13,6 +13,23 @@ use crate::layout::{Secret, Tuple};
 pub const MAX_TAPS: u32 = 4096;
 /// The size of the ring from the tap's programs to the agent.
 pub const RING_BYTES: u32 = 16 << 20;
+/// The most bytes of one response that are sent to the agent: a body of 1 MiB, its head and its chunks' framing.
+#[doc(hidden)]
+pub const RESPONSE_WIRE_MAX: u32 = (1 << 20) + (128 << 10);
+/// The most bytes of a request that are waited for once the pod has responded.
+#[doc(hidden)]
+pub const LATE_DATA_MAX: u32 = 64 << 10;
+
+/// How one pod port is sampled.
+#[doc(hidden)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Thresholds {
+    /// A request is sampled if its [`draw`] is below this.
+    pub request: u64,
+    /// Its response is sent to the agent too if the draw is also below this.
+    pub response: u64,
+}
 
 /// A request's uniform random number. The request is sampled if that is below its port's threshold, so a threshold
 /// of 2³² samples every request.
@@ -21,13 +38,24 @@ pub const RING_BYTES: u32 = 16 << 20;
 /// no draw and do not know the key, which is enough to keep them from choosing what is sampled.
 #[inline(always)]
 pub fn draw(secret: &Secret, tuple: &Tuple, request: u32) -> u32 {
-    let mix = |state: u64, word: u64| {
-        let product = (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        product ^ product >> 32
-    };
-    let Secret([first_key, last_key]) = *secret;
-    let connection = tuple.words().iter().copied().fold(first_key, mix);
-    (mix(mix(connection, request.into()), last_key) >> 32) as u32
+    draw_on(secret, connection_hash(secret, tuple), request)
+}
+
+#[inline(always)]
+pub(crate) fn connection_hash(secret: &Secret, tuple: &Tuple) -> u64 {
+    tuple.words().iter().copied().fold(secret.0[0], mix)
+}
+
+/// The [`draw`] of a request on the connection with this hash.
+#[inline(always)]
+pub(crate) fn draw_on(secret: &Secret, connection: u64, request: u32) -> u32 {
+    (mix(mix(connection, request.into()), secret.0[1]) >> 32) as u32
+}
+
+#[inline(always)]
+fn mix(state: u64, word: u64) -> u64 {
+    let product = (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
 }
 
 /// Port numbers fall into this many classes, each with the highest threshold of its tapped ports.
@@ -48,22 +76,23 @@ pub struct Record {
     pub sample: Sample,
     /// The three digits of a [`Kind::RESPONSE`]'s status. Zeros if its status line was not found.
     pub status: [u8; 3],
-    pub padding: [u8; 5],
+    /// Of a [`Kind::RESPONSE`]: which further records will come, as [`Record::SENDS_RESPONSE`] and [`Record::SENDS_LATE`].
+    pub sequel: u8,
+    /// Of a [`Kind::RESPONSE`]: the pod's sequence number at which the final response starts.
+    pub response_seq: u32,
     /// When the segment passed the hook, in nanoseconds of `CLOCK_BOOTTIME`.
     pub seen_at: u64,
 }
 
 impl Record {
-    pub(crate) const NO_STATUS: [u8; 3] = [0; 3];
+    /// The response's bytes follow as [`Kind::RESPONSE_DATA`].
+    pub const SENDS_RESPONSE: u8 = 1;
+    /// Any rest of the request follows as [`Kind::DATA`] or [`Kind::LATE_DATA`], and then [`Kind::ACKNOWLEDGED`].
+    pub const SENDS_LATE: u8 = 2;
 
     #[inline(always)]
-    pub(crate) fn new(sample: Sample, status: [u8; 3], seen_at: u64) -> Self {
-        let mut record = Self { sample, seen_at, ..Self::zeroed() };
-        // The status and the padding are written as one word. The padding alone would cost a call to `memset`.
-        let [hundreds, tens, ones] = status;
-        let words: &mut [u64; size_of::<Self>() / 8] = bytemuck::must_cast_mut(&mut record);
-        words[core::mem::offset_of!(Self, status) / 8] = u64::from_ne_bytes([hundreds, tens, ones, 0, 0, 0, 0, 0]);
-        record
+    pub(crate) fn new(sample: Sample, seen_at: u64) -> Self {
+        Self { sample, status: [0; 3], sequel: 0, response_seq: 0, seen_at }
     }
 }
 
@@ -75,9 +104,9 @@ pub struct Sample {
     pub tuple: Tuple,
     /// The acknowledgement number that the request's first segment carries.
     pub request: u32,
-    /// The request's [`draw`].
+    /// The request's [`draw`]. Zero in a record that is about a connection rather than a request.
     pub draw: u32,
-    /// In the client's sequence numbers: where the data starts, or how far a reply acknowledges.
+    /// Where the data starts, in its sender's sequence numbers. Without data, how far the pod acknowledges.
     pub seq: u32,
     /// Bytes of data. The ring's entry may be longer.
     pub len: u16,
@@ -98,6 +127,27 @@ impl Kind {
     pub const OTHER_REPLY: Self = Self(2);
     /// The pod has replied to a request of which the ring lost a part.
     pub const REPLY_AFTER_LOSS: Self = Self(3);
+    /// Bytes in a client's SYN. It has no acknowledgement number to be sampled by, so all of these are sent.
+    #[doc(hidden)]
+    pub const SYN_DATA: Self = Self(4);
+    /// Bytes from the client that are not sampled, but may be the rest of a request that the pod has answered.
+    #[doc(hidden)]
+    pub const LATE_DATA: Self = Self(5);
+    /// The pod has acknowledged more than its response did.
+    #[doc(hidden)]
+    pub const ACKNOWLEDGED: Self = Self(6);
+    /// Bytes from the pod.
+    #[doc(hidden)]
+    pub const RESPONSE_DATA: Self = Self(7);
+    /// The ring had no room for some bytes from the pod.
+    #[doc(hidden)]
+    pub const RESPONSE_LOST: Self = Self(8);
+    /// The pod has sent its FIN.
+    #[doc(hidden)]
+    pub const POD_CLOSED: Self = Self(9);
+    /// Either side has reset the connection.
+    #[doc(hidden)]
+    pub const RESET: Self = Self(10);
 }
 
 /// What the tap remembers of a connection's latest request. It is stored only for the few requests that have had a

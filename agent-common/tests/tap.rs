@@ -125,7 +125,7 @@ fn only_tcp_data_on_an_open_connection_to_a_tapped_port_is_sampled() {
         ("UDP", with(ipv4(), 9, 17)),
         ("UDP over IPv6", with(ipv6_request(), 6, 17)),
         ("another port", with(ipv4(), 22, 0)),
-        ("a SYN", with(ipv4(), FLAGS_AT, flag::SYN | flag::ACK)),
+        ("a SYN with an ACK", with(ipv4(), FLAGS_AT, flag::SYN | flag::ACK)),
         ("an RST", with(ipv4(), FLAGS_AT, flag::RST | flag::ACK)),
         ("no ACK", with(ipv4(), FLAGS_AT, flag::PSH)),
         ("no data", to_pod(SEQ, REQUEST, b"")),
@@ -263,9 +263,63 @@ fn a_final_response_in_the_segment_of_a_100_continue_gives_its_status() {
 }
 
 #[test]
-fn a_final_response_behind_other_1xx_responses_is_reported_without_a_status() {
-    assert_response(reply(&tap(), 0, &[EARLY_HINTS, OK, b"body"].concat()), &[0; 3]);
-    assert_response(reply(&tap(), 0, &[CONTINUE, CONTINUE, OK, b"body"].concat()), &[0; 3]);
+fn a_final_response_is_found_behind_any_1xx_responses_of_up_to_4_kib() {
+    let hints = |len| format!("HTTP/1.1 103 X\r\nLink: HTTP/1.1 500{}\r\n\r\n", "a".repeat(len)).into_bytes();
+    for before in (0..4).chain([4000]).map(hints).chain([CONTINUE.repeat(2)]) {
+        assert_response(reply(&tap(), 0, &[&before, OK, b"body"].concat()), b"200");
+        assert_response(reply(&tap(), 0, &[&before, OK, b"0\r\n\r\n"].concat()), b"200");
+        assert_response(reply(&tap(), 0, &[&before[..], b"HTTP/1.1 204\r\n\r\n"].concat()), b"204");
+        let tap = tap();
+        assert!(reply(&tap, 0, &before[..20]).is_empty());
+        assert_response(reply(&tap, 20, &[&before[20..], OK].concat()), b"200");
+    }
+    assert_response(reply(&tap(), 0, &[&hints(5000), OK, b"body"].concat()), &[0; 3]);
+}
+
+fn kinds(entries: Vec<Entry>) -> Vec<Kind> {
+    entries.iter().map(|entry| entry.record.sample.kind).collect()
+}
+
+#[test]
+fn a_responses_bytes_are_sent_only_where_asked_for_and_end_with_the_next_response() {
+    let mut tap = tap();
+    tap.response_threshold = EVERY_REQUEST;
+    request(&tap, 0, GET);
+    assert_eq!(kinds(reply(&tap, 0, OK)), [Kind::RESPONSE, Kind::RESPONSE_DATA]);
+    tap.threshold = 1;
+    assert_eq!(only(reply(&tap, OK.len(), OK)).data, OK, "a body may look like a response");
+    assert!(reply(&tap, 2 << 20, b"beyond the limit").is_empty());
+    assert!(tap.egress(from_pod(REQUEST.wrapping_add(99), ACKED + 1, OK)).is_empty());
+    assert!(reply(&tap, 120, b"of the next response").is_empty());
+}
+
+#[test]
+fn after_a_response_to_a_post_the_clients_next_bytes_and_their_acknowledgement_are_sent() {
+    for (start, expected) in [(&b"POST /"[..], &[Kind::LATE_DATA, Kind::ACKNOWLEDGED][..]), (GET, &[])] {
+        let mut tap = tap();
+        request(&tap, 0, start);
+        reply(&tap, 0, OK);
+        tap.threshold = 1;
+        let mut entries = receive(&tap, to_pod(ACKED, REQUEST.wrapping_add(OK.len() as u32), b"body"));
+        entries.extend(tap.egress(from_pod(REQUEST.wrapping_add(OK.len() as u32), ACKED + 4, b"")));
+        assert_eq!(kinds(entries), expected);
+    }
+}
+
+#[test]
+fn the_end_of_a_connection_is_reported_only_if_it_has_a_sampled_request() {
+    let flagged = |mut bytes: Vec<u8>, flags| {
+        bytes[33] = flags;
+        bytes
+    };
+    let tap = tap();
+    let reset = || receive(&tap, flagged(to_pod(SEQ, 0, b""), flag::RST));
+    assert!(reset().is_empty());
+    request(&tap, 0, GET);
+    assert_eq!(kinds(tap.egress(flagged(from_pod(REQUEST, ACKED, b""), flag::FIN | flag::ACK))), [Kind::POD_CLOSED]);
+    let sample = only(reset()).record.sample;
+    assert_eq!((sample.kind, sample.request), (Kind::RESET, REQUEST));
+    assert!(reset().is_empty());
 }
 
 #[test]

@@ -32,6 +32,8 @@ mod serve;
 
 mod tap;
 
+mod compare;
+
 pub mod mirror;
 
 mod release;

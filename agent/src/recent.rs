@@ -28,6 +28,10 @@ impl<K: Eq + Hash, V, const N: usize> Recent<K, V, N> {
         self.current.contains_key(key) || self.previous.contains_key(key)
     }
 
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.current.get(key).or_else(|| self.previous.get(key))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.current.iter().chain(&self.previous)
     }

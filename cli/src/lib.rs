@@ -11,4 +11,6 @@ pub mod trees;
 pub mod waiting;
 
 #[doc(hidden)]
+pub mod diff;
+#[doc(hidden)]
 pub mod explanation;

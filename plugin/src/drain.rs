@@ -48,7 +48,7 @@ pub async fn drain(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode>
     let fleet = Fleet::find(options, Some(node)).await.with_context(|| format!("cannot drain {node}"))?;
     annotate(&fleet.client, node, Some("true")).await?;
 
-    let say = if options.output == Output::Json { say_aside } else { waiting::say };
+    let say = if options.output() == Output::Json { say_aside } else { waiting::say };
     let name = format!("node/{node}");
     say(&format!("{name} drained"));
     let mut ending = None;
@@ -62,7 +62,7 @@ pub async fn drain(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode>
         };
         ending = Some(wait.run(ask).await);
     }
-    if options.output == Output::Json {
+    if options.output() == Output::Json {
         terminal::print_json(&json!({ "node": node, "drained": true, "wait": ending.map(Ending::word) }))?;
     }
     Ok(ending.map_or(ExitCode::SUCCESS, Ending::exit_code))
@@ -70,7 +70,7 @@ pub async fn drain(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode>
 
 pub async fn undrain(options: &Options, Target { node }: &Target) -> anyhow::Result<()> {
     annotate(&options.client().await?, node, None).await?;
-    match options.output {
+    match options.output() {
         Output::Json => terminal::print_json(&json!({ "node": node, "drained": false })),
         Output::Text => terminal::print(&format!("node/{node} undrained\n")),
     }

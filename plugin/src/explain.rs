@@ -63,13 +63,12 @@ struct NodeSummary {
 }
 
 pub async fn run(fleet: &Fleet, flags: &Flags, output: Output) -> anyhow::Result<()> {
-    let namespace = flags.service.namespace.as_deref().unwrap_or(fleet.client.default_namespace());
-    let service = format!("{namespace}/{}", flags.service.name);
+    let service = flags.service.key(fleet.client.default_namespace());
     let mut answers = Vec::new();
     let take = |node: &str, explanation: Explanation| answers.push((node.to_owned(), explanation));
     let missing = fleet.ask_all(&format!("/v1/services/{service}"), take).await?;
     let exists = answers.iter().any(|(_, explanation)| explanation.tree.verdict != Verdict::Neg);
-    ensure!(exists, "there is no Service {} in the namespace {namespace}", flags.service.name);
+    ensure!(exists, "there is no Service {service}");
 
     if let (Some(_), [(_, explanation)]) = (&flags.node, &answers[..]) {
         return match output {

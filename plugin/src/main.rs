@@ -6,6 +6,7 @@ mod options;
 mod agent;
 mod fleet;
 
+mod diff;
 mod drain;
 mod explain;
 mod status;

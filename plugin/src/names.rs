@@ -7,6 +7,13 @@ pub struct ServiceName {
     pub name: String,
 }
 
+impl ServiceName {
+    /// Such as `default/web`.
+    pub fn key(&self, default_namespace: &str) -> String {
+        format!("{}/{}", self.namespace.as_deref().unwrap_or(default_namespace), self.name)
+    }
+}
+
 /// Reads `web`, `svc/web`, or `shop/web` as `nodepulse explain` takes it.
 pub fn service(text: &str) -> Result<ServiceName, String> {
     match text.split_once('/') {

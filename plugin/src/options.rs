@@ -7,7 +7,7 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use nodepulse_cli::values::{Output, duration};
+use nodepulse_cli::values::{Format, Output, duration};
 
 use crate::names::name;
 
@@ -17,9 +17,9 @@ pub struct Options {
     /// The Service's namespace [default: the context's]
     #[arg(short, long, global = true, value_parser = name)]
     namespace: Option<String>,
-    /// How to print
-    #[arg(short, long, global = true, default_value = "text")]
-    pub output: Output,
+    /// How to print; html is for diff
+    #[arg(short = 'o', long = "output", global = true, value_name = "OUTPUT", default_value = "text")]
+    pub format: Format,
     /// The namespace that the agents run in
     #[arg(long, global = true, env = "NODEPULSE_AGENT_NAMESPACE", value_name = "NAMESPACE", default_value = "kube-system", value_parser = name)]
     pub agent_namespace: String,
@@ -47,6 +47,11 @@ pub struct Options {
 const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Options {
+    /// The form of any command's output but `diff`'s.
+    pub fn output(&self) -> Output {
+        if self.format == Format::Json { Output::Json } else { Output::Text }
+    }
+
     /// A client whose default namespace is that of `-n`, or else the context's.
     pub async fn client(&self) -> anyhow::Result<Client> {
         let mut config = self.config().await.context("cannot use the kubeconfig")?;

@@ -189,6 +189,7 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
         assert_all_ok(&agent.exec("nodepulse check --enable-probes --enable-mirroring"));
 
         let route = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
+        let route = route.annotated("mirror-compare", "status");
         cluster.apply(std::slice::from_ref(&route));
         eventually("the route is accepted", json!("True"), || {
             cluster.fetch(&route)["status"]["parents"][0]["conditions"][0]["status"].clone()

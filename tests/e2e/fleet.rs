@@ -90,13 +90,15 @@ fn what_cannot_be_done_is_an_error_that_names_the_cause() {
     let fleet =
         FakeFleet::start(&lab, vec![FakeNode::Agent(node.host.clone()), FakeNode::CrashLoops, FakeNode::NoAgent]);
     for (arguments, code, cause) in [
-        ("explain shop", 1, "there is no Service shop in the namespace default"),
+        ("explain shop", 1, "there is no Service default/shop"),
         ("explain web --node node-001", 1, "CrashLoopBackOff"),
         ("explain web --node elsewhere", 1, "there is no node elsewhere"),
         ("drain node-002", 1, "no agent runs on node-002"),
         ("status --agent-namespace other", 1, "in the namespace other (--agent-namespace)"),
         ("status --context elsewhere", 1, "elsewhere"),
         ("status --kubeconfig /no/such/file", 1, "/no/such/file"),
+        ("diff web", 1, "default/web is not compared"),
+        ("status -o html", 2, "only diff"),
         ("explain Web", 2, "lower-case"),
     ] {
         let output = fleet.plugin(arguments).output().unwrap();

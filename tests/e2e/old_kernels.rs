@@ -14,6 +14,7 @@ const ON_ALL: &[&str] = &[
 
 /// The tests that the kernel in the middle is spared, since emulation is slow.
 const ON_OLDEST_AND_NEWEST: &[&str] = &[
+    "mirror::fidelity::a_hint_in_the_responses_segment_and_a_keep_alives_byte_confuse_nothing",
     "mirror::exchanges::an_exchange_has_productions_status_and_the_times_at_which_its_segments_passed",
     "interfaces::a_vlan_is_answered",
     "interfaces::a_bond_is_answered",

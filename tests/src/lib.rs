@@ -36,6 +36,8 @@ pub mod kubernetes;
 mod peers;
 #[doc(hidden)]
 pub mod rollouts;
+#[doc(hidden)]
+pub mod shop;
 pub mod vm;
 
 pub mod rig;

@@ -15,10 +15,15 @@ pub fn run() -> anyhow::Result<()> {
     setup::component("clippy", "clippy")?;
     const DENY: [&str; 3] = ["--", "-D", "warnings"];
 
-    setup::only(&["shellcheck", "actionlint", "git"])?;
+    setup::only(&["shellcheck", "actionlint", "ruff", "mypy", "git"])?;
     step("shellcheck and actionlint");
     shell::run(shell::command("shellcheck").args([".ci/run", "tests/src/kubernetes/node.sh"]))?;
     shell::run(shell::command("actionlint").arg(".github/workflows/ci.yaml"))?;
+    step("ruff and mypy");
+    const SHOP: &str = "tests/src/shop.py";
+    shell::run(shell::command("ruff").args(["check", "--no-cache", SHOP]))?;
+    shell::run(shell::command("ruff").args(["format", "--check", "--no-cache", "--line-length=120", SHOP]))?;
+    shell::run(shell::command("mypy").args(["--strict", "--cache-dir=/dev/null", SHOP]))?;
     step("rustfmt");
     shell::run(&mut shell::cargo(&["fmt", "--all", "--check"]))?;
     step("clippy");

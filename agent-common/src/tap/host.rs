@@ -2,9 +2,10 @@
 
 use bytemuck::Pod;
 
+use super::Followed;
 use crate::{
     layout::{Destination, Secret, Tuple},
-    sample::{Record, RequestState},
+    sample::{Kind, Record, RequestState, Thresholds},
 };
 
 /// A packet at a pod's socket. It starts with its IP header, and is never a fragment.
@@ -23,6 +24,16 @@ pub trait Packet {
     fn next_expected(&self) -> Option<u32>;
 }
 
+/// Which of a client's bytes are sent to the agent, and as what.
+#[derive(Clone, Copy)]
+pub struct Payload {
+    pub kind: Kind,
+    pub request: u32,
+    pub draw: u32,
+    /// How many bytes at the segment's start are left out.
+    pub skipped: u32,
+}
+
 /// The maps and kernel services that the tap uses.
 pub trait Host {
     type Packet: Packet;
@@ -33,12 +44,22 @@ pub trait Host {
     fn secret(&self) -> Secret;
     /// No less than the threshold of any tapped port with this number. `None` only if there is no such port.
     fn highest_threshold(&self, number: u16) -> Option<u64>;
-    /// The sampling threshold of a pod's port, if that port is tapped.
-    fn threshold(&self, pod: &Destination) -> Option<u64>;
+    /// How a pod's port is sampled, if that port is tapped.
+    fn thresholds(&self, pod: &Destination) -> Option<Thresholds>;
 
     /// What was last stored for this connection, unless it has been evicted.
     fn request_state(&self, tuple: &Tuple) -> Option<RequestState>;
     fn store_request_state(&self, tuple: &Tuple, state: RequestState);
+    /// What was last stored in this slot, which is below [`Followed::SLOTS`]. It may be of another connection.
+    fn followed(&self, slot: u32) -> Option<Followed>;
+    fn store_followed(&self, slot: u32, followed: Followed);
+    /// Runs [`super::send_request_bytes`]. This and the next two have long loops, which the kernel's verifier must check
+    /// once, and not for each way that leads to them.
+    fn send_request_bytes(&self, packet: &Self::Packet, payload: Payload) -> Option<()>;
+    /// Runs [`super::send_response_bytes`].
+    fn send_response_bytes(&self, packet: &Self::Packet, request: u32) -> Option<()>;
+    /// Runs [`super::find_final_response`].
+    fn find_final_response(&self, packet: &Self::Packet, payload_at: u32) -> Option<u32>;
 
     /// Bytes in the ring that the agent has not read.
     fn ring_backlog(&self) -> u64;

@@ -1,10 +1,15 @@
-//! Telling what a pod's segment is, from its first and last bytes.
+//! Telling what a pod's segment is. Nothing of a final response is read but its status line and its last four bytes.
 
-use super::{Packet, segment::Segment};
-use crate::sample::{Record, RequestState, Start};
+use core::hint::black_box;
+
+use super::{Host, Packet, segment::Segment};
+use crate::sample::{RequestState, Start};
+
+/// How many bytes of 1xx responses in one segment are searched for the final response behind them.
+const SEARCH_MAX: u32 = 4096;
 
 /// What a pod's segment means for the request that it follows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reply {
     /// The final response starts in it.
     Final,
@@ -14,40 +19,73 @@ pub(super) enum Reply {
     Other,
 }
 
-#[inline(always)]
-pub(super) fn classify(packet: &impl Packet, segment: &Segment, state: RequestState) -> Reply {
-    match start(packet, segment, 0) {
-        Start::Final => Reply::Final,
-        Start::Interim if final_response_follows(packet, segment) => Reply::Final,
-        Start::Interim => Reply::Interim,
-        Start::Other if segment.seq == state.request => Reply::Other,
-        // A 1xx response came before it, so it may be the rest of that.
-        Start::Other => Reply::Interim,
-    }
+/// A final response's status line, or zeros if none was found.
+///
+/// It is no `Option`, and no part of [`Reply`]: the compiler copies a variant's unset bytes too, and Linux 5.10 refuses a
+/// program that reads such bytes from its stack.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StatusLine {
+    /// Where in the payload it starts.
+    pub offset: u32,
+    /// Its three digits.
+    pub status: [u8; 3],
 }
 
-/// The status digits of the final response that starts in a segment. They are found at the segment's start, or behind
-/// a `100 Continue` without headers.
 #[inline(always)]
-pub(super) fn final_status(packet: &impl Packet, segment: &Segment) -> [u8; 3] {
-    let offset = if start(packet, segment, 0) == Start::Interim { Start::CONTINUE_LEN } else { 0 };
+pub(super) fn classify<H: Host>(
+    packet: &H::Packet,
+    host: &H,
+    segment: &Segment,
+    state: RequestState,
+) -> (Reply, StatusLine) {
+    let start = packet.read(segment.payload_at).map_or(Start::Other, Start::of);
+    let offset = match start {
+        Start::Final => 0,
+        Start::Other if segment.seq == state.request => return (Reply::Other, StatusLine::default()),
+        // If it does not start a 1xx response, one came before it, and it may be the rest of that.
+        Start::Interim | Start::Other => {
+            host.find_final_response(packet, segment.payload_at).unwrap_or(Start::CONTINUE_LEN)
+        }
+    };
     match packet.read::<[u8; 12]>(segment.payload_at + offset) {
-        Some(line @ [.., hundreds, tens, ones]) if Start::of(line) == Start::Final => [hundreds, tens, ones],
-        _ => Record::NO_STATUS,
+        Some(line @ [.., hundreds, tens, ones]) if Start::of(line) == Start::Final => {
+            (Reply::Final, StatusLine { offset, status: [hundreds, tens, ones] })
+        }
+        _ if start == Start::Interim && segment.len > SEARCH_MAX && ends_in_body(packet, segment) => {
+            (Reply::Final, StatusLine::default())
+        }
+        _ => (Reply::Interim, StatusLine::default()),
     }
 }
 
-/// Whether a segment that starts with a 1xx response also holds the start of the final one.
+/// The offset of the first line that starts as `HTTP/1.x` and a status from 200. No header can, since it has a slash.
 #[inline(always)]
-fn final_response_follows(packet: &impl Packet, segment: &Segment) -> bool {
-    // A 1xx response has no body, so it ends with a blank line.
-    let ends_in_body =
-        segment.len > Start::CONTINUE_LEN && packet.read(segment.payload_at + segment.len - 4) != Some(*b"\r\n\r\n");
-    ends_in_body || start(packet, segment, Start::CONTINUE_LEN) == Start::Final
+pub fn find_final_response(packet: &impl Packet, payload_at: u32) -> Option<u32> {
+    const LINE_START: u64 = u64::from_be_bytes(*b"\nHTTP/1.");
+    // The last eleven bytes: eight that may be the line's start, and then the minor version, a space and a digit.
+    let (mut older, mut newer) = (0_u64, 0_u32);
+    for word in 0..SEARCH_MAX / 4 {
+        let bytes: [u8; 4] = packet.read(payload_at + 4 * word)?;
+        let mut found = 0;
+        for (at, byte) in (4 * word..).zip(bytes) {
+            older = older << 8 | u64::from((newer >> 16) as u8);
+            newer = newer << 8 | u32::from(byte);
+            let is_below_two = u64::from(byte).wrapping_sub(b'2'.into()) >> 63;
+            let mismatch = black_box((older ^ LINE_START) | is_below_two);
+            // All ones for a match. Without each `black_box` the compiler makes a branch of this, and one for each byte
+            // multiplies the paths that old verifiers walk.
+            let matches = black_box((mismatch | black_box(mismatch.wrapping_neg())) >> 63).wrapping_sub(1);
+            found |= matches as u32 & at;
+        }
+        if found != 0 {
+            return Some(black_box(found) - "HTTP/1.1 ".len() as u32);
+        }
+    }
+    None
 }
 
-/// What starts at `offset` in the payload.
+/// A 1xx response has no body, so it ends with a blank line.
 #[inline(always)]
-fn start(packet: &impl Packet, segment: &Segment, offset: u32) -> Start {
-    packet.read(segment.payload_at + offset).map_or(Start::Other, Start::of)
+fn ends_in_body(packet: &impl Packet, segment: &Segment) -> bool {
+    packet.read(segment.payload_at + segment.len - 4) != Some(*b"\r\n\r\n")
 }

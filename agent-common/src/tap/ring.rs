@@ -1,7 +1,10 @@
 //! Dividing a segment's payload into the ring's entries, and the ring's room between data and replies.
 
-use super::{Host, segment::Segment};
-use crate::sample::{RING_BYTES, Record, Sample};
+use super::{
+    Host, Payload,
+    segment::{Direction, Segment},
+};
+use crate::sample::{Kind, RING_BYTES, Record, Sample};
 
 /// Data stops this many bytes short of a full ring, so that the replies that end its requests still get through.
 const KEPT_FOR_REPLIES: u32 = 1 << 20;
@@ -18,13 +21,44 @@ pub(super) fn has_room(host: &impl Host) -> bool {
     host.ring_backlog() < u64::from(RING_BYTES - KEPT_FOR_REPLIES)
 }
 
-/// Sends a segment's payload, in pieces. Fails if the ring has no room for all of it.
+/// Sends a record without data, which may use the room that is kept for replies.
 #[inline(always)]
-pub(super) fn send_payload<H: Host>(host: &H, packet: &H::Packet, segment: &Segment, sample: Sample) -> Option<()> {
+pub(super) fn send(host: &impl Host, record: &Record) {
+    if host.send(record).is_none() {
+        host.count_loss();
+    }
+}
+
+/// Sends a record that is about a connection, whose last sampled request has this number.
+#[inline(always)]
+pub(super) fn notify(host: &impl Host, segment: &Segment, kind: Kind, request: u32) {
+    let sample = Sample { tuple: segment.tuple, request, draw: 0, seq: segment.ack, len: 0, kind };
+    send(host, &Record::new(sample, host.now()));
+}
+
+/// Sends the payload of a packet to a pod. Fails if the ring has no room for all of it.
+#[inline(always)]
+pub fn send_request_bytes<H: Host>(packet: &H::Packet, host: &H, payload: Payload) -> Option<()> {
+    let Payload { kind, request, draw, skipped } = payload;
+    let segment = Segment::parse(packet, Direction::ToPod)?.skip(skipped)?;
+    send_payload(host, packet, &segment, Sample { tuple: segment.tuple, request, draw, seq: segment.seq, len: 0, kind })
+}
+
+/// Sends the payload of a packet from a pod. Fails if the ring has no room for all of it.
+#[inline(always)]
+pub fn send_response_bytes<H: Host>(packet: &H::Packet, host: &H, request: u32) -> Option<()> {
+    let segment = Segment::parse(packet, Direction::FromPod)?.skip(0)?;
+    let sample = Sample { tuple: segment.tuple, request, draw: 0, seq: segment.seq, len: 0, kind: Kind::RESPONSE_DATA };
+    send_payload(host, packet, &segment, sample)
+}
+
+/// Sends a segment's payload, in pieces.
+#[inline(always)]
+fn send_payload<H: Host>(host: &H, packet: &H::Packet, segment: &Segment, sample: Sample) -> Option<()> {
     if !has_room(host) {
         return None;
     }
-    let mut record = Record::new(sample, Record::NO_STATUS, host.now());
+    let mut record = Record::new(sample, host.now());
     let mut offset = segment.payload_at;
     let mut left = segment.len;
     // The loop has one path, since Linux 6.1 walks every combination of its iterations' paths.

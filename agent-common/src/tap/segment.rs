@@ -15,20 +15,22 @@ pub(super) enum Direction {
     FromPod,
 }
 
-/// A segment with data, in host byte order.
+/// A segment, in host byte order.
+#[derive(Clone, Copy)]
 pub(super) struct Segment {
     /// The pod is the local end.
     pub tuple: Tuple,
+    /// The sequence number of the payload's first byte.
     pub seq: u32,
     pub ack: u32,
+    flags: u8,
     /// Where in the packet the payload starts.
     pub payload_at: u32,
-    /// The payload's length, which is never zero.
+    /// The payload's length.
     pub len: u32,
 }
 
 impl Segment {
-    /// Accepts only a segment with data, of a connection past its SYN.
     #[inline(always)]
     pub fn parse(packet: &impl Packet, direction: Direction) -> Option<Self> {
         let ip = IpHeader::parse(packet)?;
@@ -43,10 +45,7 @@ impl Segment {
         }?;
         let payload_at = ip.len + u32::from(tcp.offset >> 4) * 4;
         // The IP header's length field is 0 in a packet of over 64 KiB.
-        let len = packet.size().checked_sub(payload_at).filter(|len| *len > 0)?;
-        if tcp.flags & (flag::SYN | flag::RST | flag::ACK) != flag::ACK {
-            return None;
-        }
+        let len = packet.size().checked_sub(payload_at)?;
 
         let source = (ip.source, u16::from_be(tcp.source));
         let destination = (ip.destination, u16::from_be(tcp.destination));
@@ -55,7 +54,30 @@ impl Segment {
             Direction::FromPod => (destination, source),
         };
         let tuple = Tuple { peer, local, port: Port { number, version: ip.version }, peer_port: peer_port.into() };
-        Some(Self { tuple, seq: u32::from_be(tcp.seq), ack: u32::from_be(tcp.ack), payload_at, len })
+        let seq = u32::from_be(tcp.seq).wrapping_add(u32::from(tcp.flags & flag::SYN) / u32::from(flag::SYN));
+        Some(Self { tuple, seq, ack: u32::from_be(tcp.ack), flags: tcp.flags, payload_at, len })
+    }
+
+    /// Whether it belongs to a connection past its SYN, and does not reset that.
+    #[inline(always)]
+    pub fn is_ordinary(&self) -> bool {
+        self.flags & (flag::SYN | flag::RST | flag::ACK) == flag::ACK
+    }
+
+    /// Whether it is a client's SYN.
+    #[inline(always)]
+    pub fn opens(&self) -> bool {
+        self.flags & (flag::SYN | flag::RST | flag::ACK) == flag::SYN
+    }
+
+    #[inline(always)]
+    pub fn resets(&self) -> bool {
+        self.flags & flag::RST != 0
+    }
+
+    #[inline(always)]
+    pub fn closes(&self) -> bool {
+        self.flags & flag::FIN != 0
     }
 
     /// The pod's address and port.
@@ -71,8 +93,14 @@ impl Segment {
     #[inline(always)]
     pub fn trim_received(self, packet: &impl Packet) -> Option<Self> {
         let received = packet.next_expected().map_or(0, |next| (next.wrapping_sub(self.seq) as i32).max(0) as u32);
-        let len = self.len.checked_sub(received).filter(|len| *len > 0)?;
-        Some(Self { seq: self.seq.wrapping_add(received), payload_at: self.payload_at + received, len, ..self })
+        self.skip(received)
+    }
+
+    /// Drops the payload's first bytes, and gives `None` if no others are left.
+    #[inline(always)]
+    pub fn skip(self, count: u32) -> Option<Self> {
+        let len = self.len.checked_sub(count).filter(|len| *len > 0)?;
+        Some(Self { seq: self.seq.wrapping_add(count), payload_at: self.payload_at + count, len, ..self })
     }
 }
 

@@ -8,8 +8,8 @@ use std::{
 use bytemuck::Pod;
 use nodepulse_common::{
     layout::{Destination, Secret, Tuple},
-    sample::{Kind, RING_BYTES, Record, RequestState},
-    tap::{self, Host, Packet},
+    sample::{Kind, RING_BYTES, Record, RequestState, Thresholds},
+    tap::{self, Followed, Host, Packet, Payload},
 };
 
 /// The only port that is tapped, at any address.
@@ -54,6 +54,7 @@ pub struct Entry {
 pub struct TapMemory {
     pub now: u64,
     pub threshold: u64,
+    pub response_threshold: u64,
     /// Bytes in the ring besides the entries of the packet that is being handled.
     pub backlog: u64,
     pub losses: Cell<u64>,
@@ -61,6 +62,7 @@ pub struct TapMemory {
     entries_len: Cell<u64>,
     clock_was_read: Cell<bool>,
     states: RefCell<HashMap<Tuple, RequestState>>,
+    followed: RefCell<HashMap<u32, Followed>>,
 }
 
 impl TapMemory {
@@ -89,9 +91,11 @@ impl TapMemory {
         for Entry { record, data } in &entries {
             assert!(u64::from(record.sample.draw) < self.threshold);
             assert_eq!(usize::from(record.sample.len), data.len());
-            assert_eq!(record.sample.kind == Kind::DATA, !data.is_empty());
-            assert!(record.sample.kind == Kind::RESPONSE || record.status == [0; 3]);
-            assert_eq!(record.padding, [0; 5]);
+            let kind = record.sample.kind;
+            let has_data = matches!(kind, Kind::DATA | Kind::SYN_DATA | Kind::LATE_DATA | Kind::RESPONSE_DATA);
+            assert_eq!(has_data, !data.is_empty());
+            assert!(kind != Kind::RESPONSE_DATA || self.response_threshold > 0, "no response is read unasked");
+            assert!(kind == Kind::RESPONSE || (record.status, record.sequel) == ([0; 3], 0));
             assert_eq!(record.seen_at, self.now);
         }
         entries
@@ -125,8 +129,17 @@ impl Host for TapMemory {
         Some(1 << 32)
     }
 
-    fn threshold(&self, pod: &Destination) -> Option<u64> {
-        (pod.port.number == POD_PORT).then_some(self.threshold)
+    fn thresholds(&self, pod: &Destination) -> Option<Thresholds> {
+        (pod.port.number == POD_PORT)
+            .then_some(Thresholds { request: self.threshold, response: self.response_threshold })
+    }
+
+    fn followed(&self, slot: u32) -> Option<Followed> {
+        self.followed.borrow().get(&slot).copied()
+    }
+
+    fn store_followed(&self, slot: u32, followed: Followed) {
+        self.followed.borrow_mut().insert(slot, followed);
     }
 
     fn request_state(&self, tuple: &Tuple) -> Option<RequestState> {
@@ -135,6 +148,18 @@ impl Host for TapMemory {
 
     fn store_request_state(&self, tuple: &Tuple, state: RequestState) {
         self.states.borrow_mut().insert(*tuple, state);
+    }
+
+    fn send_request_bytes(&self, packet: &SocketBuffer, payload: Payload) -> Option<()> {
+        tap::send_request_bytes(packet, self, payload)
+    }
+
+    fn send_response_bytes(&self, packet: &SocketBuffer, request: u32) -> Option<()> {
+        tap::send_response_bytes(packet, self, request)
+    }
+
+    fn find_final_response(&self, packet: &SocketBuffer, payload_at: u32) -> Option<u32> {
+        tap::find_final_response(packet, payload_at)
     }
 
     fn ring_backlog(&self) -> u64 {

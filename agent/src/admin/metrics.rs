@@ -12,6 +12,7 @@ use nodepulse_common::{
     layout::VERSION,
     outcome::{Fate, Hook, Outcome},
 };
+use nodepulse_diff::{Kind, Percentiles, ShadowReport, Standing, Verdict};
 use prometheus_client::{
     encoding::prometheus_text,
     metrics::{counter::Counter, family, gauge::Gauge},
@@ -55,6 +56,7 @@ pub(super) fn render(view: &View) -> String {
     traffic(&mut scrape, view);
     pod_probes(&mut scrape, view);
     mirroring(&mut scrape, view);
+    shadows(&mut scrape, view);
     agent(&mut scrape, view);
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -171,6 +173,41 @@ fn mirroring(scrape: &mut Scrape, view: &View) {
     scrape.counters("mirror_outcomes", "How sampled requests ended", outcomes);
     let lost = [(Labels::new(), view.sources.mirror_counters.lost_segments())];
     scrape.counters("mirror_lost_segments", "Sampled segments that the ring had no room for", lost);
+}
+
+/// Neither a path nor a field is a label: they are unbounded, and may be secrets.
+fn shadows(scrape: &mut Scrape, view: &View) {
+    let comparisons = view.sources.mirror_counters.comparisons();
+    let (mut verdicts, mut pairs, mut differences, mut latencies) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for key in comparisons.services() {
+        for report in comparisons.tallies(&key).into_iter().map(ShadowReport::new) {
+            let control = report.control.as_deref().unwrap_or_default();
+            let of = [
+                ("namespace", key.namespace()),
+                ("service", key.name()),
+                ("shadow", &report.shadow),
+                ("control", control),
+            ];
+            let with = |name, value: &str| [labels(of), labels([(name, value)])].concat();
+            verdicts.extend(Verdict::ALL.map(|own| (with("verdict", own.word()), f64::from(own == report.verdict))));
+            pairs.push((with("result", "compared"), report.pairs as f64));
+            pairs.extend(report.uncompared.iter().map(|(reason, count)| (with("result", reason), *count as f64)));
+            let counted = || report.findings.iter().filter(|finding| finding.standing == Standing::Differs);
+            differences.extend(Kind::ALL.map(|kind| {
+                let count = counted().filter(|finding| finding.kind == kind).count();
+                (with("kind", &kind.words().replace(' ', "_")), count as f64)
+            }));
+            for (side, percentiles) in report.latency().named() {
+                let Some(Percentiles { p50, p99 }) = *percentiles else { continue };
+                let at = |percentile| [with("side", side), labels([("percentile", percentile)])].concat();
+                latencies.extend([(at("50"), p50), (at("99"), p99)]);
+            }
+        }
+    }
+    scrape.gauges("shadow_verdict", "Whether a shadow has this verdict on this node", verdicts);
+    scrape.gauges("shadow_pairs", "Pairs of responses in the window: compared, or why not", pairs);
+    scrape.gauges("shadow_differences", "Differences that are more than noise", differences);
+    scrape.gauges("shadow_latency_seconds", "Time to a response's first byte, over the window", latencies);
 }
 
 fn agent(scrape: &mut Scrape, view: &View) {

@@ -5,6 +5,7 @@ mod view;
 mod bulk;
 mod metrics;
 mod released;
+mod shadows;
 
 mod routes;
 

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::{
     bulk::{ServiceTrees, SharedPage},
-    metrics, released,
+    metrics, released, shadows,
     view::{Sources, View},
 };
 use crate::{
@@ -88,6 +88,17 @@ pub async fn route(request: Request, audience: Audience, api: Arc<Api>) -> Respo
         ["released"] => Some(released::respond(&request, Leaver::Node, operator, sources).await),
         ["released", namespace, pod] => match Key::long(namespace, pod) {
             Ok(pod) => Some(released::respond(&request, Leaver::Pod(pod), operator, sources).await),
+            Err(invalid) => Some(text(400, &invalid.cause)),
+        },
+        ["shadows", namespace, name] => match Key::new(namespace, name) {
+            Ok(key) => view().await.map(|view| shadows::verdict(&view, &key, operator)),
+            Err(invalid) => Some(text(404, &invalid.cause)),
+        },
+        ["v1", "shadows", namespace, name] if operator => match Key::new(namespace, name) {
+            Ok(key) => view().await.map(|view| match shadows::tallies(&view, &key) {
+                Some(tallies) => json(serde_json::to_string(&tallies).unwrap_or_default()),
+                None => shadows::not_compared(&key),
+            }),
             Err(invalid) => Some(text(400, &invalid.cause)),
         },
         ["v1", "status"] if operator => api.status.get(sources, |view| pretty(&view.status())).await.map(json),

@@ -113,13 +113,20 @@ impl View {
             let port = Family::from(status.ip_family).port(status.port);
             PortDetail { status, kernel: self.kernels_answer(key, port), proxy: None }
         };
+        let mirror = self.state().objects.service(key).and_then(|service| self.mirror(service));
+        let mut tree = decision.tree;
+        // The decision knows nothing of traffic.
+        let mirroring = tree.children.iter_mut().find(|child| child.name == verdict::mirror::TREE_NAME);
+        if let Some((mirroring, status)) = mirroring.zip(mirror.as_ref()) {
+            mirroring.clone_from(&status.rules);
+        }
         Explanation {
             scope: decision.scope,
-            tree: decision.tree,
+            tree,
             history: (!ports.is_empty()).then(|| self.snapshot.verdict_log.history(key, self.now)),
             leaving: Vec::new(),
             ports: ports.into_iter().map(detail).collect(),
-            mirror: self.state().objects.service(key).and_then(|service| self.mirror(service)),
+            mirror,
         }
     }
 
@@ -166,8 +173,10 @@ impl View {
     }
 
     fn mirror(&self, service: &Service) -> Option<MirrorStatus> {
-        let rules = verdict::mirror::explain(self.state(), service)?;
-        let ServiceCounts { sampled, outcomes } = self.sources.mirror_counters.of_service(&service.key);
+        let mut rules = verdict::mirror::explain(self.state(), service)?;
+        let counts = self.sources.mirror_counters.of_service(&service.key);
+        verdict::mirror::add_sightings(&mut rules, counts.sightings());
+        let ServiceCounts { sampled, outcomes } = counts;
         let outcomes = outcomes.into_iter().map(|((shadow, outcome), count)| OutcomeCount {
             shadow: shadow.as_deref().unwrap_or_default().into(),
             outcome: outcome.as_str().into(),

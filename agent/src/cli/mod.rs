@@ -12,6 +12,7 @@ mod tapping;
 mod check;
 mod cleanup;
 mod copy;
+mod diff;
 mod explain;
 mod route_status;
 mod run;
@@ -37,6 +38,7 @@ Examples:
   nodepulse run --node-name worker-1 --manifests examples   From files, with no cluster
   nodepulse status                                          What is answered, and where
   nodepulse explain default/web                             Why this node is in or out
+  nodepulse diff default/web                                Whether its shadow answers as it does
   nodepulse wait default/web-0                              Until no load balancer needs this pod";
 
 #[derive(Subcommand)]
@@ -47,6 +49,8 @@ enum Command {
     Status(status::Flags),
     /// Show why a Service has its verdict on this node
     Explain(explain::Flags),
+    /// Show whether a Service's shadows behave like production, on this node
+    Diff(diff::Flags),
     /// Wait until the load balancers have let go of a pod, or of this node
     Wait(wait::Flags),
     /// Idle until SIGTERM, and then wait for this node if it is drained
@@ -94,6 +98,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(flags) => run::run(*flags).await.map(|()| ExitCode::SUCCESS),
         Command::Status(flags) => status::run(flags).await.map(|()| ExitCode::SUCCESS),
         Command::Explain(flags) => explain::run(flags).await,
+        Command::Diff(flags) => diff::run(flags).await,
         Command::Wait(flags) => Ok(wait::run(flags).await),
         Command::Hold(flags) => wait::hold(flags).await,
         Command::Copy(flags) => copy::run(&flags).map(|()| ExitCode::SUCCESS),

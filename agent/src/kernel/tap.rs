@@ -10,7 +10,7 @@ use aya::{
 };
 use nodepulse_common::{
     layout::Destination,
-    sample::{MAX_TAPS, port_class},
+    sample::{MAX_TAPS, Thresholds, port_class},
 };
 
 use super::{
@@ -34,9 +34,9 @@ pub struct Tap {
     cgroup: File,
     /// One for each of the first [`PROGRAMS`].
     links: Vec<CgroupSkbLink>,
-    map: maps::HashMap<MapData, Plain<Destination>, u64>,
+    map: maps::HashMap<MapData, Plain<Destination>, Plain<Thresholds>>,
     /// A copy of what the map holds.
-    thresholds: HashMap<SocketAddr, u64>,
+    thresholds: HashMap<SocketAddr, Thresholds>,
     /// A bound on the thresholds in each class of port numbers, which spares most segments a look-up in `map`.
     class_map: Array<MapData, u64>,
     /// A copy of the entries of `class_map` that are not zero.
@@ -89,6 +89,11 @@ impl Tap {
     /// Taps these pod ports and no others, each at its sampling threshold. With none, the programs are detached and
     /// cost nothing.
     pub fn set(&mut self, wanted: &HashMap<SocketAddr, u64>) -> anyhow::Result<()> {
+        self.set_thresholds(&wanted.iter().map(|(pod, &request)| (*pod, Thresholds { request, response: 0 })).collect())
+    }
+
+    /// Like [`Tap::set`], with a threshold for each port's responses too.
+    pub(crate) fn set_thresholds(&mut self, wanted: &HashMap<SocketAddr, Thresholds>) -> anyhow::Result<()> {
         let key =
             |at: &SocketAddr| Plain(Destination { address: at.ip().into(), port: Family::of(at.ip()).port(at.port()) });
         for (address, _) in self.thresholds.extract_if(|address, _| !wanted.contains_key(address)) {
@@ -107,7 +112,7 @@ impl Tap {
         }
         for (address, threshold) in wanted {
             if self.thresholds.get(address) != Some(threshold) {
-                let inserted = self.map.insert(key(address), threshold, 0);
+                let inserted = self.map.insert(key(address), Plain(*threshold), 0);
                 inserted.with_context(|| format!("at most {MAX_TAPS} pod ports can be tapped"))?;
                 self.thresholds.insert(*address, *threshold);
             }
@@ -115,12 +120,12 @@ impl Tap {
         Ok(())
     }
 
-    fn set_classes(&mut self, wanted: &HashMap<SocketAddr, u64>) -> anyhow::Result<()> {
+    fn set_classes(&mut self, wanted: &HashMap<SocketAddr, Thresholds>) -> anyhow::Result<()> {
         let mut classes: HashMap<_, _> = self.classes.keys().map(|class| (*class, 0)).collect();
         for (address, threshold) in wanted {
             let highest = classes.entry(port_class(address.port())).or_default();
             // Zero would say that no port of the class is tapped.
-            *highest = (*highest).max(*threshold).max(1);
+            *highest = (*highest).max(threshold.request).max(1);
         }
         for (class, highest) in classes {
             if self.classes.get(&class) != Some(&highest) {

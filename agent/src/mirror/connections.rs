@@ -3,31 +3,55 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use bytes::Buf;
+use futures_util::FutureExt;
 use socket2::SockRef;
 use tokio::{
     io::{AsyncWriteExt, BufReader},
-    net::TcpStream,
+    net::{
+        TcpStream,
+        tcp::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    sync::Semaphore,
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{Outcome, ShadowResponse};
+use super::{Outcome, ShadowResponse, timing};
+use crate::{compare::Answer, tap::BodyError};
 
 /// How long an unused connection is kept. Servers wait longer before they close one, which matters because a copy
 /// that meets a closing connection is not sent again.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the rest of a response is read after its status.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
+/// Responses of one shadow whose rest is being read. Any further one is cut off at once.
+const DISCARDING_MAX: usize = 64;
 
 /// The connections to one shadow's endpoints.
-#[derive(Default)]
 pub(super) struct ConnectionPool {
     /// Those that are not in use, the newest last.
     idle: Mutex<Vec<IdleConnection>>,
+    discarding: Arc<Semaphore>,
+}
+
+impl Default for ConnectionPool {
+    fn default() -> Self {
+        Self { idle: Mutex::default(), discarding: Semaphore::new(DISCARDING_MAX).into() }
+    }
+}
+
+/// A connection on which a response has begun.
+struct UsedConnection {
+    endpoint: SocketAddr,
+    reader: BufReader<OwnedReadHalf>,
+    writer: OwnedWriteHalf,
+    response: ShadowResponse,
+    /// The whole copy has been written, and nothing has gone wrong with the response.
+    is_sound: bool,
 }
 
 struct IdleConnection {
@@ -36,40 +60,77 @@ struct IdleConnection {
     stream: TcpStream,
 }
 
+/// How much of a response is needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    Head,
+    TimedHead,
+    TimedBody,
+}
+
 impl ConnectionPool {
-    /// Sends a copy. Its outcome goes to `report` as soon as that is known, before the response's body is discarded.
+    /// Sends a copy, and returns as soon as what is needed of the response has come. The rest is thrown away later.
     pub async fn send(
-        &self,
+        self: &Arc<Self>,
         endpoint: SocketAddr,
         mut copy: impl Buf,
         is_head: bool,
+        reading: Reading,
         deadline: Instant,
-        report: impl FnOnce(Outcome),
-    ) {
-        let mut stream = match timeout_at(deadline, self.connect(endpoint)).await {
-            Ok(Ok(stream)) => stream,
-            Ok(Err(_)) => return report(Outcome::ShadowUnreachable),
-            Err(_) => return report(Outcome::ShadowTimeout),
-        };
-        let (reader, mut writer) = stream.split();
+    ) -> Result<(Outcome, Answer), Outcome> {
+        let connected = timeout_at(deadline, self.connect(endpoint)).await.or(Err(Outcome::ShadowTimeout))?;
+        let (reader, mut writer) = connected.or(Err(Outcome::ShadowUnreachable))?.into_split();
         let mut reader = BufReader::new(reader);
-        // A shadow may respond before it has read everything, and then stop reading or read on.
-        let (written, response) = tokio::join!(
-            timeout_at(deadline, writer.write_all_buf(&mut copy)),
-            timeout_at(deadline, ShadowResponse::read_head(&mut reader, is_head))
-        );
-        drop(copy);
-        let response = match response {
-            Ok(Some(response)) => response,
-            Ok(None) => return report(Outcome::ShadowFailed),
-            Err(_) => return report(Outcome::ShadowTimeout),
+        let sent_at = Instant::now();
+        let read = async {
+            // As with production, a 1xx response does not stop the clock.
+            let response = ShadowResponse::read_head(&mut reader, is_head).await?;
+            let mut latency = sent_at.elapsed();
+            if reading != Reading::Head {
+                latency = timing::shadows_share(reader.get_ref().as_ref(), latency);
+            }
+            Some((response, latency))
         };
-        report(response.outcome);
+        // A shadow may respond before it has read everything, and then stop reading or read on.
+        let (written, head) =
+            tokio::join!(timeout_at(deadline, writer.write_all_buf(&mut copy)), timeout_at(deadline, read));
+        drop(copy);
+        let (mut response, latency) = head.or(Err(Outcome::ShadowTimeout))?.ok_or(Outcome::ShadowFailed)?;
 
-        let discarded = timeout(DISCARD_TIMEOUT, response.discard_body(&mut reader)).await;
-        let wrote_all = matches!(written, Ok(Ok(())));
-        let read_exactly_all = matches!(discarded, Ok(Some(()))) && reader.buffer().is_empty();
-        if wrote_all && read_exactly_all && response.keeps_alive {
+        let mut answer = Answer { status: response.status, latency, response: None };
+        if reading == Reading::TimedBody {
+            let body = timeout_at(deadline, response.read_body(&mut reader)).await;
+            answer.response = Some(body.unwrap_or(Err(BodyError::Stream)));
+        }
+        let outcome = response.outcome;
+        let is_sound = matches!(written, Ok(Ok(()))) && !matches!(answer.response, Some(Err(_)));
+        self.finish(UsedConnection { endpoint, reader, writer, response, is_sound });
+        Ok((outcome, answer))
+    }
+
+    /// Reads a response to its end: now if that has come, and otherwise aside, so that a stream keeps no copy waiting.
+    fn finish(self: &Arc<Self>, mut used: UsedConnection) {
+        if let Some(end) = used.response.skip_body(&mut used.reader).now_or_never() {
+            return self.release(used, end.is_some());
+        }
+        let Ok(permit) = self.discarding.clone().try_acquire_owned() else { return self.release(used, false) };
+        let pool = self.clone();
+        tokio::spawn(async move {
+            let end = timeout(DISCARD_TIMEOUT, used.response.skip_body(&mut used.reader)).await;
+            pool.release(used, matches!(end, Ok(Some(()))));
+            drop(permit);
+        });
+    }
+
+    /// Keeps a connection for the next copy, if it is at the exact end of a response.
+    fn release(
+        &self,
+        UsedConnection { endpoint, reader, writer, response, is_sound }: UsedConnection,
+        has_ended: bool,
+    ) {
+        let is_reusable = is_sound && has_ended && response.keeps_alive && reader.buffer().is_empty();
+        let Ok(stream) = reader.into_inner().reunite(writer) else { return };
+        if is_reusable {
             self.idle().push(IdleConnection { endpoint, since: Instant::now(), stream });
         } else {
             // Close with a reset, after which conntrack forgets a connection in 10 s rather than 120.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::Outcome;
-use crate::{model::Key, tap::TapStatus};
+use crate::{compare::Comparisons, model::Key, tap::TapStatus, verdict::mirror::Sightings};
 
 /// One Service's sampled requests.
 #[derive(Clone, Debug, Default)]
@@ -17,10 +17,29 @@ pub(crate) struct ServiceCounts {
     pub outcomes: BTreeMap<(Option<Arc<str>>, Outcome), u64>,
 }
 
-/// The mirror's counters, and the status of the tap that feeds it. Clones share them.
+impl ServiceCounts {
+    /// What the tap has made of the Service's requests.
+    pub fn sightings(&self) -> Sightings {
+        let outcomes = self.outcomes.iter().map(|((_, outcome), count)| (*outcome, *count));
+        let probes: u64 = outcomes.clone().filter(|(outcome, _)| *outcome == Outcome::Probe).map(|(_, n)| n).sum();
+        let is_foreign =
+            |outcome| matches!(outcome, Outcome::Tls | Outcome::Http2 | Outcome::Upgrade | Outcome::Malformed);
+        let foreign = outcomes.filter(|(outcome, _)| is_foreign(*outcome));
+        match foreign.clone().max_by_key(|(_, count)| *count) {
+            _ if self.sampled == probes => Sightings::None,
+            Some((commonest, _)) if self.sampled == probes + foreign.map(|(_, count)| count).sum::<u64>() => {
+                Sightings::OnlyForeign(commonest.as_str())
+            }
+            _ => Sightings::Requests,
+        }
+    }
+}
+
+/// The mirror's counters and comparisons, and the status of the tap that feeds it. Clones share them.
 #[derive(Clone, Default)]
 pub struct MirrorCounters {
     services: Arc<Mutex<BTreeMap<Key, ServiceCounts>>>,
+    comparisons: Comparisons,
     tap_status: TapStatus,
 }
 
@@ -55,6 +74,10 @@ impl MirrorCounters {
     /// Sampled segments that the kernel's ring had no room for.
     pub fn lost_segments(&self) -> u64 {
         self.tap_status.lost_segments()
+    }
+
+    pub(crate) fn comparisons(&self) -> &Comparisons {
+        &self.comparisons
     }
 
     pub(crate) fn tap_status(&self) -> &TapStatus {

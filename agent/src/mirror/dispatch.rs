@@ -7,14 +7,22 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nodepulse_common::sample::Thresholds;
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval},
 };
 use tracing::warn;
 
-use super::{MirrorCounters, Outcome, connections::IDLE_TIMEOUT, queue::ShadowQueue, replay, select};
+use super::{
+    MirrorCounters, Outcome,
+    connections::IDLE_TIMEOUT,
+    copy::{Admission, Admitted, Copies},
+    queue::ShadowQueue,
+    select,
+};
 use crate::{
+    compare::Reply,
     model::Key,
     rate::RateLimit,
     tap::{Component, Consumers, Delivery, Exchange, Interest, Subscription},
@@ -89,9 +97,10 @@ impl Dispatcher {
     /// Asks the tap for a plan's pod ports. Each exchange comes back with the rules that its port had when it began.
     fn follow(&mut self, plan: Arc<Plan>, subscription: &Subscription<Arc<Tapped>>) {
         self.counters.set_services(&plan.services);
+        self.counters.comparisons().follow(&plan);
         subscription.set_interests(plan.taps.iter().map(|(pod, rules)| Interest {
             pod: *pod,
-            threshold: rules.threshold(),
+            thresholds: Thresholds { request: rules.threshold(), response: rules.response_threshold() },
             context: rules.clone(),
         }));
         self.plan = plan;
@@ -121,38 +130,62 @@ impl Dispatcher {
     }
 
     fn start_copy(&mut self, delivery: &Arc<Delivery<Arc<Tapped>>>, service: &Key, outlet: &Outlet) {
-        let pending = self.counters.count_sampled(service, Some(outlet.shadow.clone()));
-        let Some(&endpoint) = fastrand::choice(&outlet.endpoints) else { return pending.record(Outcome::NoShadow) };
-        let queue = self.queues.entry(outlet.shadow.clone()).or_default().clone();
-        let Some(room) = queue.admit(delivery.exchange.memory.bytes()) else {
-            return pending.record(Outcome::QueueFull);
-        };
-        if !self.rate.allows(Instant::now()) {
-            return pending.record(Outcome::RateLimited);
+        let comparison = outlet.comparison.as_ref();
+        let shadow = self.admit(&delivery.exchange, service, outlet, RateLimit::allows);
+        // A control is no use without its shadow, nor the shadow without it, so its copy borrows the next turn.
+        let control = comparison.and_then(|comparison| comparison.control.as_ref()).map(|control| match shadow {
+            Err(Reply::NotSent) => Err(Reply::NotSent),
+            Ok(_) => self.admit(&delivery.exchange, service, control, |rate, now| {
+                rate.book(now);
+                true
+            }),
+            Err(_) => self.admit(&delivery.exchange, service, control, RateLimit::allows),
+        });
+        let options = comparison.map(|comparison| comparison.options.clone());
+        let comparison =
+            options.and_then(|options| Some((options, self.counters.comparisons().window(service, outlet)?)));
+        if shadow.is_err() && comparison.is_none() {
+            return;
         }
 
-        let delivery = delivery.clone();
-        let service = service.clone();
-        let strip = outlet.restraint.strip.clone();
-        let deadline = tokio::time::Instant::now() + self.timeout;
+        let (delivery, service, strip) = (delivery.clone(), service.clone(), outlet.restraint.strip.clone());
+        let timeout = self.timeout;
         tokio::spawn(async move {
-            let Some(_turn) = queue.wait_for_turn(deadline).await else {
-                return pending.record(Outcome::ShadowTimeout);
-            };
-            let request = match &delivery.exchange.request {
-                Ok(request) => request,
-                Err(error) => return pending.record((*error).into()),
-            };
-            let copy = replay::copy(request, &service, &strip);
-            let is_head = request.method == "HEAD";
-            let report = move |outcome| {
-                pending.record(outcome);
-                // The rest of the shadow's response takes neither the tap's memory nor room in the queue.
-                drop(delivery);
-                drop(room);
-            };
-            queue.connections.send(endpoint, copy, is_head, deadline, report).await;
+            let exchange = &*delivery.exchange;
+            let Ok(request) = &exchange.request else { return };
+            let copies = Copies { exchange, request, service, strip, timeout };
+            match (comparison, shadow) {
+                // Its state is large, and would otherwise be a part of every copy's task.
+                (Some((options, window)), shadow) => Box::pin(copies.compare(shadow, control, &options, &window)).await,
+                (None, Ok(shadow)) => copies.send(shadow).await,
+                (None, Err(_)) => {}
+            }
         });
+    }
+
+    /// Counts a copy for an outlet, and takes room for it if there is any and `takes_turn` says that the rate allows it.
+    fn admit(
+        &mut self,
+        exchange: &Exchange,
+        service: &Key,
+        outlet: &Outlet,
+        takes_turn: fn(&mut RateLimit, Instant) -> bool,
+    ) -> Admission {
+        let outcome = self.counters.count_sampled(service, Some(outlet.shadow.clone()));
+        let Some(&endpoint) = fastrand::choice(&outlet.endpoints) else {
+            outcome.record(Outcome::NoShadow);
+            return Err(if outlet.is_down { Reply::Silent(Duration::MAX) } else { Reply::NotSent });
+        };
+        let queue = self.queues.entry(outlet.shadow.clone()).or_default().clone();
+        let Some(room) = queue.admit(exchange.memory.bytes()) else {
+            outcome.record(Outcome::QueueFull);
+            return Err(Reply::NotSent);
+        };
+        if !takes_turn(&mut self.rate, Instant::now()) {
+            outcome.record(Outcome::RateLimited);
+            return Err(Reply::NotSent);
+        }
+        Ok(Admitted { queue, room, endpoint, outcome })
     }
 }
 

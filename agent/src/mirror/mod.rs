@@ -6,11 +6,14 @@ mod counters;
 
 mod replay;
 mod response;
+mod timing;
 
 mod connections;
 mod select;
 
 mod queue;
+
+mod copy;
 
 mod dispatch;
 
@@ -22,9 +25,15 @@ pub use outcome::Outcome;
 pub use response::ShadowResponse;
 
 pub use crate::compat::mirror::*;
-// For the fuzz target.
+// For the fuzz targets.
 #[doc(hidden)]
-pub use crate::tap::{CaptureError, CaptureLimits, CapturedRequest, Exchange, ExchangeTracker};
+pub use crate::{
+    compare::differences,
+    tap::{
+        BodyError, CaptureError, CaptureLimits, CapturedRequest, CapturedResponse, Exchange, ExchangeTracker,
+        ResponseReader,
+    },
+};
 
 #[cfg(test)]
 mod tests;

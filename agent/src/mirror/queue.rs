@@ -19,7 +19,7 @@ const SLOT_BYTES: usize = 24 * 1024;
 pub(super) struct ShadowQueue {
     slots: Arc<Semaphore>,
     in_flight: Semaphore,
-    pub connections: ConnectionPool,
+    pub connections: Arc<ConnectionPool>,
 }
 
 impl Default for ShadowQueue {
@@ -27,7 +27,7 @@ impl Default for ShadowQueue {
         Self {
             slots: Semaphore::new(SLOTS).into(),
             in_flight: Semaphore::new(IN_FLIGHT_MAX),
-            connections: ConnectionPool::default(),
+            connections: Arc::default(),
         }
     }
 }

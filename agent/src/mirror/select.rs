@@ -25,7 +25,11 @@ pub(super) fn outlets<'a>(
         return Err(Outcome::Probe);
     }
     let rule = ruleset.rules.iter().find(|rule| matches(&rule.matcher, request)).ok_or(Outcome::NoMatch)?;
-    let mut outlets: Vec<_> = rule.outlets.iter().filter(|outlet| outlet.restraint.allows(&request.method)).collect();
+    let is_allowed = |Outlet { restraint, .. }: &&Outlet| {
+        let is_excluded = restraint.excluded_paths.iter().any(|prefix| is_under(request.path_and_query().0, prefix));
+        restraint.allows(&request.method) && !is_excluded
+    };
+    let mut outlets: Vec<_> = rule.outlets.iter().filter(is_allowed).collect();
     if outlets.is_empty() {
         return Err(Outcome::NoMatch);
     }
@@ -46,12 +50,10 @@ fn is_pod_probe(request: &CapturedRequest, pod_probes: &[HttpGet]) -> bool {
 }
 
 fn matches(matcher: &Matcher, request: &CapturedRequest) -> bool {
-    let (path, query) = path_and_query(&request.target);
+    let (path, query) = request.path_and_query();
     let path_matches = match &matcher.path {
         PathMatch::Exact(exact) => path == exact,
-        PathMatch::Prefix(prefix) => {
-            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        }
+        PathMatch::Prefix(prefix) => is_under(path, prefix),
     };
     // A header that is repeated counts as one, with commas between its values.
     let joined_values = |name: &str| request.values(name).collect::<Vec<_>>().join(&b',');
@@ -61,13 +63,7 @@ fn matches(matcher: &Matcher, request: &CapturedRequest) -> bool {
         && matcher.query.iter().all(|(name, value)| query::decoded(query, name).is_some_and(|own| own == *value))
 }
 
-/// Splits a request's target. A client may name the whole URL, as it would to a proxy.
-fn path_and_query(target: &str) -> (&str, &str) {
-    let (before_query, query) = target.split_once('?').unwrap_or((target, ""));
-    if !before_query.starts_with('/')
-        && let Some((_scheme, rest)) = before_query.split_once("://")
-    {
-        return (rest.find('/').map_or("/", |at| &rest[at..]), query);
-    }
-    (before_query, query)
+/// Whether a path starts with these whole segments. The prefix has no slash at its end.
+fn is_under(path: &str, prefix: &str) -> bool {
+    path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -10,7 +10,7 @@ use crate::tap::{
 };
 
 fn copy(request: &CapturedRequest, strip: &[hyper::header::HeaderName]) -> Bytes {
-    let mut copy = replay::copy(request, &"a/b".parse().unwrap(), strip);
+    let mut copy = replay::copy(request, &"a/b".parse().unwrap(), "7", strip);
     copy.copy_to_bytes(copy.remaining())
 }
 
@@ -20,7 +20,7 @@ proptest! {
     #[test]
     fn a_copy_is_the_request_byte_for_byte_and_the_marker(bytes in requests()) {
         let copy = copy(&parse(&bytes).unwrap(), &[]);
-        let added = b"X-Nodepulse-Mirror: a/b\r\n";
+        let added = b"X-Nodepulse-Mirror: a/b\r\nX-Nodepulse-Mirror-Id: 7\r\n";
         let at = copy.windows(added.len()).position(|window| window == added).unwrap();
         prop_assert_eq!([&copy[..at], &copy[at + added.len()..]].concat(), &bytes[..]);
     }
@@ -34,7 +34,7 @@ fn a_copy_loses_hop_by_hop_and_stripped_headers_and_never_its_framing() {
     );
     assert_eq!(
         copy(&request.unwrap(), &[hyper::header::COOKIE]),
-        "PUT /a HTTP/1.1\r\nhOsT: x\r\nTransfer-Encoding: chunked\r\nX-Nodepulse-Mirror: a/b\r\n\r\n\
+        "PUT /a HTTP/1.1\r\nhOsT: x\r\nTransfer-Encoding: chunked\r\nX-Nodepulse-Mirror: a/b\r\nX-Nodepulse-Mirror-Id: 7\r\n\r\n\
          1\r\nx\r\n0\r\nSum: 1\r\n\r\n"
     );
 }

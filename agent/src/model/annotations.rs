@@ -1,10 +1,10 @@
 //! What the annotations on Services and Nodes ask for.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Key, MirrorOptions, NamedPort, Problem, reader::AnnotationReader};
+use super::{Comparison, Key, MirrorOptions, NamedPort, Problem, reader::AnnotationReader};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceOptions {
@@ -24,6 +24,9 @@ pub struct ServiceOptions {
     #[doc(hidden)]
     pub unhealthy_threshold: Option<u32>,
     pub mirror: Option<Box<MirrorOptions>>,
+    /// It holds for the Service's routes too, unless they have their own.
+    #[doc(hidden)]
+    pub comparison: Option<Arc<Comparison>>,
     /// What is wrong with the annotations.
     pub problems: Vec<Problem>,
 }
@@ -32,6 +35,10 @@ impl ServiceOptions {
     pub(super) fn read(metadata: &ObjectMeta, ports: &[NamedPort]) -> Self {
         const HOUR: Duration = Duration::from_secs(3600);
         let mut reader = AnnotationReader::new(metadata);
+        let (namespace, _) = Key::parts(metadata);
+        let is_mirrored = reader.has_unread("mirror");
+        let comparison = Comparison::read(&mut reader, namespace).map(Arc::new);
+        let mirror = is_mirrored.then(|| MirrorOptions::read(&mut reader, namespace, ports).into());
         Self {
             ignore: reader.flag("ignore"),
             assume_endpoints: reader.whole_number("assume-endpoints", 0),
@@ -40,7 +47,8 @@ impl ServiceOptions {
             probe_period: reader.duration("probe-period", Duration::from_millis(100), HOUR),
             probe_tolerance: reader.duration("probe-tolerance", Duration::ZERO, HOUR),
             unhealthy_threshold: reader.whole_number("unhealthy-threshold", 1),
-            mirror: MirrorOptions::read(&mut reader, Key::parts(metadata).0, ports).map(Box::new),
+            mirror,
+            comparison,
             problems: reader.finish("Service"),
         }
     }

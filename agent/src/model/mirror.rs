@@ -96,6 +96,9 @@ pub struct Restraint {
     pub methods: Option<Vec<Method>>,
     /// The headers that are removed from every copy.
     pub strip: Vec<HeaderName>,
+    /// Prefixes of whole path segments, without a slash at their end. No request under one is copied.
+    #[doc(hidden)]
+    pub excluded_paths: Vec<String>,
 }
 
 impl Restraint {
@@ -108,7 +111,12 @@ impl Restraint {
         let headers = |text: &str| list(text, |word| word.parse().ok().filter(is_optional));
         const HEADERS: &str =
             "a list of up to 1 KiB, such as \"Authorization, Cookie\", without Host or framing headers";
+        const PATHS: &str = "a list of up to 1 KiB, such as \"/login, /admin\"";
+        // A wildcard or a query would match nothing, and so let through what was meant to be kept back.
+        let is_plain = |path: &str| path.starts_with('/') && !path.contains(['*', '?', ' ']);
+        let paths = |text: &str| list(text, |path| is_plain(path).then(|| path.trim_end_matches('/').into()));
         Self {
+            excluded_paths: reader.read("mirror-exclude-paths", PATHS, paths).unwrap_or_default(),
             methods: reader.read("mirror-methods", "a list of up to 1 KiB, such as \"GET, HEAD\"", methods),
             strip: reader.read("mirror-strip-headers", HEADERS, headers).unwrap_or_default(),
         }
@@ -125,12 +133,13 @@ impl Restraint {
         if let Some(methods) = &mut methods {
             methods.retain(|method| other.allows(method.as_str()));
         }
-        Self { methods, strip: [&self.strip[..], &other.strip].concat() }
+        let excluded_paths = [&self.excluded_paths[..], &other.excluded_paths].concat();
+        Self { methods, strip: [&self.strip[..], &other.strip].concat(), excluded_paths }
     }
 }
 
 /// Reads a list with commas. `None` if it is too long, or if an item is invalid.
-fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
+pub(super) fn list<T>(text: &str, item: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
     if text.len() > 1024 {
         return None;
     }
@@ -156,25 +165,21 @@ pub struct AnnotatedMirror {
 }
 
 impl MirrorOptions {
-    /// `None` for a Service without any such annotation.
-    pub(super) fn read(reader: &mut AnnotationReader, namespace: &str, ports: &[NamedPort]) -> Option<Self> {
-        if !reader.has_unread("mirror") {
-            return None;
-        }
-        let earlier_problems = reader.problem_count();
-        let backend =
-            reader.read("mirror-to", "a Service and its port, such as \"shadow:80\"", |text| backend(namespace, text));
+    /// Reads the last of the `mirror-*` annotations. The reader must have read no others, since any problem stops the
+    /// mirroring.
+    pub(super) fn read(reader: &mut AnnotationReader, namespace: &str, ports: &[NamedPort]) -> Self {
+        let backend = reader.read("mirror-to", BACKEND, |text| backend(namespace, text));
         let percent = reader.read("mirror-percent", "a number from 0 to 100", percent);
         let fraction = reader.read("mirror-fraction", "a fraction up to 1, such as \"1/1000\"", fraction);
         let restraint = Restraint::read(reader);
         let has_two_rates = percent.is_some() && fraction.is_some();
 
-        let rule = if reader.problem_count() > earlier_problems || reader.has_unread("mirror") {
+        let rule = if reader.has_problems() || reader.has_unread("mirror") {
             Err(format!("a {PREFIX}mirror annotation is not understood"))
         } else {
             AnnotatedMirror::new(backend, fraction.or(percent), ports)
         };
-        Some(match rule {
+        match rule {
             Ok(rule) => {
                 if has_two_rates {
                     reader.report(format!("{PREFIX}mirror-percent is ignored: {PREFIX}mirror-fraction wins"));
@@ -185,7 +190,7 @@ impl MirrorOptions {
                 reader.report(format!("nothing is mirrored: {cause}"));
                 Self::NotUnderstood
             }
-        })
+        }
     }
 
     pub fn rule(&self) -> Option<&AnnotatedMirror> {
@@ -214,8 +219,11 @@ impl AnnotatedMirror {
     }
 }
 
+/// What [`backend`] accepts.
+pub(super) const BACKEND: &str = "a Service and its port, such as \"shadow:80\"";
+
 /// Reads `name:port`.
-fn backend(namespace: &str, text: &str) -> Option<Backend> {
+pub(super) fn backend(namespace: &str, text: &str) -> Option<Backend> {
     let (name, port) = text.split_once(':').filter(|(_, port)| (1..=63).contains(&port.len()))?;
     let port = port.parse().map_or_else(|_| PortRef::Name(port.into()), PortRef::Number);
     Some(Backend { service: Key::new(namespace, name).ok()?, port })

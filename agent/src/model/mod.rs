@@ -8,6 +8,8 @@ mod reader;
 
 mod mirror;
 
+mod comparison;
+
 mod annotations;
 
 mod answer;
@@ -30,6 +32,9 @@ mod input;
 
 pub use annotations::ServiceOptions;
 pub use answer::{Answer, Offer, ProxyReply};
+pub(crate) use comparison::Comparison;
+#[cfg(test)]
+pub(crate) use comparison::FieldPattern;
 #[doc(hidden)]
 pub use datapath::{HookStatus, Publication};
 pub use input::{Change, Input, ObjectChange};

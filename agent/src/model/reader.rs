@@ -56,8 +56,8 @@ impl<'a> AnnotationReader<'a> {
         self.unread.keys().any(|name| name.starts_with(start))
     }
 
-    pub fn problem_count(&self) -> usize {
-        self.problems.len()
+    pub fn has_problems(&self) -> bool {
+        !self.problems.is_empty()
     }
 
     pub fn report(&mut self, message: String) {

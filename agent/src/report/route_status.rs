@@ -1,4 +1,4 @@
-//! `Accepted` and `ResolvedRefs` on the HTTPRoutes that ask for mirroring.
+//! `Accepted`, `ResolvedRefs` and `PartiallyInvalid` on the HTTPRoutes that ask for mirroring.
 
 use std::{
     convert::Infallible,
@@ -113,7 +113,13 @@ fn entry(route: &Route, parent_ref: &Value, mut conditions: Vec<Condition>, old:
 }
 
 fn conditions(state: &State, route: &Route, parent: &Parent) -> Vec<Condition> {
-    let accepted = match admission::accept(state, route, parent) {
+    let rules = admission::accept(state, route, parent);
+    let refusals: Vec<_> =
+        rules.iter().copied().flatten().flat_map(|rule| &rule.refusal).map(ToString::to_string).collect();
+    // The Gateway API prescribes how this message starts.
+    let message = format!("Dropped Rule(s), which mirror nothing: {}", refusals.join("; "));
+    let partly = (!refusals.is_empty()).then(|| holds(ConditionKind::PartiallyInvalid, "UnsupportedValue", &message));
+    let accepted = match rules {
         Ok(_) => {
             let warning = admission::mesh_warning(state, route, parent).map(|text| format!("; warning: {text}"));
             let message = format!("requests are mirrored by a passive tap{}", warning.unwrap_or_default());
@@ -125,7 +131,7 @@ fn conditions(state: &State, route: &Route, parent: &Parent) -> Vec<Condition> {
         None => holds(ConditionKind::ResolvedRefs, "ResolvedRefs", "no mirror's backend is missing"),
         Some(objection) => fails(ConditionKind::ResolvedRefs, objection),
     };
-    [accepted, resolved].into_iter().chain(lost_rate_mark(state, route)).collect()
+    [accepted, resolved].into_iter().chain(partly).chain(lost_rate_mark(state, route)).collect()
 }
 
 /// The mark is a condition of its own, so that no other objection to the route displaces it.

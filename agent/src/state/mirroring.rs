@@ -1,7 +1,7 @@
 //! What mirroring depends on besides Services and Pods: routes, the shadows' endpoints, and the tap's faults.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Instant,
 };
@@ -9,7 +9,10 @@ use std::{
 use rpds::{HashTrieMapSync, HashTrieSetSync};
 
 use super::{Freshness, Touched};
-use crate::model::{Key, Service, Shadows, gateway::Gateway};
+use crate::model::{
+    Key, Service, Shadows,
+    gateway::{Gateway, Route},
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Mirroring {
@@ -17,6 +20,8 @@ pub(crate) struct Mirroring {
     gateway_freshness: Freshness,
     /// The Services that routes name, as a parent or as a shadow.
     routed: Arc<HashSet<Key>>,
+    /// For each parent, the indices of its routes, the oldest first.
+    routes_by_parent: Arc<HashMap<Key, Vec<usize>>>,
     /// The Services whose annotations ask for mirroring.
     annotated: HashTrieSetSync<Key>,
     shadows: HashTrieMapSync<Key, Result<Shadows, String>>,
@@ -33,8 +38,13 @@ impl Mirroring {
     }
 
     /// Whether a route names this Service, as a parent or as a shadow.
-    pub fn is_routed(&self, service: &Key) -> bool {
+    fn is_routed(&self, service: &Key) -> bool {
         self.routed.contains(service)
+    }
+
+    /// The routes that have this Service as a parent, the oldest first.
+    pub fn routes_of(&self, service: &Key) -> impl Iterator<Item = &Route> {
+        self.routes_by_parent.get(service).into_iter().flatten().filter_map(|index| self.gateway.routes.get(*index))
     }
 
     /// The Services that may have a mirror rule.
@@ -54,6 +64,7 @@ impl Mirroring {
 
     pub(super) fn apply_gateway(&mut self, gateway: Gateway) -> Touched {
         self.routed = gateway.services().into();
+        self.routes_by_parent = index_by_parent(&gateway.routes).into();
         self.gateway = gateway.into();
         self.gateway_freshness = Freshness::Current;
         Touched::plans()
@@ -95,4 +106,16 @@ impl Mirroring {
         }
         Touched::plans().only_if(was_involved || is_annotated)
     }
+}
+
+fn index_by_parent(routes: &[Route]) -> HashMap<Key, Vec<usize>> {
+    let mut oldest_first: Vec<_> = routes.iter().enumerate().collect();
+    oldest_first.sort_by_key(|(_, route)| (route.created, &route.key));
+    let mut by_parent = HashMap::<_, Vec<_>>::new();
+    for (index, route) in oldest_first {
+        for service in route.parents.iter().flat_map(|parent| &parent.service).collect::<BTreeSet<_>>() {
+            by_parent.entry(service.clone()).or_default().push(index);
+        }
+    }
+    by_parent
 }

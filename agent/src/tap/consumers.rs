@@ -12,6 +12,7 @@ use std::{
     },
 };
 
+use nodepulse_common::sample::Thresholds;
 use tokio::sync::{mpsc, watch};
 
 use super::{
@@ -39,8 +40,8 @@ pub(super) struct Registry {
 /// A consumer's wish to have one port of one pod tapped.
 pub(crate) struct Interest<C> {
     pub pod: SocketAddr,
-    /// The consumer gets the exchanges whose draw is below this: 2³² for all of them.
-    pub threshold: u64,
+    /// Which exchanges the consumer gets, and which of them with their responses.
+    pub thresholds: Thresholds,
     /// Comes back with each exchange whose request began while this interest stood.
     pub context: C,
 }
@@ -71,7 +72,7 @@ struct Inbox<C> {
 /// An [`Interest`] joined to its consumer's [`Inbox`], so that the type of its context no longer shows.
 #[derive(Clone)]
 struct Recipient {
-    threshold: u64,
+    thresholds: Thresholds,
     deliver: Arc<Deliver>,
 }
 
@@ -127,10 +128,10 @@ impl Consumers {
 impl<C: Clone + Send + Sync + 'static> Subscription<C> {
     /// Replaces the consumer's interests.
     pub fn set_interests(&self, interests: impl IntoIterator<Item = Interest<C>>) {
-        let recipient = |Interest { pod, threshold, context }: Interest<C>| {
+        let recipient = |Interest { pod, thresholds, context }: Interest<C>| {
             let inbox = self.inbox.clone();
             let deliver = move |exchange: &Arc<Exchange>, memory_share| inbox.offer(&context, exchange, memory_share);
-            (pod, Recipient { threshold, deliver: Arc::new(deliver) })
+            (pod, Recipient { thresholds, deliver: Arc::new(deliver) })
         };
         let wanted = interests.into_iter().map(recipient).collect();
         self.registry.send_modify(|registry| {
@@ -172,16 +173,19 @@ impl<C: Clone> Inbox<C> {
 }
 
 impl Recipients {
-    /// The threshold at which the kernel must sample: the highest that any consumer asks for.
-    pub fn threshold(&self) -> u64 {
-        self.recipients.iter().map(|recipient| recipient.threshold).max().unwrap_or(0)
+    /// The thresholds at which the kernel must sample: the highest that any consumer asks for.
+    pub fn thresholds(&self) -> Thresholds {
+        self.recipients.iter().fold(Thresholds::default(), |highest, Recipient { thresholds, .. }| Thresholds {
+            request: highest.request.max(thresholds.request),
+            response: highest.response.max(thresholds.response),
+        })
     }
 
     /// Gives an exchange to each consumer whose own threshold takes it.
     pub fn deliver(&self, exchange: Exchange) {
         let exchange = Arc::new(exchange);
         for recipient in &self.recipients {
-            if u64::from(exchange.draw) < recipient.threshold {
+            if u64::from(exchange.draw) < recipient.thresholds.request {
                 (recipient.deliver)(&exchange, self.memory_share);
             }
         }

@@ -1,11 +1,16 @@
 //! What the tap gives its consumers.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::SocketAddr,
+    sync::LazyLock,
+    time::Duration,
+};
 
 use hyper::StatusCode;
 use nodepulse_common::layout::Tuple;
 
-use super::{memory::Reservation, request::CapturedRequest};
+use super::{BodyError, CapturedResponse, memory::Reservation, request::CapturedRequest};
 
 /// One sampled request to a pod, and the start of the pod's response.
 #[derive(Debug)]
@@ -16,10 +21,12 @@ pub struct Exchange {
     pub draw: u32,
     pub request: Result<CapturedRequest, CaptureError>,
     /// The status of the pod's final response. `None` if the tap saw no such response, or could not find its status
-    /// line behind a 1xx response in the same segment.
+    /// line behind 4 KiB of 1xx responses in the same segment.
     pub status: Option<StatusCode>,
+    /// `None` unless a consumer has asked for responses at this draw, and the request is whole.
+    pub response: Option<Result<CapturedResponse, BodyError>>,
     pub times: Times,
-    /// What the request holds of the tap's memory.
+    /// What the exchange holds of the tap's memory.
     pub(crate) memory: Reservation,
 }
 
@@ -27,6 +34,17 @@ impl Exchange {
     /// The pod's address and port.
     pub(crate) fn pod(&self) -> SocketAddr {
         pod_of(&self.tuple)
+    }
+
+    /// The pod's time from the request's last byte to the response's first.
+    pub(crate) fn latency(&self) -> Duration {
+        self.times.response_began.unwrap_or_default().saturating_sub(self.times.request_ended)
+    }
+
+    /// Sixteen hexadecimal digits, which no other exchange is likely to have.
+    pub(crate) fn id(&self) -> String {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        format!("{:016x}", KEY.hash_one((self.tuple, self.draw, self.times.request_began)))
     }
 }
 
@@ -50,7 +68,7 @@ pub struct Times {
 pub enum CaptureError {
     Tls,
     Http2,
-    /// A `CONNECT`, or a request with an `Upgrade` header.
+    /// A `CONNECT`, or a connection that the pod has switched to another protocol.
     Upgrade,
     /// More bytes followed the request before the pod responded.
     Pipelined,
@@ -58,9 +76,10 @@ pub enum CaptureError {
     Malformed,
     /// Bytes are missing, or two segments disagree.
     Incomplete,
-    /// The pod responded before it had all of this request, or of an earlier one whose end is unknown.
+    /// The pod responded before it had all of this request, whose rest did not follow, or of an earlier one whose end is
+    /// unknown.
     AnsweredEarly,
-    /// The pod began no response in time.
+    /// The pod began no response in time, or before the connection ended.
     Unanswered,
     TooLarge,
     /// The kernel's ring had no room for a part of the request.

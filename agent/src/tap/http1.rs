@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use httparse::Status;
-use nodepulse_common::wire::proxy;
+use nodepulse_common::{
+    sample::{Kind, Record},
+    wire::proxy,
+};
 
-use super::{CaptureError, CapturedRequest, Header};
+use super::{CaptureError, CapturedRequest, HEAD_MAX, HEADERS_MAX, Header};
 
-/// Bytes in the first line and the headers of a message.
-pub(crate) const HEAD_MAX: usize = 64 * 1024;
-pub(crate) const HEADERS_MAX: usize = 128;
 /// Names in a `Connection` header. The mirror compares each of them with every header.
 const CONNECTION_OPTIONS_MAX: usize = 16;
 
@@ -34,14 +34,10 @@ pub(super) fn read(
     earlier: Option<Leftover>,
     body_max: usize,
 ) -> (Result<CapturedRequest, CaptureError>, Option<Leftover>) {
-    let skip = match earlier {
-        None => 0,
-        Some(Leftover::Until(end)) => usize::try_from(end.wrapping_sub(seq) as i32).unwrap_or(0).min(bytes.len()),
-        Some(Leftover::Unknown) => {
-            // Bytes that look like a request are enough to trust the next ones, and not enough to be trusted.
-            let leftover = if parse(bytes, body_max).is_ok() { None } else { earlier };
-            return (Err(CaptureError::AnsweredEarly), leftover);
-        }
+    let Some(skip) = leftover_len(bytes, seq, earlier) else {
+        // Bytes that look like a request are enough to trust the next ones, and not enough to be trusted.
+        let leftover = if parse(bytes, body_max).is_ok() { None } else { earlier };
+        return (Err(CaptureError::AnsweredEarly), leftover);
     };
     match parse(&bytes.slice(skip..), body_max) {
         Ok(request) => (Ok(request), None),
@@ -54,6 +50,43 @@ pub(super) fn read(
             };
             (Err(CaptureError::AnsweredEarly), Some(leftover))
         }
+    }
+}
+
+/// Like [`read`], for a request that the pod has answered early, so that the next one may follow it. Gives the sequence
+/// number of its end too. `None` while it is unfinished.
+pub(super) fn read_late(
+    bytes: &Bytes,
+    seq: u32,
+    earlier: Option<Leftover>,
+    body_max: usize,
+) -> Option<Result<(CapturedRequest, u32), CaptureError>> {
+    let skip = leftover_len(bytes, seq, earlier)?;
+    match parse_first(&bytes.slice(skip..), body_max) {
+        Ok((request, len)) => Some(Ok((request, seq.wrapping_add((skip + len) as u32)))),
+        Err(ParseError::Refused(error)) => Some(Err(error)),
+        Err(ParseError::Unfinished { .. }) => None,
+    }
+}
+
+/// How many of the bytes, which start at `seq`, belong to an `earlier` request. `None` if that is not known.
+fn leftover_len(bytes: &[u8], seq: u32, earlier: Option<Leftover>) -> Option<usize> {
+    match earlier {
+        None => Some(0),
+        Some(Leftover::Until(end)) => Some(usize::try_from(end.wrapping_sub(seq) as i32).unwrap_or(0).min(bytes.len())),
+        Some(Leftover::Unknown) => None,
+    }
+}
+
+/// Whether a connection's first bytes, which start at `seq`, can be of the same request as a later record.
+pub(super) fn may_go_on_to(first: &[u8], seq: u32, later: &Record) -> bool {
+    let offset = later.sample.seq.wrapping_sub(seq) as usize;
+    match parse_first(&Bytes::copy_from_slice(first), usize::MAX) {
+        Ok((_, len)) | Err(ParseError::Unfinished { total_len: Some(len) }) => {
+            // A reply acknowledges the request's end, and any FIN.
+            if later.sample.kind == Kind::DATA { offset < len } else { offset <= len.saturating_add(1) }
+        }
+        Err(_) => offset <= first.len(),
     }
 }
 
@@ -94,19 +127,45 @@ struct Body {
 
 /// Parses bytes that must be exactly one request, after any PROXY header.
 pub(super) fn parse(bytes: &Bytes, body_max: usize) -> Result<CapturedRequest, ParseError> {
-    let start = proxy::header(bytes).whole().unwrap_or(0);
-    let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
-    let mut head = httparse::Request::new(&mut headers);
-    let head_len = complete(head.parse(&bytes[start..])?)?;
+    let (request, len) = parse_first(bytes, body_max)?;
+    // Old clients end a body with a line break of their own.
+    if matches!(&bytes[len..], b"" | b"\r\n") { Ok(request) } else { Err(ParseError::Refused(CaptureError::Pipelined)) }
+}
+
+/// Parses a request's first line, and gives its length. The request has no headers yet.
+fn parse_line(bytes: &Bytes) -> Result<(CapturedRequest, usize), ParseError> {
+    let blank = bytes.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    let len = bytes[blank..].iter().position(|byte| *byte == b'\n').map_or(bytes.len(), |at| blank + at + 1);
+    // Servers take a target that is not UTF-8, and httparse does not. In a method, this character is refused too.
+    let mut ascii: Vec<_> = bytes[..len].iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' }).collect();
+    if bytes[blank..len].ends_with(b"\n") {
+        ascii.extend(b"\r\n");
+    }
+    let mut line = httparse::Request::new(&mut []);
+    complete(line.parse(&ascii)?)?;
+    let (method, target) = (line.method.unwrap_or_default(), line.path.unwrap_or_default());
+    let raw_target = bytes.slice(blank + method.len() + 1..).slice(..target.len());
     let request = CapturedRequest {
-        method: head.method.unwrap_or_default().into(),
-        target: head.path.unwrap_or_default().into(),
-        version: head.version.unwrap_or_default(),
-        headers: owned(bytes, head.headers),
+        method: method.into(),
+        target: String::from_utf8_lossy(&raw_target).into(),
+        raw_target,
+        version: line.version.unwrap_or_default(),
+        headers: Vec::new(),
         body: Bytes::new(),
         trailers: None,
     };
-    if request.method == "CONNECT" || request.values("upgrade").next().is_some() {
+    Ok((request, len))
+}
+
+/// Parses the request that some bytes start with, after any PROXY header, and gives the offset of its end.
+fn parse_first(bytes: &Bytes, body_max: usize) -> Result<(CapturedRequest, usize), ParseError> {
+    let start = proxy::header(bytes).whole().unwrap_or(0);
+    let (mut request, line_len) = parse_line(&bytes.slice(start..))?;
+    let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
+    let (headers_len, headers) = complete(httparse::parse_headers(&bytes[start + line_len..], &mut headers)?)?;
+    request.headers = owned(bytes, headers);
+    let head_len = line_len + headers_len;
+    if request.method == "CONNECT" {
         return Err(ParseError::Refused(CaptureError::Upgrade));
     }
     if request.connection_options().nth(CONNECTION_OPTIONS_MAX).is_some() {
@@ -121,17 +180,13 @@ pub(super) fn parse(bytes: &Bytes, body_max: usize) -> Result<CapturedRequest, P
         }
         Framing::Chunked => chunked_body(bytes, body_at)?,
     };
-    let Some(after) = bytes.get(body.request_end..) else {
+    if body.request_end > bytes.len() {
         return Err(ParseError::Unfinished { total_len: Some(body.request_end) });
-    };
+    }
     if body.data_len > body_max || head_len > HEAD_MAX {
         return Err(TOO_LARGE);
     }
-    // Old clients end a body with a line break of their own.
-    if !matches!(after, b"" | b"\r\n") {
-        return Err(ParseError::Refused(CaptureError::Pipelined));
-    }
-    Ok(CapturedRequest { body: bytes.slice(body_at..body.end), trailers: body.trailers, ..request })
+    Ok((CapturedRequest { body: bytes.slice(body_at..body.end), trailers: body.trailers, ..request }, body.request_end))
 }
 
 enum Framing {

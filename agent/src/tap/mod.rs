@@ -4,6 +4,7 @@
 //! ring ─► reader ─► tracker ─► Exchange ─► consumers ─► the mirror, and any other subscriber
 //!                      ├─ segments: bytes in order
 //!                      ├─ http1: bytes to a request
+//!                      ├─ response: bytes to a response
 //!                      └─ memory: what all of it may hold
 //! ```
 //!
@@ -12,12 +13,17 @@
 
 mod memory;
 mod request;
+mod response;
 
 mod exchange;
 
 mod http1;
-mod protocol;
 mod segments;
+
+mod pending;
+
+mod answered;
+mod protocol;
 
 mod tracker;
 
@@ -29,11 +35,15 @@ pub(crate) mod supervisor;
 
 pub(crate) use consumers::{Consumers, Delivery, Interest, Subscription};
 pub use exchange::{CaptureError, Exchange};
-pub(crate) use http1::{HEAD_MAX, HEADERS_MAX};
 pub use memory::CaptureLimits;
 pub use request::{CapturedRequest, Header};
+pub use response::{BODY_MAX, BodyError, CapturedResponse, ResponseReader};
 pub(crate) use status::{Component, TapStatus};
 pub use tracker::ExchangeTracker;
+
+/// Bytes in the first line and the headers of a message.
+const HEAD_MAX: usize = 64 * 1024;
+const HEADERS_MAX: usize = 128;
 
 #[cfg(test)]
 pub(crate) mod tests;

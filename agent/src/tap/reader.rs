@@ -20,6 +20,8 @@ use crate::{
 
 /// How long records are left to gather once the ring is empty. Each wake-up costs time on a pod's own CPU.
 const READ_PAUSE: Duration = Duration::from_millis(10);
+/// How long after a failure to attach, or to tap a port, that is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// Loads the kernel programs for the cgroups under `cgroup_root`, and runs the tap until it fails.
 pub async fn load_and_run(
@@ -40,6 +42,7 @@ pub async fn run(mut tap: Tap, mut ring: Ring, consumers: Consumers, status: Tap
     changes.mark_changed();
     let mut ports = HashMap::new();
     let mut next_read = Instant::now();
+    let mut retry_at = None;
     loop {
         let deadline = tracker.next_deadline();
         let read = async {
@@ -63,11 +66,17 @@ pub async fn run(mut tap: Tap, mut ring: Ring, consumers: Consumers, status: Tap
             }
             Ok(()) = changes.changed() => {
                 ports = consumers.by_pod_port();
-                let thresholds = ports.iter().map(|(pod, recipients)| (*pod, recipients.threshold())).collect();
-                match tap.set(&thresholds) {
+                let thresholds = ports.iter().map(|(pod, recipients)| (*pod, recipients.thresholds())).collect();
+                let outcome = tap.set_thresholds(&thresholds);
+                retry_at = outcome.is_err().then(|| Instant::now() + RETRY_AFTER);
+                match outcome {
                     Ok(()) => status.clear_fault(Component::Tap),
                     Err(error) => status.set_fault(Component::Tap, &error),
                 }
+            }
+            () = wait_until(retry_at) => {
+                retry_at = None;
+                changes.mark_changed();
             }
             () = wait_until(deadline) => {}
         }

@@ -6,7 +6,11 @@ use bytes::Bytes;
 #[derive(Debug, PartialEq, Eq)]
 pub struct CapturedRequest {
     pub method: String,
+    /// With U+FFFD for any bytes that are not UTF-8.
     pub target: String,
+    /// The target as it was sent.
+    #[doc(hidden)]
+    pub raw_target: Bytes,
     /// The digit after `HTTP/1.`.
     pub version: u8,
     pub headers: Vec<Header>,
@@ -23,6 +27,17 @@ impl CapturedRequest {
     /// The values of all headers with this name, in any case.
     pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         self.headers.iter().filter(move |(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| &value[..])
+    }
+
+    /// The target's path and query. A client may name the whole URL, as it would to a proxy.
+    pub(crate) fn path_and_query(&self) -> (&str, &str) {
+        let (before_query, query) = self.target.split_once('?').unwrap_or((&self.target, ""));
+        if !before_query.starts_with('/')
+            && let Some((_scheme, rest)) = before_query.split_once("://")
+        {
+            return (rest.find('/').map_or("/", |at| &rest[at..]), query);
+        }
+        (before_query, query)
     }
 
     /// The names listed in the `Connection` header.

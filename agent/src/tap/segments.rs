@@ -6,6 +6,7 @@ use bytes::Bytes;
 const RUN_OVERHEAD: usize = 256;
 
 /// Segments of one direction of a connection, in any order and with any overlap.
+#[derive(Clone)]
 pub(super) struct Segments {
     /// The sequence number that offsets count from.
     origin: u32,
@@ -14,7 +15,7 @@ pub(super) struct Segments {
 }
 
 /// Segments that each began where the one before ended.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Run {
     offset: i64,
     bytes: Vec<u8>,
@@ -49,6 +50,24 @@ impl Segments {
             Some(run) if run.end() == offset => run.bytes.extend(bytes),
             _ => self.runs.push(Run { offset, bytes: bytes.into() }),
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.runs.clear();
+    }
+
+    /// Whether no byte is at this sequence number or after it.
+    pub fn end_by(&self, seq: u32) -> bool {
+        self.runs.iter().all(|run| run.end() <= self.offset(seq))
+    }
+
+    /// Like [`Segments::take_acknowledged`], but it copies the bytes.
+    pub fn acknowledged(&self, ack: u32) -> Option<(u32, Bytes)> {
+        self.clone().take_acknowledged(ack)
     }
 
     /// Some of the first bytes, enough to tell a protocol by.

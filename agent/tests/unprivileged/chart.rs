@@ -85,3 +85,40 @@ fn the_dashboards_queries_parse() {
     let report = run(command("promtool check rules").arg(file.path()));
     assert!(report.contains(&format!("SUCCESS: {} rules found", rules.len())), "{report}");
 }
+
+#[test]
+fn the_rollout_gates_count_the_nodes_that_differ_and_have_no_value_without_a_verdict() {
+    let templates = objects(include_str!("../../../examples/shadow-analysis.yaml"));
+    let queries =
+        [&templates[0]["spec"]["metrics"][0]["provider"]["prometheus"]["query"], &templates[1]["spec"]["query"]];
+    let fill = |query: &Value| {
+        let arguments = [
+            ("{{args.namespace}}", "shop"),
+            ("{{args.service}}", "web"),
+            ("{{ namespace }}", "shop"),
+            ("{{ variables.service }}", "web"),
+        ];
+        arguments.iter().fold(query.as_str().unwrap().to_owned(), |query, (name, value)| query.replace(name, value))
+    };
+    let case = |verdicts: &[&str], expected: Option<u32>| {
+        let nodes = verdicts.iter().map(|verdict| ("web", *verdict)).chain([("other", "differs")]).enumerate();
+        let series = nodes.flat_map(|(node, (service, verdict))| {
+            ["same", "unknown", "differs"].map(|word| {
+                let labels = format!(r#"namespace="shop", service="{service}", node="{node}", verdict="{word}""#);
+                json!({ "series": format!("nodepulse_shadow_verdict{{{labels}}}"), "values": u8::from(word == verdict).to_string() })
+            })
+        });
+        let samples: Vec<_> = expected.iter().map(|value| json!({ "labels": "{}", "value": value })).collect();
+        let checks = queries.map(|query| json!({ "expr": fill(query), "eval_time": "0m", "exp_samples": samples }));
+        json!({ "interval": "1m", "input_series": series.collect::<Vec<_>>(), "promql_expr_test": checks })
+    };
+    let tests = [
+        case(&[], None),
+        case(&["unknown"], None),
+        case(&["same", "unknown"], Some(0)),
+        case(&["same", "differs"], Some(1)),
+    ];
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, json!({ "tests": tests }).to_string()).unwrap();
+    run(command("promtool test rules").arg(file.path()));
+}

@@ -24,7 +24,7 @@ fn has_every_flag_with_its_default_and_no_other() {
     }
 
     let mut flags = BTreeSet::new();
-    for command in ["run", "status", "explain", "wait", "hold", "cleanup", "route-status"] {
+    for command in ["run", "status", "explain", "diff", "wait", "hold", "cleanup", "route-status"] {
         let help = run(&mut nodepulse(&format!("{command} --help")));
         let options = help.split("\n\nExample").next().unwrap().replace("\n  -o, --", "\n      --");
         for option in options.split("\n      --").skip(1) {

@@ -15,7 +15,8 @@ fn feed<'a>(samples: impl Iterator<Item = (Kind, usize, &'a [u8])>) -> Option<Re
     let now = Instant::now();
     let mut ended = samples.filter_map(|(kind, at, bytes)| {
         let sample = Sample { kind, seq: (at as u32).wrapping_sub(20), ..Sample::zeroed() };
-        tracker.add(&Record { sample, ..Record::zeroed() }, bytes, now, || Some(()))
+        let sequel = bytes.first().copied().unwrap_or(0);
+        tracker.add(&Record { sample, sequel, ..Record::zeroed() }, bytes, now, || Some(()))
     });
     let first = ended.next();
     assert!(ended.next().is_none(), "a request ends once");
@@ -38,6 +39,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // And any samples at all.
     feed(bytes.split(|byte| *byte == 0xfe).filter_map(|piece| {
         let [kind, at, bytes @ ..] = piece else { return None };
-        Some((bytemuck::cast(u16::from(kind % 4)), usize::from(*at), bytes))
+        Some((bytemuck::cast(u16::from(kind % 11)), usize::from(*at), bytes))
     }));
 });

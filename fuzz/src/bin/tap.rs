@@ -5,7 +5,7 @@
 #[path = "../../../agent-common/tests/tap_memory/mod.rs"]
 mod tap_memory;
 
-use nodepulse_common::sample::RING_BYTES;
+use nodepulse_common::sample::{Kind, RING_BYTES};
 use tap_memory::{EVERY_REQUEST, Entry, SocketBuffer, TapMemory, from_pod, to_pod};
 
 /// Both sides start here, so that their sequence numbers wrap around.
@@ -33,6 +33,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     // The same bytes as a connection. Each piece starts with a byte of choices, and with how far it steps back.
     let mut tap = TapMemory::new(EVERY_REQUEST);
+    tap.response_threshold = EVERY_REQUEST / 2;
     let mut client_next = FIRST_SEQ;
     let mut pod_next = FIRST_SEQ;
     for piece in input.split(|byte| *byte == 0xfe) {
@@ -52,7 +53,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             client_next = client_next.wrapping_add(new_bytes);
         } else {
             let entries = tap.egress(from_pod(pod_next.wrapping_sub((*back).into()), client_next, &payload));
-            assert!(entries.len() <= 1 && entries.iter().all(|entry| entry.record.sample.seq == client_next));
+            let (bytes, notes): (Vec<_>, Vec<_>) =
+                entries.into_iter().partition(|entry| entry.record.sample.kind == Kind::RESPONSE_DATA);
+            assert!(notes.iter().all(|entry| entry.record.sample.seq == client_next));
+            assert!(payload.starts_with(&bytes.into_iter().flat_map(|entry| entry.data).collect::<Vec<_>>()));
             pod_next = pod_next.wrapping_add(new_bytes);
         }
     }

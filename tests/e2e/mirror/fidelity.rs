@@ -1,6 +1,7 @@
 //! A shadow gets whole requests as they were sent, and never a part of one.
 
 use std::{
+    collections::HashSet,
     io::{Read, Write},
     net::Shutdown,
 };
@@ -26,7 +27,7 @@ fn assert_same(production: &Process, shadow: &Process) {
         let mut records = process.records();
         for Record { headers, .. } in &mut records {
             headers.retain(|header| {
-                !["connection:", "expect:", "x-nodepulse-mirror:"].iter().any(|name| header.starts_with(name))
+                !["connection:", "expect:", "x-nodepulse-mirror"].iter().any(|name| header.starts_with(name))
             });
         }
         records.sort();
@@ -40,6 +41,8 @@ fn assert_same(production: &Process, shadow: &Process) {
         assert!(sent == copied, "{} {:?}", copied.line, copied.headers);
     }
     assert!(shadow.records().iter().all(|record| record.headers.contains(&"x-nodepulse-mirror: default/web".into())));
+    let id = |record: Record| record.headers.into_iter().find(|header| header.starts_with("x-nodepulse-mirror-id: "));
+    assert_eq!(shadow.records().into_iter().filter_map(id).collect::<HashSet<_>>().len(), sent.len());
 }
 
 /// Sends a request of a kind that depends on its number.
@@ -172,7 +175,7 @@ fn a_hint_in_the_responses_segment_and_a_keep_alives_byte_confuse_nothing() {
     let raw = Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP)).unwrap();
     raw.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
     for target in ["/a", "/b"] {
-        assert_eq!([connection.ask(&[&get(target, "")]).status, connection.ask(&[]).status], [103, 200]);
+        assert_eq!([connection.ask(&[&get(target, "")]).status, connection.ask(&[]).status], [103, 204]);
         send_keep_alive_byte(&raw, &connection);
     }
     assert_outcomes(&agent, &[("sent_2xx", 2)]);
@@ -205,10 +208,10 @@ fn a_body_is_never_taken_for_a_request() {
     connection.ask(&[&request[..request.len() - body.len()]]);
     connection.ask(&[body.as_bytes(), &next]);
     connection.ask(&[&get("/last", "")]);
-    assert_outcomes(&agent, &[("answered_early", 1), ("sent_2xx", 2)]);
+    assert_outcomes(&agent, &[("sent_2xx", 3)]);
     assert_eq!(
         setup.mirrored().iter().filter(|line| !line.contains('?')).collect::<Vec<_>>(),
-        ["GET /last", "GET /next"]
+        ["GET /last", "GET /next", "POST /early"]
     );
 }
 
@@ -235,7 +238,7 @@ fn what_cannot_or_must_not_be_mirrored_is_counted_by_its_reason() {
         get("/", "X-Nodepulse-Mirror: a/b\r\n"),
         get("/", "User-Agent: kube-probe/1.34\r\n"),
         get("/live", "User-Agent: checker\r\n"),
-        get("/", "Connection: Upgrade\r\nUpgrade: websocket\r\n"),
+        b"CONNECT shop.test:443 HTTP/1.1\r\n\r\n".into(),
         [get("/one", ""), get("/two", "")].concat(),
         post("/", "Transfer-Encoding: chunked\r\n", b"0\r\n\r\n"),
         b"DELETE / HTTP/1.1\r\nHost: a\r\n\r\n".into(),
@@ -271,7 +274,7 @@ fn what_cannot_or_must_not_be_mirrored_is_counted_by_its_reason() {
     setup.lab.lb.sh(&format!("curl --silent --noproxy * --insecure https://{pod}:8443/"));
     setup.lab.lb.sh(&format!("curl --silent --noproxy * --http2-prior-knowledge http://{pod}:9090/"));
     let outcomes = final_outcomes(&agent);
-    assert!(outcomes["tls"] > 0 && outcomes["http2"] > 0 && outcomes["malformed"] == 1, "{outcomes:?}");
+    assert_eq!(["tls", "http2", "malformed"].map(|outcome| outcomes[outcome]), [1; 3], "{outcomes:?}");
     assert_eq!(setup.mirrored(), ["GET /status/302", "GET /status/503", "POST /status/404"]);
 
     let status = setup.node.cli_text("status");

@@ -1,5 +1,7 @@
 //! Mirroring, with real HTTP servers in pods.
 
+mod clients;
+mod compare;
 mod exchanges;
 mod faults;
 mod fidelity;

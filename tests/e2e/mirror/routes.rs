@@ -139,6 +139,27 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     cluster.apply(&[cluster_ip("absent")]);
     await_conditions(&cluster, &main, ACCEPTED);
 
+    cluster.delete(&cluster_ip("absent"));
+    let alias = json!({ "type": "ExternalName", "externalName": "example.com", "ports": [{ "port": 80 }] });
+    cluster.apply(&[cluster_ip("absent").with("spec", alias)]);
+    await_conditions(&cluster, &main, &["True Accepted", "False InvalidKind"]);
+    await_reason(&setup, "default/absent is an ExternalName Service");
+
+    let modifier = json!({ "type": "RequestHeaderModifier", "requestHeaderModifier": { "remove": ["X-Secret"] } });
+    let rules = json!([{ "filters": [mirror("shadow")] }, { "matches": under("/edited"), "filters": [modifier, mirror("shadow")] }]);
+    cluster.apply(&[route("main", rules)]);
+    await_conditions(&cluster, &main, &["True Accepted", "True ResolvedRefs", "True UnsupportedValue"]);
+    assert!(cluster.fetch(&main)["status"].to_string().contains("PartiallyInvalid"));
+    await_reason(&setup, "spec.rules[1]: a passive tap cannot apply the filter");
+    await_reason(&setup, "default/shadow:80: 1 endpoint(s)");
+    eventually("the other rule works", true, || {
+        for target in ["/edited", "/plain"] {
+            connection.ask(&[&get(target, "")]);
+        }
+        count("GET /plain") > 0
+    });
+    assert_eq!(count("GET /edited"), 0);
+
     cluster.apply(&[all().with("metadata.labels", Value::Null)]);
     eventually("only the other controller's entry is left", json!([theirs]), || {
         cluster.fetch(&main)["status"]["parents"].take()
@@ -275,7 +296,7 @@ fn the_example_route_works_from_manifests() {
     }
     final_outcomes(&agent);
     let records = setup.shadow.records();
-    assert!(records.iter().all(|record| record.line == "GET /api/a" && record.headers.len() == 2), "{records:?}");
+    assert!(records.iter().all(|record| record.line == "GET /api/a" && record.headers.len() == 3), "{records:?}");
     assert_share(records.len(), 2000, 0.05);
     assert!(!agent.log().contains("service mesh"), "{}", agent.log());
 }

@@ -112,7 +112,8 @@ fn a_hand_written_slice_can_aim_neither_end() {
     request();
     assert_outcomes(&agent, &[("no_shadow", 4), ("sent_2xx", 1)]);
     let headers = ["host: shop.test", "x-kept: 1", "x-nodepulse-mirror: default/web"];
-    assert_eq!(setup.shadow.records().into_iter().flat_map(|record| record.headers).collect::<Vec<_>>(), headers);
+    let copied = setup.shadow.records().into_iter().flat_map(|record| record.headers);
+    assert_eq!(copied.filter(|header| !header.starts_with("x-nodepulse-mirror-id")).collect::<Vec<_>>(), headers);
 
     // The slice stays as it is, while the address may go to anyone.
     cluster.delete(&remote);

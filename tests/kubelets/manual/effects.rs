@@ -107,6 +107,8 @@ pub const EFFECTS: &[(&str, RunAndCheck)] = &[
     ("lease=5m", lengthens_the_lease),
     ("agentCheckPort=10292", answers_the_agent_check),
     ("probe-period=", probes_the_pods),
+    ("nodepulse.io/mirror-compare=body", |cluster, command| drop(cluster.run(command))),
+    ("nodepulse diff web", compares_the_shadow),
     ("nodepulse.io/mirror-to=shadow:80", mirrors_by_annotation),
     ("apply -f examples/mirror-route.yaml", mirrors_by_route),
     ("get httproute", |cluster, command| {
@@ -300,6 +302,14 @@ fn mirrors_by_route(cluster: &mut ManualCluster, command: &str) {
     cluster.kubernetes.kubectl("annotate service web nodepulse.io/mirror-to- nodepulse.io/mirror-fraction-");
     cluster.run(command);
     await_copy(cluster, "/api/routed");
+}
+
+/// The shadow runs production's program.
+fn compares_the_shadow(cluster: &mut ManualCluster, command: &str) {
+    eventually_slowly("the verdict", Some("default/web: same".into()), || {
+        await_copy(cluster, "/compared");
+        cluster.run(&format!("{command} || true")).lines().next().map(String::from)
+    });
 }
 
 /// Sends requests through a node port until the shadow has had one, and gives its log.

@@ -1,9 +1,9 @@
-//! `cargo xtask demo`: a node, a load balancer, and the agent on the example manifests.
+//! `cargo xtask demo`: a node, a load balancer, and the agent on the example manifests; and then a shadow.
 
 use std::fs;
 
 use nix::sys::signal::Signal;
-use nodepulse_lab::{Lab, eventually};
+use nodepulse_lab::{Lab, eventually, objects::Edit, shop::Shops};
 
 const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
 const PORT: u16 = 30080;
@@ -41,6 +41,21 @@ fn main() {
     say("The agent says why.");
     show("nodepulse explain default/web", String::from_utf8_lossy(&node.cli("explain default/web").stdout).into());
     drop(agent);
-    say("The agent is gone. This takes its programs off, and the namespaces end with the demo.");
+    say("The agent is gone. This takes its programs off.");
     show("nodepulse cleanup", node.cli_text("cleanup"));
+
+    say("Now a shop is mirrored to its next version, and to a control that runs the present one. Customers come by.");
+    let shops = Shops::start(&node, "price");
+    let web = Shops::compared("body").annotated("mirror-control", "control:80").annotated("mirror-examples", "true");
+    node.set_manifests(&shops.objects(web));
+    let agent = node.agent("--enable-mirroring");
+    let pairs = || agent.find_metric("shadow_pairs", &[]).unwrap_or(0.0);
+    let mut customer = 0;
+    eventually("the pairs", true, || {
+        customer += 1;
+        lab.lb.run(|| shops.visit(customer));
+        pairs() >= 150.0
+    });
+    say("Times, ids and the order of a list differ in the control too. The total does not, and is 100 times too high.");
+    show("nodepulse diff default/web", String::from_utf8_lossy(&node.cli("diff default/web").stdout).into());
 }

@@ -1,7 +1,8 @@
 //! A pod's application: HTTP on port 8080, behind a PROXY header or not, and gRPC health on port 9090.
 //!
 //! With `record` it prints each request, as a line of JSON and then the body. With `hang` it never responds. With
-//! `hint` it writes a 103 and its response in one go. With `linger` it serves on for three seconds after SIGTERM, and with
+//! `hint` it writes a 103 and its response in one go, and with `upgrade` a 101, after which it echoes.
+//! With `linger` it serves on for three seconds after SIGTERM, and with
 //! `prompt` not at all.
 //!
 //! `/ready` is for a readiness probe. It fails from a request for `/ready/off` until one for `/ready/on`.
@@ -72,9 +73,12 @@ async fn serve(mut stream: TcpStream, mode: &'static str) -> std::io::Result<()>
     }
     stream.set_nodelay(true)?;
     while mode == "hint" && stream.read(&mut start).await? > 0 {
-        stream
-            .write_all(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
-            .await?;
+        stream.write_all(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n").await?;
+    }
+    if mode == "upgrade" && stream.read(&mut start).await? > 0 {
+        stream.write_all(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n").await?;
+        let (mut reader, mut writer) = stream.split();
+        return tokio::io::copy(&mut reader, &mut writer).await.map(drop);
     }
     let service = service_fn(|request| async move { Ok::<_, Infallible>(respond(request, mode).await) });
     let connection = http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service).await;

@@ -4,23 +4,23 @@
 
 use aya_ebpf::{
     EbpfContext, Global,
-    bindings::{BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA},
+    bindings::{__sk_buff, BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA},
     helpers::{bpf_ktime_get_boot_ns, bpf_skb_load_bytes},
     macros::map,
     maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
 };
 use nodepulse_common::{
     layout::{Destination, Secret, Tuple},
-    sample::{MAX_TAPS, PORT_CLASSES, RING_BYTES, Record, RequestState, port_class},
-    tap::Host,
+    sample::{MAX_TAPS, PORT_CLASSES, RING_BYTES, Record, RequestState, Thresholds, port_class},
+    tap::{self, Followed, Host, Payload},
 };
 use nodepulse_ebpf::bounded;
 
 use crate::packet::SocketBuffer;
 
-/// The sampling threshold of each tapped pod port.
+/// How each tapped pod port is sampled.
 #[map(name = "np_taps")]
-static THRESHOLDS: HashMap<Destination, u64> = HashMap::with_max_entries(MAX_TAPS, BPF_F_NO_PREALLOC);
+static THRESHOLDS: HashMap<Destination, Thresholds> = HashMap::with_max_entries(MAX_TAPS, BPF_F_NO_PREALLOC);
 /// For each class of port numbers, a bound on the thresholds in it. Zero if none of them is tapped.
 #[map(name = "np_tap_classes")]
 static HIGHEST_THRESHOLDS: Array<u64> = Array::with_max_entries(PORT_CLASSES, 0);
@@ -29,6 +29,8 @@ static REQUEST_STATES: LruHashMap<Tuple, RequestState> = LruHashMap::with_max_en
 /// Not zero once a [`RequestState`] has been stored. Most pods never send a 1xx, and are spared the look-up.
 #[map(name = "np_carried")]
 static ANY_REQUEST_STATE: Array<u32> = Array::with_max_entries(1, 0);
+#[map(name = "np_followed")]
+static FOLLOWED: Array<Followed> = Array::with_max_entries(Followed::SLOTS, 0);
 #[map(name = "np_samples")]
 static RING: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 #[map(name = "np_lost")]
@@ -43,6 +45,29 @@ static SECRET: Global<Secret> = Global::new(Secret([0; 2]));
 struct Entry<const N: usize> {
     record: Record,
     data: [u8; N],
+}
+
+// These are exported, which makes them global functions that the verifier checks on their own. Before Linux 5.12 such a
+// function can take no pointer but the context.
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn nodepulse_send_request(skb: *mut __sk_buff, kind: u32, request: u32, draw: u32, skipped: u32) -> u32 {
+    let payload = Payload { kind: bytemuck::cast(kind as u16), request, draw, skipped };
+    tap::send_request_bytes(&SocketBuffer::new(skb), &Kernel, payload).is_some().into()
+}
+
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn nodepulse_send_response(skb: *mut __sk_buff, request: u32) -> u32 {
+    tap::send_response_bytes(&SocketBuffer::new(skb), &Kernel, request).is_some().into()
+}
+
+/// Gives `u64::MAX` for `None`.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn nodepulse_find_final(skb: *mut __sk_buff, payload_at: u32) -> u64 {
+    tap::find_final_response(&SocketBuffer::new(skb), payload_at).map_or(u64::MAX, u64::from)
 }
 
 /// The running kernel.
@@ -68,8 +93,8 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn threshold(&self, pod: &Destination) -> Option<u64> {
-        // SAFETY: the value may be replaced while it is read, but it is copied at once, and any bits make a number.
+    fn thresholds(&self, pod: &Destination) -> Option<Thresholds> {
+        // SAFETY: the value may be replaced while it is read, but it is copied at once, and any bits make numbers.
         unsafe { THRESHOLDS.get(pod) }.copied()
     }
 
@@ -89,6 +114,39 @@ impl Host for Kernel {
         unsafe { *any = 1 };
         // An LRU map makes room rather than fail.
         let _ = REQUEST_STATES.insert(tuple, state, 0);
+    }
+
+    #[inline(always)]
+    fn followed(&self, slot: u32) -> Option<Followed> {
+        FOLLOWED.get(slot).copied()
+    }
+
+    #[inline(always)]
+    fn store_followed(&self, slot: u32, followed: Followed) {
+        if let Some(stored) = FOLLOWED.get_ptr_mut(slot) {
+            // SAFETY: the pointer is to a map value. A write that races with another leaves numbers that fit no segment.
+            unsafe { *stored = followed };
+        }
+    }
+
+    #[inline(always)]
+    fn send_request_bytes(
+        &self,
+        packet: &SocketBuffer,
+        Payload { kind, request, draw, skipped }: Payload,
+    ) -> Option<()> {
+        let kind = bytemuck::cast::<_, u16>(kind).into();
+        (nodepulse_send_request(packet.raw(), kind, request, draw, skipped) != 0).then_some(())
+    }
+
+    #[inline(always)]
+    fn send_response_bytes(&self, packet: &SocketBuffer, request: u32) -> Option<()> {
+        (nodepulse_send_response(packet.raw(), request) != 0).then_some(())
+    }
+
+    #[inline(always)]
+    fn find_final_response(&self, packet: &SocketBuffer, payload_at: u32) -> Option<u32> {
+        u32::try_from(nodepulse_find_final(packet.raw(), payload_at)).ok()
     }
 
     #[inline(always)]

@@ -19,6 +19,18 @@ pub struct SocketBuffer {
     pub context: SkBuffContext,
 }
 
+impl SocketBuffer {
+    #[inline(always)]
+    pub fn new(skb: *mut __sk_buff) -> Self {
+        Self { context: SkBuffContext::new(skb) }
+    }
+
+    #[inline(always)]
+    pub fn raw(&self) -> *mut __sk_buff {
+        self.context.as_ptr().cast()
+    }
+}
+
 impl Packet for SocketBuffer {
     #[inline(always)]
     fn size(&self) -> u32 {
@@ -32,7 +44,7 @@ impl Packet for SocketBuffer {
 
     #[inline(always)]
     fn read_header<T: Pod>(&self, offset: u32) -> Option<T> {
-        let skb = self.context.as_ptr().cast::<__sk_buff>();
+        let skb = self.raw();
         // SAFETY: the context is the program's own, and the bounds are its packet's.
         unsafe { read_in_place((*skb).data as usize, (*skb).data_end as usize, offset) }.or_else(|| self.read(offset))
     }
@@ -41,7 +53,7 @@ impl Packet for SocketBuffer {
     fn next_expected(&self) -> Option<u32> {
         // SAFETY: the context is the program's own, and each pointer is checked before it is used.
         unsafe {
-            let socket = NonNull::new((*self.context.as_ptr().cast::<__sk_buff>()).__bindgen_anon_2.sk)?;
+            let socket = NonNull::new((*self.raw()).__bindgen_anon_2.sk)?;
             let socket = NonNull::new(bpf_sk_fullsock(socket.as_ptr()))?;
             if socket.as_ref().state == BPF_TCP_LISTEN {
                 return None;

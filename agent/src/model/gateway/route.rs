@@ -1,13 +1,15 @@
 //! HTTPRoutes.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{LABEL, Matcher, Mirror, Objection, ObjectionKind, Rule, rule::WrittenRule};
-use crate::model::{Backend, Invalid, Key, PortRef, Restraint, invalid::field_of, reader::AnnotationReader};
+use crate::model::{
+    Backend, Comparison, Invalid, Key, PortRef, Restraint, invalid::field_of, reader::AnnotationReader,
+};
 
 /// An HTTPRoute.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,9 +18,10 @@ pub struct Route {
     pub created: Option<Timestamp>,
     /// The parents that are Services. Empty for a route without our label.
     pub parents: Vec<Parent>,
-    /// A route that asks for anything that a tap cannot do mirrors nothing.
+    /// A route is refused if it cannot be read, or if none of its rules is one that a tap can follow.
     pub rules: Result<Vec<Rule>, Objection>,
     pub restraint: Restraint,
+    pub(crate) comparison: Option<Arc<Comparison>>,
     pub generation: Option<i64>,
     pub resource_version: Option<String>,
     /// `status.parents`, with every controller's entries.
@@ -59,6 +62,7 @@ impl Route {
             parents: Vec::new(),
             rules: Ok(Vec::new()),
             restraint: Restraint::default(),
+            comparison: None,
             generation: metadata.generation,
             resource_version: metadata.resource_version.clone(),
             status: field_of(object, "status.parents")?,
@@ -76,6 +80,7 @@ impl Route {
 
         let mut reader = AnnotationReader::new(metadata);
         route.restraint = Restraint::read(&mut reader);
+        route.comparison = Comparison::read(&mut reader, key.namespace()).map(Arc::new);
         route.rules = match reader.finish("route").into_iter().next() {
             Some(problem) => Err(Objection::unsupported(problem.message)),
             None => route.read_rules(object).map_err(|invalid| Objection::unsupported(invalid.to_string())),
@@ -125,10 +130,13 @@ impl Route {
             return Err(Invalid::new("spec.hostnames", "not supported for a Service: match the Host header instead"));
         }
         let parents: Vec<_> = self.parents.iter().filter_map(|parent| parent.service.as_ref().ok()).collect();
-        let read = |(at, rule): (_, WrittenRule)| {
-            rule.read(&self.key, &parents).map_err(|cause| Invalid::new(format!("spec.rules[{at}]"), cause))
-        };
-        field_of::<Vec<WrittenRule>>(object, "spec.rules")?.into_iter().enumerate().map(read).collect()
+        let read = |(at, rule): (_, WrittenRule)| rule.read(&self.key, &parents, format!("spec.rules[{at}]"));
+        let rules: Vec<_> =
+            field_of::<Vec<WrittenRule>>(object, "spec.rules")?.into_iter().enumerate().map(read).collect();
+        match rules.first().and_then(|first| first.refusal.clone()) {
+            Some(refusal) if rules.iter().all(|rule| rule.refusal.is_some()) => Err(refusal),
+            _ => Ok(rules),
+        }
     }
 }
 

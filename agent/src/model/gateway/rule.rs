@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Matcher, Objection, ObjectionKind};
-use crate::model::{Backend, Key, PortRef, Rate, quoted};
+use crate::model::{Backend, Invalid, Key, PortRef, Rate, quoted};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
@@ -14,6 +14,9 @@ pub struct Rule {
     pub matchers: Vec<Matcher>,
     /// A rule without mirrors exempts the requests that it matches from wider rules.
     pub mirrors: Vec<Mirror>,
+    /// Why a tap cannot follow the rule, which then has no mirrors.
+    #[doc(hidden)]
+    pub refusal: Option<Invalid>,
 }
 
 /// A `RequestMirror` filter.
@@ -87,7 +90,16 @@ impl BackendRef {
 }
 
 impl WrittenRule {
-    pub(super) fn read(self, route: &Key, parents: &[&Key]) -> Result<Rule, String> {
+    /// `field` is the rule's place in the route.
+    pub(super) fn read(mut self, route: &Key, parents: &[&Key], field: String) -> Rule {
+        let matchers = if self.matches.is_empty() { vec![Matcher::ANY] } else { std::mem::take(&mut self.matches) };
+        match self.mirrors(route, parents) {
+            Ok(mirrors) => Rule { matchers, mirrors, refusal: None },
+            Err(cause) => Rule { matchers, mirrors: Vec::new(), refusal: Some(Invalid::new(field, cause)) },
+        }
+    }
+
+    fn mirrors(self, route: &Key, parents: &[&Key]) -> Result<Vec<Mirror>, String> {
         if let Some(field) = self.others.keys().find(|field| *field != "name") {
             return Err(format!("a passive tap cannot apply {}", quoted(field)));
         }
@@ -97,10 +109,7 @@ impl WrittenRule {
                 return Err("a passive tap cannot route: backendRefs may only name the parent, plainly".into());
             }
         }
-        Ok(Rule {
-            matchers: if self.matches.is_empty() { vec![Matcher::ANY] } else { self.matches },
-            mirrors: self.filters.into_iter().map(|filter| filter.read(route)).collect::<Result<_, _>>()?,
-        })
+        self.filters.into_iter().map(|filter| filter.read(route)).collect()
     }
 }
 

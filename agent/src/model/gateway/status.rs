@@ -64,6 +64,7 @@ pub(crate) struct Condition {
 pub(crate) enum ConditionKind {
     Accepted,
     ResolvedRefs,
+    PartiallyInvalid,
     /// The route may have lost its rate to an old CRD.
     #[serde(rename = "nodepulse.io/RateDropped")]
     RateDropped,

@@ -113,7 +113,10 @@ impl<'a> ManifestObjects<'a> {
     fn shadows(&self) -> BTreeMap<Key, Shadows> {
         let annotated =
             self.services.values().filter_map(|service| Some(&service.options.mirror.as_ref()?.rule()?.backend));
-        let backends = annotated.chain(self.routes.values().flat_map(Route::backends));
+        let of_services = self.services.values().flat_map(|service| &service.options.comparison);
+        let comparisons = of_services.chain(self.routes.values().flat_map(|route| &route.comparison));
+        let controls = comparisons.flat_map(|comparison| &comparison.control);
+        let backends = annotated.chain(self.routes.values().flat_map(Route::backends)).chain(controls);
         let mut by_service: BTreeMap<_, _> =
             backends.map(|backend| (backend.service.clone(), Shadows::default())).collect();
 

@@ -63,6 +63,10 @@ pub(super) fn resolve<'a>(state: &'a State, backend: &Backend) -> Result<&'a Nam
     let Backend { service: key, port: wanted } = backend;
     let not_found = |message| ObjectionKind::BackendNotFound.with(message);
     let service = state.objects.service(key).ok_or_else(|| not_found(format!("there is no Service {key}")))?;
+    if service.families.is_empty() {
+        let cause = format!("{key} is an ExternalName Service, and copies go only to pods");
+        return Err(ObjectionKind::InvalidKind.with(cause));
+    }
     let port = service.ports.iter().find(|port| wanted.is(port));
     port.ok_or_else(|| not_found(format!("Service {key} has no TCP port {wanted}")))
 }

@@ -9,6 +9,9 @@ use crate::{
     verdict::{Reason, Verdict},
 };
 
+/// The name of the tree that [`explain`] gives.
+pub(crate) const TREE_NAME: &str = "mirroring";
+
 /// What the tap and the mirror must do now.
 pub fn plan(state: &State) -> Plan {
     let is_paused = why_paused(state).is_some();
@@ -45,7 +48,38 @@ pub fn explain(state: &State, service: &Service) -> Option<Reason> {
         (None, 0) => (Verdict::Empty, "nothing is tapped on this node".into()),
         (None, taps) => (Verdict::Bound, format!("{taps} pod port(s) tapped")),
     };
-    Some(Reason::new("mirroring", verdict, reason).with(mirroring.reasons))
+    Some(Reason::new(TREE_NAME, verdict, reason).with(mirroring.reasons))
+}
+
+/// What the tap has made of a Service's requests, besides pods' probes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sightings {
+    None,
+    /// None was HTTP/1, and this was the commonest outcome.
+    OnlyForeign(&'static str),
+    Requests,
+}
+
+/// Adds to a tree from [`explain`] what the traffic shows of it.
+pub(crate) fn add_sightings(tree: &mut Reason, sightings: Sightings) {
+    match sightings {
+        _ if tree.verdict != Verdict::Bound => {}
+        Sightings::None => {
+            tree.reason += ", but the tap has sampled no request";
+            let hint = "none so far; a sidecar that passes them on to 127.0.0.1 hides them from the tap";
+            tree.children.push(Reason::new("requests", Verdict::Empty, hint));
+        }
+        Sightings::OnlyForeign(outcome) => {
+            tree.verdict = Verdict::Fail;
+            tree.reason += &format!(", but nothing can be copied: the samples are {outcome}, not plain HTTP/1");
+        }
+        Sightings::Requests => {}
+    }
+}
+
+/// Whether a rule compares a shadow of this Service with production, on whichever nodes.
+pub(crate) fn is_compared(state: &State, service: &Service) -> bool {
+    ServiceMirroring::new(state, service).is_some_and(|mirroring| mirroring.is_compared)
 }
 
 /// Why nothing is mirrored now. While objects are stale, an address may have passed to another pod.

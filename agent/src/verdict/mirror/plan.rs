@@ -1,12 +1,12 @@
 //! All that the mirror needs to know, with every reference resolved and every address checked.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     net::SocketAddr,
     sync::Arc,
 };
 
-use crate::model::{HttpGet, Key, Restraint, gateway::Matcher};
+use crate::model::{Comparison, HttpGet, Key, Restraint, Shadow, gateway::Matcher};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
@@ -31,6 +31,13 @@ impl Tapped {
     /// The highest threshold of any rule. The kernel samples by it, and the mirror thins the samples for each rule.
     pub fn threshold(&self) -> u64 {
         self.rulesets.iter().map(|ruleset| ruleset.threshold()).max().unwrap_or(0)
+    }
+
+    /// The highest threshold of any rule that compares bodies.
+    pub(crate) fn response_threshold(&self) -> u64 {
+        let outlets = self.rulesets.iter().flat_map(|ruleset| ruleset.outlets());
+        let reads_bodies = |outlet: &&Outlet| outlet.comparison.as_ref().is_some_and(|own| own.options.reads_bodies);
+        outlets.filter(reads_bodies).map(|outlet| outlet.threshold).max().unwrap_or(0)
     }
 }
 
@@ -68,4 +75,20 @@ pub struct Outlet {
     pub restraint: Restraint,
     /// Each copy goes to one of these.
     pub endpoints: Vec<SocketAddr>,
+    /// The pods at those endpoints.
+    #[doc(hidden)]
+    pub pods: HashSet<Shadow>,
+    /// It has no endpoint because none of its pods is ready.
+    #[doc(hidden)]
+    pub is_down: bool,
+    #[doc(hidden)]
+    pub comparison: Option<Box<PlannedComparison>>,
+}
+
+#[doc(hidden)]
+#[derive(Debug, PartialEq)]
+pub struct PlannedComparison {
+    pub options: Arc<Comparison>,
+    /// It gets the same copies as the shadow.
+    pub control: Option<Outlet>,
 }

@@ -9,12 +9,14 @@ use std::{
 
 use super::{
     Outlet, PlannedRule, Ruleset, admission,
+    plan::PlannedComparison,
     shadows::{self, NoEndpoint},
 };
 use crate::{
     model::{
-        AnnotatedMirror, Backend, Key, MirrorOptions, Pod, Rate, Restraint, Service,
+        AnnotatedMirror, Backend, Comparison, Key, MirrorOptions, Pod, Rate, Restraint, Service,
         gateway::{Matcher, Parent, Route, Rule},
+        quoted,
     },
     state::State,
     verdict::{Reason, Verdict},
@@ -26,6 +28,8 @@ pub(super) struct ServiceMirroring<'a> {
     /// The pod ports to tap, each with its Pod and the rules for its requests.
     pub taps: BTreeMap<SocketAddr, (&'a Pod, Arc<Ruleset>)>,
     pub reasons: Vec<Reason>,
+    /// Whether any rule compares a shadow with production.
+    pub is_compared: bool,
     state: &'a State,
     service: &'a Service,
     /// From the oldest route to the annotations, which is how ties are broken.
@@ -39,10 +43,16 @@ struct RuleSource<'a> {
     rules: Vec<Arc<PlannedRule>>,
 }
 
+/// What holds for all rules of one source.
+struct Terms<'a> {
+    restraint: Restraint,
+    comparison: Option<&'a Arc<Comparison>>,
+}
+
 impl<'a> ServiceMirroring<'a> {
     /// `None` for a Service without any rule.
     pub fn new(state: &'a State, service: &'a Service) -> Option<Self> {
-        let routes = routes_oldest_first(state, service);
+        let routes: Vec<_> = state.mirroring.routes_of(&service.key).collect();
         let options = service.options.mirror.as_deref();
         let annotated = options.and_then(MirrorOptions::rule);
         if routes.is_empty() && annotated.is_none() {
@@ -53,6 +63,7 @@ impl<'a> ServiceMirroring<'a> {
             backends: Vec::new(),
             taps: BTreeMap::new(),
             reasons: Vec::new(),
+            is_compared: false,
             state,
             service,
             sources: Vec::new(),
@@ -65,11 +76,13 @@ impl<'a> ServiceMirroring<'a> {
                 return Some(mirroring);
             }
         };
+        let comparison = service.options.comparison.as_ref();
         for route in routes {
-            mirroring.add_route(route, &route.restraint.and(restraint));
+            let comparison = route.comparison.as_ref().or(comparison);
+            mirroring.add_route(route, &Terms { restraint: route.restraint.and(restraint), comparison });
         }
         if let Some(annotated) = annotated {
-            mirroring.add_annotations(annotated, restraint);
+            mirroring.add_annotations(annotated, &Terms { restraint: restraint.clone(), comparison });
         }
         mirroring.place_taps();
         Some(mirroring)
@@ -79,13 +92,13 @@ impl<'a> ServiceMirroring<'a> {
         self.reasons.push(Reason::new(name, verdict, reason));
     }
 
-    fn add_annotations(&mut self, AnnotatedMirror { port, backend, rate }: &'a AnnotatedMirror, restraint: &Restraint) {
-        let outlet = self.outlet("annotations", "requests", backend, rate, restraint);
+    fn add_annotations(&mut self, AnnotatedMirror { port, backend, rate }: &'a AnnotatedMirror, terms: &Terms) {
+        let outlet = self.outlet("annotations", "requests", backend, rate, terms);
         let rule = PlannedRule { matcher: Matcher::ANY, outlets: [outlet].into() };
         self.sources.push(RuleSource { ports: [&*port.name].into(), rules: vec![rule.into()] });
     }
 
-    fn add_route(&mut self, route: &'a Route, restraint: &Restraint) {
+    fn add_route(&mut self, route: &'a Route, terms: &Terms) {
         let name = format!("HTTPRoute {}", route.key.name());
         let mut ports = BTreeSet::new();
         let mut accepted_rules = &[][..];
@@ -100,7 +113,7 @@ impl<'a> ServiceMirroring<'a> {
                 Err(objection) => self.note(&name, Verdict::Fail, objection.message),
             }
         }
-        let rules = accepted_rules.iter().flat_map(|rule| self.plan_rule(&name, route, rule, restraint)).collect();
+        let rules = accepted_rules.iter().flat_map(|rule| self.plan_rule(&name, route, rule, terms)).collect();
         if let Some(warning) = mesh_warning {
             self.note(&name, Verdict::Fail, format!("warning: {warning}"));
         }
@@ -108,19 +121,21 @@ impl<'a> ServiceMirroring<'a> {
     }
 
     /// One planned rule for each of the `matches` of a route's rule.
-    fn plan_rule(&mut self, name: &str, route: &Route, rule: &Rule, restraint: &Restraint) -> Vec<Arc<PlannedRule>> {
+    fn plan_rule(&mut self, name: &str, route: &Route, rule: &Rule, terms: &Terms) -> Vec<Arc<PlannedRule>> {
         let requests = rule.matchers.iter().map(Matcher::to_string).collect::<Vec<_>>().join(" and ");
         let mut outlets = Vec::new();
         for mirror in &rule.mirrors {
             match admission::permit(self.state, &route.key, mirror) {
-                Ok(backend) => outlets.push(self.outlet(name, &requests, backend, &mirror.rate, restraint)),
+                Ok(backend) => outlets.push(self.outlet(name, &requests, backend, &mirror.rate, terms)),
                 Err(objection) => self.note(name, Verdict::Fail, objection.message),
             }
             if mirror.ambiguous {
                 self.note(name, Verdict::Fail, "`percent` is ignored: `fraction` wins");
             }
         }
-        if rule.mirrors.is_empty() {
+        if let Some(refusal) = &rule.refusal {
+            self.note(name, Verdict::Fail, format!("{refusal}, so {requests} are not mirrored"));
+        } else if rule.mirrors.is_empty() {
             self.note(name, Verdict::Neg, format!("{requests} are not mirrored"));
         }
         let outlets: Arc<[_]> = outlets.into();
@@ -128,19 +143,47 @@ impl<'a> ServiceMirroring<'a> {
         rule.matchers.iter().map(planned).collect()
     }
 
+    /// The outlet for a shadow, with that of any control.
+    fn outlet(&mut self, name: &str, requests: &str, backend: &Backend, rate: &Rate, terms: &Terms) -> Outlet {
+        let mut outlet = self.plain_outlet(name, &format!("{rate} of {requests}"), backend, rate, &terms.restraint);
+        let Some(options) = terms.comparison.cloned() else { return outlet };
+        if options.control.as_ref() == Some(backend) {
+            self.note(name, Verdict::Fail, format!("{backend} is not compared, since it is its own control"));
+            return outlet;
+        }
+        let depth = if options.reads_bodies { "statuses, times and bodies" } else { "statuses and times" };
+        self.note(name, Verdict::Bound, format!("the {depth} of {backend} are compared with production's"));
+        let control = (options.control.as_ref())
+            .map(|control| self.plain_outlet(name, "as a control, the same copies", control, rate, &terms.restraint));
+        outlet.comparison = Some(PlannedComparison { options, control }.into());
+        self.is_compared = true;
+        outlet
+    }
+
     /// The outlet for a backend. One without endpoints stays, so that its requests are counted as lost.
-    fn outlet(&mut self, name: &str, requests: &str, backend: &Backend, rate: &Rate, restraint: &Restraint) -> Outlet {
-        let (verdict, detail, endpoints) = match shadows::endpoints(self.state, backend) {
-            Ok(endpoints) => (Verdict::Bound, format!("{} endpoint(s)", endpoints.len()), endpoints),
-            Err(NoEndpoint { verdict, reason }) => (verdict, reason, Vec::new()),
+    fn plain_outlet(
+        &mut self,
+        name: &str,
+        what: &str,
+        backend: &Backend,
+        rate: &Rate,
+        restraint: &Restraint,
+    ) -> Outlet {
+        let (verdict, detail, endpoints, is_down) = match shadows::endpoints(self.state, backend) {
+            Ok(endpoints) => (Verdict::Bound, format!("{} endpoint(s)", endpoints.len()), endpoints, false),
+            Err(NoEndpoint { verdict, reason, is_down }) => (verdict, reason, Vec::new(), is_down),
         };
-        self.note(name, verdict, format!("{rate} of {requests} to {backend}{}: {detail}", describe(restraint)));
+        self.note(name, verdict, format!("{what} to {backend}{}: {detail}", describe(restraint)));
         self.backends.push(backend.service.clone());
+        let known = self.state.mirroring.shadows(&backend.service).into_iter().flatten();
         Outlet {
             shadow: backend.to_string().into(),
             threshold: rate.threshold,
             restraint: restraint.clone(),
             endpoints,
+            pods: known.flat_map(|shadows| shadows.owned.iter().cloned()).collect(),
+            is_down,
+            comparison: None,
         }
     }
 
@@ -191,16 +234,6 @@ impl<'a> ServiceMirroring<'a> {
     }
 }
 
-fn routes_oldest_first<'a>(state: &'a State, service: &Service) -> Vec<&'a Route> {
-    if !state.mirroring.is_routed(&service.key) {
-        return Vec::new();
-    }
-    let all = state.mirroring.gateway().routes.iter();
-    let mut routes: Vec<_> = all.filter(|route| parents(route, service).next().is_some()).collect();
-    routes.sort_by_key(|route| (route.created, &route.key));
-    routes
-}
-
 /// A route's references to one Service.
 fn parents<'a>(route: &'a Route, service: &'a Service) -> impl Iterator<Item = &'a Parent> {
     route.parents.iter().filter(|parent| parent.service.as_ref() == Ok(&service.key))
@@ -214,6 +247,10 @@ fn describe(restraint: &Restraint) -> String {
     let mut text = String::new();
     if let Some(methods) = &restraint.methods {
         text += &format!(", only {}", list(methods));
+    }
+    if !restraint.excluded_paths.is_empty() {
+        let paths: Vec<_> = restraint.excluded_paths.iter().map(|path| quoted(&format!("{path}/"))).collect();
+        text += &format!(", none under {}", paths.join(" or "));
     }
     if !restraint.strip.is_empty() {
         text += &format!(", without {}", list(&restraint.strip));

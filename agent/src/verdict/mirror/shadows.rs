@@ -14,11 +14,13 @@ pub(super) struct NoEndpoint {
     /// `Fail` if a user must fix something, and otherwise `Empty`.
     pub verdict: Verdict,
     pub reason: String,
+    /// It is known that none of the shadow's pods is ready.
+    pub is_down: bool,
 }
 
 impl NoEndpoint {
     fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
-        Self { verdict, reason: reason.into() }
+        Self { verdict, reason: reason.into(), is_down: false }
     }
 }
 
@@ -45,6 +47,6 @@ pub(super) fn endpoints(state: &State, backend: &Backend) -> Result<Vec<SocketAd
     } else if shadows.unowned > 0 {
         Err(NoEndpoint::new(Verdict::Fail, "no Pod of its namespace owns its endpoints' addresses"))
     } else {
-        Err(NoEndpoint::new(Verdict::Empty, "no ready endpoint"))
+        Err(NoEndpoint { is_down: shadows.owned.is_empty(), ..NoEndpoint::new(Verdict::Empty, "no ready endpoint") })
     }
 }

@@ -1,19 +1,21 @@
 //! The benchmark's results, as JSON and as tables.
 
-use std::{fmt::Write, fs, path::Path};
+use std::{collections::BTreeMap, fmt::Write, fs, path::Path};
 
 use serde_json::{Value, json};
 
-/// The results of some parts on one machine. Each target and measure names its part.
+/// The results of some parts. Each target and measure names its part.
+#[derive(Default)]
 pub struct Figures {
-    pub machine: String,
+    /// The machine that each part has run on.
+    pub machines: BTreeMap<String, String>,
     pub targets: Vec<Value>,
     pub measures: Vec<Value>,
 }
 
 impl Figures {
-    /// No results yet.
-    pub fn of_this_machine() -> Self {
+    /// No results yet, of a part that runs on this machine.
+    pub fn of_part(part: &str) -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let cpus = read("/proc/cpuinfo");
         let models: Vec<_> =
@@ -23,21 +25,22 @@ impl Figures {
         let model = models.first().map_or("an unknown processor", |(_, model)| model);
         let release = release.trim().split('-').next().unwrap_or_default();
         let machine = format!("{} {kind} of {model}, Linux {release}", models.len());
-        Self { machine, targets: Vec::new(), measures: Vec::new() }
+        Self { machines: [(part.into(), machine)].into(), ..Self::default() }
     }
 
     pub fn read(path: &Path) -> Self {
         let json: Value = serde_json::from_slice(&fs::read(path).expect("the figures")).expect("JSON");
-        let machine = text(&json["machine"]);
-        Self { machine, targets: items(&json["targets"]).into(), measures: items(&json["measures"]).into() }
+        let machines = serde_json::from_value(json["machines"].clone()).expect("the machines");
+        Self { machines, targets: items(&json["targets"]).into(), measures: items(&json["measures"]).into() }
     }
 
     pub fn json(&self) -> Value {
-        json!({ "machine": self.machine, "targets": self.targets, "measures": self.measures })
+        json!({ "machines": self.machines, "targets": self.targets, "measures": self.measures })
     }
 
     /// Takes a part's new results in place of its old ones, and keeps the parts in this `order`.
     pub fn replace_part(&mut self, part: &str, new: Self, order: &[&str]) {
+        self.machines.extend(new.machines);
         for (entries, new) in [(&mut self.targets, new.targets), (&mut self.measures, new.measures)] {
             entries.retain(|entry| entry["part"] != part);
             entries.extend(new);
@@ -63,7 +66,18 @@ impl Figures {
         });
         let targets = columns(["target", "measured", "wanted", "result"], targets);
         let measures = columns(["measure", "of", "median", "range"], measures);
-        format!("Machine: {}.\n\n{targets}\n{measures}", self.machine)
+        format!("{}\n{targets}\n{measures}", self.machine_lines())
+    }
+
+    /// A line for each machine, which names its parts if there are several.
+    fn machine_lines(&self) -> String {
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        self.machines.iter().for_each(|(part, machine)| parts.entry(machine).or_default().push(format!("`{part}`")));
+        let line = |(machine, own): (&&String, &Vec<String>)| match parts.len() {
+            1 => format!("Machine: {machine}.\n"),
+            _ => format!("- {machine}: {}.\n", own.join(", ")),
+        };
+        parts.iter().map(line).collect()
     }
 
     /// Replaces the figures in a page.

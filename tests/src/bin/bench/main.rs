@@ -18,6 +18,7 @@ mod probes;
 mod readers;
 mod responders;
 mod rollouts;
+mod rules;
 mod scale;
 mod test_runs;
 
@@ -37,6 +38,7 @@ const PARTS: &[(&str, Part)] = &[
     ("readers", readers::run),
     ("probes", probes::run),
     ("mirroring", mirroring::run),
+    ("rules", rules::run),
     ("fleet", fleet::run),
     ("rollouts", rollouts::run),
 ];
@@ -52,15 +54,7 @@ fn main() -> ExitCode {
 
     let is_published = !flags.is_empty();
     let folder = if is_published { PathBuf::from("docs") } else { nodepulse_lab::Artefact::folder() };
-    let mut figures = Figures::of_this_machine();
-    if is_published && !all.iter().all(|name| chosen.contains(name)) {
-        let earlier = Figures::read(&folder.join("bench.json"));
-        if earlier.machine != figures.machine {
-            eprintln!("the other parts' figures are of {}, so all parts must be published at once", earlier.machine);
-            return ExitCode::from(2);
-        }
-        figures = earlier;
-    }
+    let mut figures = if is_published { Figures::read(&folder.join("bench.json")) } else { Figures::default() };
 
     for (name, part) in chosen.iter().flat_map(|name| PARTS.iter().find(|(own, _)| own == name)) {
         eprintln!("==> {name}");

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const CLIENTS: usize = 8;
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 41;
 const BURST: Duration = Duration::from_millis(500);
 const PLAIN: &str = "keepalive_requests 1000000; server { listen 8080; location / { empty_gif; } }";
 /// The shadow answers without a body, since nginx drops its connection to a mirror that sends one.
@@ -44,11 +44,13 @@ pub fn run(report: &mut Report) {
     let setups = [
         ("not mirrored", ""),
         ("nodepulse, 1%", "1"),
+        ("nodepulse, 1%, comparing bodies", "1"),
         ("nodepulse, 100%", "100"),
         ("nginx, 1%", "1"),
         ("nginx, 100%", "100"),
     ];
     let sites = setups.map(|(name, percent)| {
+        let compares = name.ends_with("bodies");
         let node = lab.node();
         let web = node.pod();
         let shadow = node.pod();
@@ -65,17 +67,24 @@ pub fn run(report: &mut Report) {
         load::pin_process(production.pid(), 1);
         let agent = name.starts_with("nodepulse").then(|| {
             let rule = cluster_ip("web").annotated("mirror-to", "shadow:80").annotated("mirror-percent", percent);
+            let rule = if compares { rule.annotated("mirror-compare", "body") } else { rule };
             node.set_manifests(
                 &[vec![rule, cluster_ip("shadow")], backing("web", &web), backing("shadow", &shadow)].concat(),
             );
             node.agent("--enable-mirroring --mirror-rate 1000000")
         });
-        (SocketAddr::new(web.v4, 8080), agent, production, nginx(&shadow.host, SHADOW), node)
+        (
+            SocketAddr::new(web.v4, 8080),
+            agent,
+            production,
+            nginx(&shadow.host, if compares { PLAIN } else { SHADOW }),
+            node,
+        )
     });
 
     lab.lb.enter();
     let mut rates = setups.map(|(name, _)| (name, Samples::default()));
-    let mut kept = Samples::default();
+    let (mut kept, mut kept_comparing) = (Samples::default(), Samples::default());
     let sampled = |agent: &nodepulse_lab::Agent| agent.find_metric("mirror_sampled_total", &[]);
     for _ in 0..ROUNDS {
         let round = sites.each_ref().map(|(to, agent, ..)| {
@@ -90,6 +99,7 @@ pub fn run(report: &mut Report) {
             rate
         });
         kept.add(100.0 * round[1] / round[0]);
+        kept_comparing.add(100.0 * round[2] / round[0]);
         for ((_, samples), rate) in rates.iter_mut().zip(round) {
             samples.add(rate);
         }
@@ -99,6 +109,8 @@ pub fn run(report: &mut Report) {
         Some((*name, Samples::one(100.0 * agent.metric("mirror_outcomes_total", &["sent_2xx"]) / sampled(agent)?)))
     });
     report.target_with_interval("production's throughput at 1% mirrored, % of unmirrored", &kept, Bound::AtLeast(95.0));
+    let comparing = "production's throughput at 1% mirrored with bodies compared, % of unmirrored";
+    report.target_with_interval(comparing, &kept_comparing, Bound::AtLeast(95.0));
     report.measure("production's requests", "per second", rates);
     report.measure("samples that reached the shadow", "%", delivered.collect::<Vec<_>>());
 }

@@ -128,7 +128,7 @@ impl Report {
         Figures {
             targets: self.targets.into_iter().map(target).collect(),
             measures: self.measures.into_iter().map(measure).collect(),
-            ..Figures::of_this_machine()
+            ..Figures::of_part(part)
         }
     }
 }

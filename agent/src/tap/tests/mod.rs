@@ -1,5 +1,7 @@
 //! Seeded property tests of reassembly, tables for the parser, and delivery to several consumers.
 
+mod responses;
+
 use std::{
     net::{IpAddr, SocketAddr},
     time::{Duration, Instant},
@@ -11,10 +13,11 @@ use futures_util::FutureExt;
 use hyper::StatusCode;
 use nodepulse_common::{
     layout::{IpVersion, Port, Tuple},
-    sample::{Kind, Record, Sample},
+    sample::{Kind, Record, Sample, Thresholds},
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
+pub(crate) use self::responses::{exchange_of, read_response};
 use super::{exchange::Times, http1::ParseError, *};
 
 const LIMITS: CaptureLimits = CaptureLimits { body: 4096, memory: 1 << 20 };
@@ -73,6 +76,11 @@ pub(crate) fn parse(bytes: impl AsRef<[u8]>) -> Result<CapturedRequest, CaptureE
 
 /// Well-formed requests, with a body of either framing.
 pub(crate) fn requests() -> impl Strategy<Value = Vec<u8>> {
+    messages("(GET|POST) /[a-z?=]{0,9} HTTP/1\\.1").prop_map(|(bytes, _)| bytes)
+}
+
+/// Well-formed messages whose first line matches a regular expression, each with the data of its body.
+fn messages(first_line: &str) -> impl Strategy<Value = (Vec<u8>, Vec<u8>)> + use<> {
     let framed = |(head, chunks, chunked): (String, Vec<Vec<u8>>, bool)| {
         let chunk = |chunk: &Vec<u8>| [format!("{:X}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat();
         let (header, body) = if chunked {
@@ -80,9 +88,10 @@ pub(crate) fn requests() -> impl Strategy<Value = Vec<u8>> {
         } else {
             (format!("Content-Length: {}", chunks.concat().len()), chunks.concat())
         };
-        [format!("{head}{header}\r\n\r\n").into_bytes(), body].concat()
+        ([format!("{head}{header}\r\n\r\n").into_bytes(), body].concat(), chunks.concat())
     };
-    let head = "(GET|POST) /[a-z?=]{0,9} HTTP/1\\.1\r\n(X-[A-Za-z]{1,9}: [!-~]{0,9}\r\n){0,3}";
+    let head =
+        prop::string::string_regex(&format!("{first_line}\r\n(X-[A-Za-z]{{1,9}}: [!-~]{{0,9}}\r\n){{0,3}}")).unwrap();
     (head, vec(vec(any::<u8>(), 1..200), 0..4), any::<bool>()).prop_map(framed)
 }
 
@@ -147,6 +156,58 @@ fn a_request_that_the_pod_never_answers_is_never_captured() {
 }
 
 #[test]
+fn a_pods_time_runs_from_the_requests_last_byte() {
+    let mut feed = Feed::new(0);
+    for at in 0..GET.len() {
+        feed.add(Kind::DATA, at, &GET[at..=at]);
+        feed.now += Duration::from_secs(3);
+        assert!(feed.tracker.evict(feed.now).is_none());
+    }
+    assert_eq!(feed.add(Kind::RESPONSE, GET.len(), b""), Some(parse(GET)));
+}
+
+#[test]
+fn a_request_that_is_answered_early_comes_out_once_the_pod_has_acknowledged_the_rest() {
+    for (head, rest) in [("Content-Length: 4", "body"), ("Transfer-Encoding: chunked", "1\r\nx\r\n0\r\n\r\n")] {
+        let head = format!("POST / HTTP/1.1\r\n{head}\r\n\r\n");
+        let mut feed = Feed::new(0);
+        feed.add(Kind::DATA, 0, head.as_bytes());
+        let response = Record { sequel: Record::SENDS_LATE, ..feed.record(Kind::RESPONSE, head.len()) };
+        assert!(feed.add_record(response, b"").is_none());
+        feed.request += 1;
+        assert_eq!(feed.add(Kind::DATA, head.len(), rest.as_bytes()), None);
+        assert_eq!(feed.add(Kind::ACKNOWLEDGED, head.len() + 1, b""), None);
+        assert_eq!(feed.add(Kind::ACKNOWLEDGED, head.len() + rest.len(), b""), Some(parse(head + rest)));
+        assert!(feed.tracker.evict(feed.now + Duration::from_secs(60)).is_none(), "the rest is no request of its own");
+    }
+}
+
+#[test]
+fn a_reply_that_is_not_http_counts_once_and_hides_no_later_request() {
+    let mut feed = Feed::new(0);
+    for expected in [Some(Err(CaptureError::Malformed)), None] {
+        feed.add(Kind::DATA, 0, b"PING");
+        assert_eq!(feed.add(Kind::OTHER_REPLY, 4, b""), expected);
+        feed.request += 1;
+    }
+    assert_eq!(feed.exchange(GET).request, parse(GET));
+}
+
+#[test]
+fn a_syns_bytes_belong_to_the_first_request_alone() {
+    let mut feed = Feed::new(0);
+    feed.add(Kind::SYN_DATA, 0, &GET[..5]);
+    feed.add(Kind::DATA, 5, &GET[5..]);
+    assert_eq!(feed.add(Kind::RESPONSE, GET.len(), b""), Some(parse(GET)));
+
+    let mut feed = Feed::new(0);
+    feed.add(Kind::SYN_DATA, 0, GET);
+    assert_eq!(feed.add(Kind::OTHER_REPLY, GET.len(), b""), None);
+    feed.start += GET.len() as u32;
+    assert_eq!(feed.exchange(GET).request, parse(GET));
+}
+
+#[test]
 fn what_follows_a_pipelined_head_is_not_trusted() {
     let mut feed = Feed::new(0);
     let innocent = b"GET /body HTTP/1.1\r\n\r\n";
@@ -177,7 +238,7 @@ fn memory_is_bounded_and_comes_back() {
     let mut feed = Feed::new(0);
     for _ in 0..2 {
         let mut held = 0;
-        while feed.add(Kind::DATA, 0, &[0; 4096 - 256]).is_none() {
+        while feed.add(Kind::DATA, 0, &[b'x'; 4096 - 256]).is_none() {
             held += 1;
             feed.request += 1;
         }
@@ -227,7 +288,11 @@ fn a_status_that_the_kernel_did_not_find_is_absent() {
 
 fn subscribe(consumers: &Consumers, threshold: u64, name: &'static str) -> Subscription<&'static str> {
     let subscription = consumers.subscribe();
-    subscription.set_interests([Interest { pod: pod(), threshold, context: name }]);
+    subscription.set_interests([Interest {
+        pod: pod(),
+        thresholds: Thresholds { request: threshold, response: 0 },
+        context: name,
+    }]);
     subscription
 }
 
@@ -243,7 +308,7 @@ fn the_kernel_samples_for_the_most_demanding_consumer_and_each_gets_its_own_shar
     let mut few = subscribe(&consumers, 2, "few");
     let mut many = subscribe(&consumers, 4, "many");
     let recipients = &consumers.by_pod_port()[&pod()];
-    assert_eq!(recipients.threshold(), 4);
+    assert_eq!(recipients.thresholds().request, 4);
 
     let mut feed = Feed::new(0);
     for draw in 0..5 {
@@ -257,7 +322,7 @@ fn the_kernel_samples_for_the_most_demanding_consumer_and_each_gets_its_own_shar
     assert_eq!(draws(&mut many), [("many", 0), ("many", 1), ("many", 2), ("many", 3)]);
 
     drop(many);
-    assert_eq!(consumers.by_pod_port()[&pod()].threshold(), 2);
+    assert_eq!(consumers.by_pod_port()[&pod()].thresholds().request, 2);
     drop(few);
     assert!(consumers.by_pod_port().is_empty());
 }

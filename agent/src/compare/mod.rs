@@ -1,0 +1,30 @@
+//! Comparing a shadow's responses with production's. The `diff` crate has the counts, and the verdict on them.
+//!
+//! ```text
+//! Exchange and a shadow's reply ─► side: what differs ─► window: counts by route ─► Tally
+//!                                    └─ body ─► decode, json      └─ template
+//! ```
+
+mod difference;
+mod template;
+
+mod decode;
+mod json;
+
+mod body;
+
+mod side;
+
+mod bucket;
+
+mod window;
+
+mod registry;
+
+pub use body::differences;
+pub(crate) use bucket::Pair;
+pub(crate) use registry::{Comparisons, SharedWindow};
+pub(crate) use side::{Answer, Reply, Side};
+
+#[cfg(test)]
+mod tests;

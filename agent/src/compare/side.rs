@@ -1,0 +1,97 @@
+//! What one shadow has made of a copy, beside what production made of the request.
+
+use std::time::Duration;
+
+use nodepulse_diff::Kind;
+
+use super::{
+    body,
+    difference::{Difference, Uncompared},
+};
+use crate::{
+    model::Comparison,
+    tap::{BodyError, CapturedResponse, Exchange},
+};
+
+/// A larger request takes more than one flight to reach a shadow, and that time would be counted as the shadow's.
+const TIMED_REQUEST_MAX: usize = 12 << 10;
+
+/// What has become of a copy.
+pub(crate) enum Reply {
+    Answered(Answer),
+    /// The shadow has no ready pod, or gave no status within this time.
+    Silent(Duration),
+    /// For a reason of the agent's own.
+    NotSent,
+}
+
+pub(crate) struct Answer {
+    pub status: u16,
+    /// The time to the first byte, less the way there and back.
+    pub latency: Duration,
+    /// `None` if it has not been read.
+    pub response: Option<Result<CapturedResponse, BodyError>>,
+}
+
+/// The shadow's part in a pair, or the control's.
+pub(crate) struct Side {
+    /// `None` without an answer.
+    pub(super) status: Option<u16>,
+    pub(super) latency: Option<Duration>,
+    pub(super) differences: Result<Vec<Difference>, Uncompared>,
+}
+
+impl Side {
+    pub fn new(exchange: &Exchange, reply: Reply, options: &Comparison) -> Self {
+        let unanswered = |differences| Self { status: None, latency: None, differences };
+        let answer = match reply {
+            Reply::Answered(answer) => answer,
+            Reply::Silent(patience) if exchange.latency() > patience / 2 => {
+                return unanswered(Err(Uncompared::ProductionSlow));
+            }
+            Reply::Silent(_) => return unanswered(Ok(vec![Difference::new(Kind::NoAnswer, "")])),
+            Reply::NotSent => return unanswered(Err(Uncompared::NotSent)),
+        };
+        let is_timed = exchange.request.as_ref().is_ok_and(|request| request.body.len() <= TIMED_REQUEST_MAX);
+        Self {
+            status: Some(answer.status),
+            latency: is_timed.then_some(answer.latency),
+            differences: differences(exchange, &answer, options),
+        }
+    }
+
+    /// Whether it differs in what can be said without a body.
+    pub(super) fn differs_outright(&self) -> bool {
+        self.differences.iter().flatten().any(|difference| matches!(difference.kind, Kind::NoAnswer | Kind::Status))
+    }
+}
+
+fn differences(exchange: &Exchange, answer: &Answer, options: &Comparison) -> Result<Vec<Difference>, Uncompared> {
+    let status = exchange.status.ok_or(BodyError::LostSegment)?.as_u16();
+    if status != answer.status {
+        return Ok(vec![Difference::new(Kind::Status, statuses(status, Some(answer.status)))]);
+    }
+    if !options.reads_bodies {
+        return Ok(Vec::new());
+    }
+    // The rule may have come after the response began.
+    let production = exchange.response.as_ref().ok_or(BodyError::LostSegment)?.as_ref().map_err(|error| *error)?;
+    match answer.response.as_ref().ok_or(BodyError::LostSegment)? {
+        Ok(shadow) => body::compare(production, shadow, options),
+        Err(BodyError::TooLarge) => Err(BodyError::TooLarge.into()),
+        // Production's body has ended, and in good order.
+        Err(_) => Ok(vec![Difference::new(Kind::Body, "does not end properly")]),
+    }
+}
+
+/// Such as `403 → 404`.
+pub(super) fn statuses(production: u16, shadow: Option<u16>) -> String {
+    format!("{production} → {}", shadow.map_or("none".into(), |status| status.to_string()))
+}
+
+/// The ways in which one latency is worse than another.
+pub(super) fn delays(own: Duration, other: Duration) -> impl Iterator<Item = Kind> {
+    let limits = [(Kind::Slower, 2, 5), (Kind::Stalled, 5, 500)];
+    let is_beyond = move |(_, times, millis): &(Kind, u32, u64)| own > other * *times + Duration::from_millis(*millis);
+    limits.into_iter().filter(is_beyond).map(|(kind, ..)| kind)
+}
