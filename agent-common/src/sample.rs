@@ -1,7 +1,7 @@
 //! How the tap samples requests, and the records that it sends to the agent. None of this is pinned.
 //!
 //! Until a server responds, all segments of an HTTP/1 request carry the same acknowledgement number, and the response
-//! starts at that number. It therefore names the request, in both directions.
+//! starts at that number. It therefore names the request, in both directions. HTTP/2's streams are sampled by the agent.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -29,6 +29,9 @@ pub struct Thresholds {
     pub request: u64,
     /// Its response is sent to the agent too if the draw is also below this.
     pub response: u64,
+    /// Its status is needed if the draw is below this. HTTP/1's is always sent. Unless this is zero, all that the pod sends
+    /// over HTTP/2 goes to the agent.
+    pub status: u64,
 }
 
 /// A request's uniform random number. The request is sampled if that is below its port's threshold, so a threshold
@@ -148,6 +151,23 @@ impl Kind {
     /// Either side has reset the connection.
     #[doc(hidden)]
     pub const RESET: Self = Self(10);
+    /// Bytes from the client of an HTTP/2 connection.
+    #[doc(hidden)]
+    pub const HTTP2_CLIENT_DATA: Self = Self(11);
+    /// Bytes from the pod of an HTTP/2 connection.
+    #[doc(hidden)]
+    pub const HTTP2_POD_DATA: Self = Self(12);
+    /// The pod of an HTTP/2 connection has acknowledged more.
+    #[doc(hidden)]
+    pub const HTTP2_ACKNOWLEDGED: Self = Self(13);
+    /// An HTTP/2 connection has ended, or has turned out to be none.
+    #[doc(hidden)]
+    pub const HTTP2_CLOSED: Self = Self(14);
+
+    #[doc(hidden)]
+    pub fn is_of_http2(self) -> bool {
+        (Self::HTTP2_CLIENT_DATA.0..=Self::HTTP2_CLOSED.0).contains(&self.0)
+    }
 }
 
 /// What the tap remembers of a connection's latest request. It is stored only for the few requests that have had a

@@ -377,3 +377,54 @@ fn a_response_that_meets_a_full_ring_counts_as_lost() {
     assert!(reply(&tap, 0, OK).is_empty());
     assert_eq!(tap.losses.get(), 1);
 }
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// A frame with a response's headers, on stream 1.
+const HEADERS: &[u8] = b"\0\0\x03\x01\x04\0\0\0\x01\x88\xbe\xbf";
+
+/// A tap that is all but sure to sample no HTTP/1 request.
+fn rare_tap() -> TapMemory {
+    TapMemory::new(1)
+}
+
+#[test]
+fn all_that_a_client_sends_from_its_preface_on_is_sent_with_each_new_acknowledgement() {
+    let v2 = b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\x03abc";
+    for header in [&b""[..], b"PROXY UNKNOWN\r\n", v2] {
+        let (tap, first) = (rare_tap(), [header, PREFACE].concat());
+        assert_eq!(only(request(&tap, 0, &first)).data, first);
+        assert_eq!(kinds(request(&tap, 9, b"more")), [Kind::HTTP2_CLIENT_DATA]);
+        assert_eq!([0, 1].map(|_| kinds(reply(&tap, 0, HEADERS))), [vec![Kind::HTTP2_ACKNOWLEDGED], vec![]]);
+    }
+    assert_eq!(kinds(request(&rare_tap(), 0, &[b"PROXY UNKNOWN\r\n", GET].concat())), []);
+}
+
+#[test]
+fn a_connection_is_of_http2_from_the_pods_sign_of_that_until_its_sign_of_http1() {
+    let switching =
+        |protocol: &str| format!("HTTP/1.1 101 Switching Protocols\r\nUpgrade: {protocol}\r\n\r\n").into_bytes();
+    for (sign, is_http2) in [(HEADERS.into(), true), (switching("h2c"), true), (switching("websocket"), false)] {
+        let mut tap = rare_tap();
+        tap.response_threshold = 1;
+        let when_http2 = |kinds: &[Kind]| if is_http2 { kinds.to_vec() } else { Vec::new() };
+        assert_eq!(kinds(reply(&tap, 0, &sign)), when_http2(&[Kind::HTTP2_ACKNOWLEDGED, Kind::HTTP2_POD_DATA]));
+        assert_eq!(kinds(request(&tap, 0, b"bytes")), when_http2(&[Kind::HTTP2_CLIENT_DATA]));
+        assert_eq!(kinds(reply(&tap, 0, OK)), when_http2(&[Kind::HTTP2_CLOSED]));
+        assert_eq!(kinds(request(&tap, 0, b"bytes")), []);
+    }
+}
+
+#[test]
+fn a_reset_a_new_syn_and_the_pods_fin_end_an_http2_connection() {
+    const FLAGS_AT: usize = 33;
+    for (is_from_pod, flags) in
+        [(false, flag::RST), (false, flag::SYN), (true, flag::RST), (true, flag::FIN | flag::ACK)]
+    {
+        let tap = rare_tap();
+        request(&tap, 0, PREFACE);
+        let mut bytes = if is_from_pod { from_pod(REQUEST, SEQ, b"") } else { to_pod(SEQ, REQUEST, b"") };
+        bytes[FLAGS_AT] = flags;
+        assert_eq!(kinds(if is_from_pod { tap.egress(bytes) } else { receive(&tap, bytes) }), [Kind::HTTP2_CLOSED]);
+        assert_eq!(kinds(request(&tap, 0, b"bytes")), []);
+    }
+}

@@ -10,6 +10,7 @@ use crate::{PORT, WITHOUT_PROXY, web_node};
 const ON_ALL: &[&str] = &[
     "packets::a_health_check_is_four_segments_in_and_three_out",
     "mirror::fidelity::the_tap_loads_and_sees_a_connection_that_is_older_than_the_rule",
+    "mirror::grpc::the_tap_reads_both_directions_of_http2",
 ];
 
 /// The tests that the kernel in the middle is spared, since emulation is slow.

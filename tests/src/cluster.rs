@@ -113,7 +113,7 @@ impl Cluster {
             rule("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
             rule("", &["events"], &["create"]),
             rule("", &["pods"], &["list", "watch"]),
-            rule("gateway.networking.k8s.io", &["httproutes", "referencegrants"], &["list", "watch"]),
+            rule("gateway.networking.k8s.io", &["httproutes", "grpcroutes", "referencegrants"], &["list", "watch"]),
             rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get"]),
         ];
         json!({ "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": { "name": "lab-agent" }, "rules": rules })

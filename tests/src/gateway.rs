@@ -34,15 +34,22 @@ pub fn grant(namespace: &str) -> Value {
     })
 }
 
-/// The real CRDs if `GATEWAY_API_CRDS` names their folder, or else minimal ones.
+/// Those of HTTPRoutes and of ReferenceGrants.
 pub fn crds() -> [Value; 2] {
-    let Some(folder) = env::var_os("GATEWAY_API_CRDS") else {
-        return [any_crd(GROUP, "v1", "HTTPRoute"), any_crd(GROUP, "v1beta1", "ReferenceGrant")];
-    };
-    ["httproutes.yaml", "referencegrants.yaml"].map(|name| {
-        let text = fs::read_to_string(Path::new(&folder).join(name)).expect("a CRD in GATEWAY_API_CRDS");
-        serde_saphyr::from_str::<Value>(&text).expect("a CRD").with("status", Value::Null)
-    })
+    [crd("v1", "HTTPRoute"), crd("v1beta1", "ReferenceGrant")]
+}
+
+#[doc(hidden)]
+pub fn grpc_crd() -> Value {
+    crd("v1", "GRPCRoute")
+}
+
+/// The real CRD if `GATEWAY_API_CRDS` names its folder, or else a minimal one.
+fn crd(version: &str, kind: &str) -> Value {
+    let Some(folder) = env::var_os("GATEWAY_API_CRDS") else { return any_crd(GROUP, version, kind) };
+    let path = Path::new(&folder).join(format!("{}s.yaml", kind.to_lowercase()));
+    let text = fs::read_to_string(path).expect("a CRD in GATEWAY_API_CRDS");
+    serde_saphyr::from_str::<Value>(&text).expect("a CRD").with("status", Value::Null)
 }
 
 /// An HTTPRoute CRD that drops `percent` and `fraction`, as the standard ones did before v1.3.

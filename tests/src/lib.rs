@@ -32,6 +32,8 @@ mod fake_api;
 pub mod fake_fleet;
 mod foreign_programs;
 pub mod gateway;
+#[doc(hidden)]
+pub mod grpc;
 pub mod kubernetes;
 mod peers;
 #[doc(hidden)]

@@ -10,7 +10,7 @@ use crate::{
     target::Target,
 };
 
-const TARGETS: [&str; 6] = ["responder", "tap", "manifests", "answer", "reassembler", "response"];
+const TARGETS: [&str; 7] = ["responder", "tap", "manifests", "answer", "reassembler", "response", "http2"];
 
 /// Runs every target at once.
 pub fn run(seconds: u32) -> anyhow::Result<()> {

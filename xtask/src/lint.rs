@@ -20,10 +20,10 @@ pub fn run() -> anyhow::Result<()> {
     shell::run(shell::command("shellcheck").args([".ci/run", "tests/src/kubernetes/node.sh"]))?;
     shell::run(shell::command("actionlint").arg(".github/workflows/ci.yaml"))?;
     step("ruff and mypy");
-    const SHOP: &str = "tests/src/shop.py";
-    shell::run(shell::command("ruff").args(["check", "--no-cache", SHOP]))?;
-    shell::run(shell::command("ruff").args(["format", "--check", "--no-cache", "--line-length=120", SHOP]))?;
-    shell::run(shell::command("mypy").args(["--strict", "--cache-dir=/dev/null", SHOP]))?;
+    const SCRIPTS: [&str; 2] = ["tests/src/shop.py", "tests/src/grpc_shop.py"];
+    shell::run(shell::command("ruff").args(["check", "--no-cache"]).args(SCRIPTS))?;
+    shell::run(shell::command("ruff").args(["format", "--check", "--no-cache", "--line-length=120"]).args(SCRIPTS))?;
+    shell::run(shell::command("mypy").args(["--strict", "--cache-dir=/dev/null"]).args(SCRIPTS))?;
     step("rustfmt");
     shell::run(&mut shell::cargo(&["fmt", "--all", "--check"]))?;
     step("clippy");

@@ -1,4 +1,4 @@
-//! A segment's connection: the draws of its requests, and whether it is followed.
+//! A segment's connection: the draws of its requests, whether it is followed, and whether it is of HTTP/2.
 
 use bytemuck::Zeroable;
 
@@ -52,6 +52,22 @@ impl Connection {
     #[inline(always)]
     pub fn forget(&self, host: &impl Host) {
         host.store_followed(self.slot(), Followed::zeroed());
+    }
+
+    /// What the agent knows the pod to have acknowledged. `None` unless the connection is of HTTP/2.
+    #[inline(always)]
+    pub fn http2_ack(&self, host: &impl Host) -> Option<u32> {
+        host.http2_ack(self.hash)
+    }
+
+    #[inline(always)]
+    pub fn store_http2_ack(&self, host: &impl Host, ack: u32) {
+        host.store_http2_ack(self.hash, ack);
+    }
+
+    #[inline(always)]
+    pub fn forget_http2(&self, host: &impl Host) {
+        host.forget_http2(self.hash);
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use super::{
     Followed, Host,
     connection::{Connection, Sampled},
+    http2::{self, Sign},
     reply::{self, Reply, StatusLine},
     ring,
     segment::{Direction, Segment},
@@ -15,28 +16,48 @@ use crate::sample::{Kind, LATE_DATA_MAX, RESPONSE_WIRE_MAX, Record, RequestState
 pub fn egress<H: Host>(packet: &H::Packet, host: &H) {
     let Some(segment) = Segment::parse(packet, Direction::FromPod) else { return };
     let Some(connection) = Connection::of(host, &segment) else { return };
+    let sign = Sign::of(packet, host, &segment);
+    let reported_ack = match connection.http2_ack(host) {
+        Some(ack) if sign != Sign::Http1 => ack,
+        known => {
+            if known.is_some() {
+                http2::end(host, &connection, &segment);
+            }
+            take_as_http1(packet, host, &connection, &segment);
+            if sign != Sign::Http2 {
+                return;
+            }
+            // Any other number than the segment's has that reported, and the connection noted.
+            !segment.ack
+        }
+    };
+    http2::take_from_pod(packet, host, &connection, &segment, reported_ack);
+}
+
+#[inline(always)]
+fn take_as_http1<H: Host>(packet: &H::Packet, host: &H, connection: &Connection, segment: &Segment) {
     if segment.is_ordinary() {
-        report_acknowledgement(host, &connection, &segment);
+        report_acknowledgement(host, connection, segment);
         if segment.len > 0 {
-            report_reply(packet, host, &connection, &segment);
+            report_reply(packet, host, connection, segment);
         }
     }
 
     let Some(followed) = connection.followed(host) else { return };
     if segment.resets() {
-        ring::notify(host, &segment, Kind::RESET, followed.request);
+        ring::notify(host, segment, Kind::RESET, followed.request);
         return connection.forget(host);
     }
     let end_in_response = segment.seq.wrapping_add(segment.len).wrapping_sub(followed.response_seq);
     let is_wanted = end_in_response.saturating_sub(segment.len) < RESPONSE_WIRE_MAX;
     let is_sent = followed.sends_response() && segment.len > 0 && is_wanted;
-    if is_sent && host.send_response_bytes(packet, followed.request).is_none() {
+    if is_sent && host.send_response_bytes(packet, Kind::RESPONSE_DATA, followed.request).is_none() {
         host.count_loss();
-        ring::notify(host, &segment, Kind::RESPONSE_LOST, followed.request);
+        ring::notify(host, segment, Kind::RESPONSE_LOST, followed.request);
         return connection.forget(host);
     }
     if segment.closes() {
-        ring::notify(host, &segment, Kind::POD_CLOSED, followed.request);
+        ring::notify(host, segment, Kind::POD_CLOSED, followed.request);
     }
 }
 

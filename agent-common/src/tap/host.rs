@@ -53,13 +53,20 @@ pub trait Host {
     /// What was last stored in this slot, which is below [`Followed::SLOTS`]. It may be of another connection.
     fn followed(&self, slot: u32) -> Option<Followed>;
     fn store_followed(&self, slot: u32, followed: Followed);
-    /// Runs [`super::send_request_bytes`]. This and the next two have long loops, which the kernel's verifier must check
+    /// What the agent knows the pod to have acknowledged on the connection with this hash, if that is of HTTP/2.
+    fn http2_ack(&self, connection: u64) -> Option<u32>;
+    fn store_http2_ack(&self, connection: u64, ack: u32);
+    fn forget_http2(&self, connection: u64);
+
+    /// Runs [`super::send_request_bytes`]. This and the next three have long loops, which the kernel's verifier must check
     /// once, and not for each way that leads to them.
     fn send_request_bytes(&self, packet: &Self::Packet, payload: Payload) -> Option<()>;
     /// Runs [`super::send_response_bytes`].
-    fn send_response_bytes(&self, packet: &Self::Packet, request: u32) -> Option<()>;
+    fn send_response_bytes(&self, packet: &Self::Packet, kind: Kind, request: u32) -> Option<()>;
     /// Runs [`super::find_final_response`].
     fn find_final_response(&self, packet: &Self::Packet, payload_at: u32) -> Option<u32>;
+    /// Runs [`super::find`].
+    fn find(&self, packet: &Self::Packet, from: u32, wanted: [u8; 4]) -> Option<u32>;
 
     /// Bytes in the ring that the agent has not read.
     fn ring_backlog(&self) -> u64;

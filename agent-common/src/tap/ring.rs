@@ -46,9 +46,9 @@ pub fn send_request_bytes<H: Host>(packet: &H::Packet, host: &H, payload: Payloa
 
 /// Sends the payload of a packet from a pod. Fails if the ring has no room for all of it.
 #[inline(always)]
-pub fn send_response_bytes<H: Host>(packet: &H::Packet, host: &H, request: u32) -> Option<()> {
+pub fn send_response_bytes<H: Host>(packet: &H::Packet, host: &H, kind: Kind, request: u32) -> Option<()> {
     let segment = Segment::parse(packet, Direction::FromPod)?.skip(0)?;
-    let sample = Sample { tuple: segment.tuple, request, draw: 0, seq: segment.seq, len: 0, kind: Kind::RESPONSE_DATA };
+    let sample = Sample { tuple: segment.tuple, request, draw: 0, seq: segment.seq, len: 0, kind };
     send_payload(host, packet, &segment, sample)
 }
 

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::{
     Followed, Host, Packet, Payload,
     connection::Connection,
-    ring,
+    http2, ring,
     segment::{Direction, Segment},
 };
 use crate::sample::{Kind, LATE_DATA_MAX, RequestState};
@@ -14,15 +14,21 @@ use crate::sample::{Kind, LATE_DATA_MAX, RequestState};
 #[inline(always)]
 pub fn ingress<H: Host>(packet: &H::Packet, host: &H) {
     let Some(segment) = Segment::parse(packet, Direction::ToPod) else { return };
-    if segment.len == 0 && !segment.resets() {
+    if segment.len == 0 && segment.is_ordinary() {
         return;
     }
     let Some(connection) = Connection::of(host, &segment) else { return };
+    if http2::take_from_client(packet, host, &connection, &segment) {
+        return;
+    }
     if segment.resets() {
         if let Some(followed) = connection.followed(host) {
             ring::notify(host, &segment, Kind::RESET, followed.request);
             connection.forget(host);
         }
+        return;
+    }
+    if segment.len == 0 {
         return;
     }
 

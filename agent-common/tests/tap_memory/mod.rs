@@ -54,6 +54,7 @@ pub struct Entry {
 pub struct TapMemory {
     pub now: u64,
     pub threshold: u64,
+    /// For statuses too.
     pub response_threshold: u64,
     /// Bytes in the ring besides the entries of the packet that is being handled.
     pub backlog: u64,
@@ -63,6 +64,7 @@ pub struct TapMemory {
     clock_was_read: Cell<bool>,
     states: RefCell<HashMap<Tuple, RequestState>>,
     followed: RefCell<HashMap<u32, Followed>>,
+    http2_acks: RefCell<HashMap<u64, u32>>,
 }
 
 impl TapMemory {
@@ -92,9 +94,11 @@ impl TapMemory {
             assert!(u64::from(record.sample.draw) < self.threshold);
             assert_eq!(usize::from(record.sample.len), data.len());
             let kind = record.sample.kind;
-            let has_data = matches!(kind, Kind::DATA | Kind::SYN_DATA | Kind::LATE_DATA | Kind::RESPONSE_DATA);
-            assert_eq!(has_data, !data.is_empty());
-            assert!(kind != Kind::RESPONSE_DATA || self.response_threshold > 0, "no response is read unasked");
+            let is_from_client =
+                matches!(kind, Kind::DATA | Kind::SYN_DATA | Kind::LATE_DATA | Kind::HTTP2_CLIENT_DATA);
+            let is_from_pod = matches!(kind, Kind::RESPONSE_DATA | Kind::HTTP2_POD_DATA);
+            assert_eq!(is_from_client || is_from_pod, !data.is_empty());
+            assert!(!is_from_pod || self.response_threshold > 0, "no response is read unasked");
             assert!(kind == Kind::RESPONSE || (record.status, record.sequel) == ([0; 3], 0));
             assert_eq!(record.seen_at, self.now);
         }
@@ -130,8 +134,8 @@ impl Host for TapMemory {
     }
 
     fn thresholds(&self, pod: &Destination) -> Option<Thresholds> {
-        (pod.port.number == POD_PORT)
-            .then_some(Thresholds { request: self.threshold, response: self.response_threshold })
+        let response = self.response_threshold;
+        (pod.port.number == POD_PORT).then_some(Thresholds { request: self.threshold, response, status: response })
     }
 
     fn followed(&self, slot: u32) -> Option<Followed> {
@@ -150,16 +154,32 @@ impl Host for TapMemory {
         self.states.borrow_mut().insert(*tuple, state);
     }
 
+    fn http2_ack(&self, connection: u64) -> Option<u32> {
+        self.http2_acks.borrow().get(&connection).copied()
+    }
+
+    fn store_http2_ack(&self, connection: u64, ack: u32) {
+        self.http2_acks.borrow_mut().insert(connection, ack);
+    }
+
+    fn forget_http2(&self, connection: u64) {
+        self.http2_acks.borrow_mut().remove(&connection);
+    }
+
     fn send_request_bytes(&self, packet: &SocketBuffer, payload: Payload) -> Option<()> {
         tap::send_request_bytes(packet, self, payload)
     }
 
-    fn send_response_bytes(&self, packet: &SocketBuffer, request: u32) -> Option<()> {
-        tap::send_response_bytes(packet, self, request)
+    fn send_response_bytes(&self, packet: &SocketBuffer, kind: Kind, request: u32) -> Option<()> {
+        tap::send_response_bytes(packet, self, kind, request)
     }
 
     fn find_final_response(&self, packet: &SocketBuffer, payload_at: u32) -> Option<u32> {
         tap::find_final_response(packet, payload_at)
+    }
+
+    fn find(&self, packet: &SocketBuffer, from: u32, wanted: [u8; 4]) -> Option<u32> {
+        tap::find(packet, from, wanted)
     }
 
     fn ring_backlog(&self) -> u64 {

@@ -22,6 +22,7 @@ use prometheus_client::{
 use super::view::View;
 use crate::{
     model::Family,
+    tap::http2::{ConnectionCounts, Limit},
     telemetry::{ProbeAttempt, Refusal},
     verdict::{self, Scope},
 };
@@ -173,6 +174,15 @@ fn mirroring(scrape: &mut Scrape, view: &View) {
     scrape.counters("mirror_outcomes", "How sampled requests ended", outcomes);
     let lost = [(Labels::new(), view.sources.mirror_counters.lost_segments())];
     scrape.counters("mirror_lost_segments", "Sampled segments that the ring had no room for", lost);
+
+    let http2 = view.sources.mirror_counters.tap_status().http2().clone();
+    let ConnectionCounts { all, unreadable } = http2.connections.into_values().sum();
+    let by_state = [("readable", all - unreadable), ("unreadable", unreadable)];
+    let connections = by_state.map(|(state, count)| (labels([("state", state)]), count as f64));
+    scrape.gauges("mirror_http2_connections", "HTTP/2 connections to tapped ports", connections);
+    let limits =
+        Limit::ALL.map(|(limit, name)| (labels([("limit", name)]), http2.limits.get(&limit).copied().unwrap_or(0)));
+    scrape.counters("mirror_http2_limits", "How often HTTP/2 connections have met a limit of the tap's", limits);
 }
 
 /// Neither a path nor a field is a label: they are unbounded, and may be secrets.

@@ -176,7 +176,9 @@ impl View {
         let mut rules = verdict::mirror::explain(self.state(), service)?;
         let counts = self.sources.mirror_counters.of_service(&service.key);
         verdict::mirror::add_sightings(&mut rules, counts.sightings());
-        let ServiceCounts { sampled, outcomes } = counts;
+        let connections = self.sources.mirror_counters.http2_connections(&counts);
+        verdict::mirror::add_http2_connections(&mut rules, connections.all, connections.unreadable);
+        let ServiceCounts { sampled, outcomes, .. } = counts;
         let outcomes = outcomes.into_iter().map(|((shadow, outcome), count)| OutcomeCount {
             shadow: shadow.as_deref().unwrap_or_default().into(),
             outcome: outcome.as_str().into(),

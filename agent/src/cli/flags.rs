@@ -144,7 +144,7 @@ pub struct Probes {
 #[derive(Args)]
 #[command(next_help_heading = "Mirroring")]
 pub struct Mirroring {
-    /// Copy a share of requests to shadow Services, as annotations and HTTPRoutes ask
+    /// Copy a share of requests to shadow Services, as annotations and routes ask
     #[arg(long, env = "NODEPULSE_ENABLE_MIRRORING", value_parser = BoolishValueParser::new())]
     enable_mirroring: bool,
 

@@ -61,7 +61,7 @@ enum Command {
     Check(Box<flags::Run>),
     /// Detach the programs and remove the pinned maps
     Cleanup(cleanup::Flags),
-    /// Write the status of the HTTPRoutes that ask for mirroring
+    /// Write the status of the HTTPRoutes and GRPCRoutes that ask for mirroring
     RouteStatus(route_status::Flags),
     /// Print shell completions
     #[command(after_help = "Example:\n  nodepulse completions bash > /etc/bash_completion.d/nodepulse")]

@@ -6,11 +6,12 @@ use serde_json::Value;
 use super::{
     decode::decoded,
     difference::{Difference, Uncompared, excerpt},
-    json,
+    json::{self, Dialect},
+    protobuf,
 };
 use crate::{
     model::Comparison,
-    tap::{BodyError, CapturedResponse},
+    tap::{BodyError, CapturedResponse, grpc},
 };
 
 /// How two responses differ, with no field ignored. For the fuzz target.
@@ -37,11 +38,39 @@ pub(super) fn compare(
         return Ok(Vec::new());
     }
 
-    let ours = decoded(production)?;
-    let theirs = match decoded(shadow) {
-        Err(Uncompared::Body(BodyError::Malformed)) => {
-            return Ok(vec![Difference::new(Kind::Body, "cannot be decoded")]);
-        }
+    if grpc::is_media_type(media_type.as_bytes()) {
+        compare_messages(production, shadow, options)
+    } else {
+        compare_documents(production, shadow, options)
+    }
+}
+
+fn compare_messages(
+    production: &CapturedResponse,
+    shadow: &CapturedResponse,
+    options: &Comparison,
+) -> Result<Vec<Difference>, Uncompared> {
+    let ours = protobuf::messages(production)?;
+    let theirs = match protobuf::messages(shadow) {
+        Err(Uncompared::Body(BodyError::Malformed)) => return Ok(undecodable()),
+        other => other?,
+    };
+    Ok(json::differences(&protobuf::parse(&ours)?, &protobuf::parse(&theirs)?, Dialect::Protobuf, options))
+}
+
+/// For when the shadow's body cannot be decoded, and production's can.
+fn undecodable() -> Vec<Difference> {
+    vec![Difference::new(Kind::Body, "cannot be decoded")]
+}
+
+fn compare_documents(
+    production: &CapturedResponse,
+    shadow: &CapturedResponse,
+    options: &Comparison,
+) -> Result<Vec<Difference>, Uncompared> {
+    let ours = decoded(&production.body, &production.head.encodings)?;
+    let theirs = match decoded(&shadow.body, &shadow.head.encodings) {
+        Err(Uncompared::Body(BodyError::Malformed)) => return Ok(undecodable()),
         other => other?,
     };
     if ours == theirs {
@@ -52,7 +81,7 @@ pub(super) fn compare(
     }
     // Servers send JSON under all sorts of content types.
     if let (Some(ours), Some(theirs)) = (parse(&ours), parse(&theirs)) {
-        return Ok(json::differences(&ours, &theirs, options));
+        return Ok(json::differences(&ours, &theirs, Dialect::Json, options));
     }
     if options.ignored.iter().any(|pattern| pattern.covers("$", false)) {
         return Ok(Vec::new());

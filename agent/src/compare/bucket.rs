@@ -10,7 +10,7 @@ use super::{
     side::{Side, delays, statuses},
     template::Templates,
 };
-use crate::tap::{CapturedRequest, Exchange};
+use crate::tap::{CapturedRequest, Exchange, ResponseStatus};
 
 /// What is beyond one of these limits is counted under [`OTHER`].
 const ROUTES_MAX: usize = 128;
@@ -43,7 +43,12 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn record(&mut self, pair: &Pair) {
-        let mut name = self.templates.route(&pair.request.method, pair.request.path_and_query().0);
+        let (path, _) = pair.request.path_and_query();
+        let mut name = if pair.request.is_grpc() {
+            self.templates.grpc_route(path)
+        } else {
+            self.templates.route(&pair.request.method, path)
+        };
         if self.tally.routes.len() >= ROUTES_MAX && !self.tally.routes.contains_key(&name) {
             name = OTHER.into();
         }
@@ -107,8 +112,8 @@ fn counts<'a>(route: &'a mut RouteTally, difference: &Difference) -> &'a mut Cou
 }
 
 impl Pair<'_> {
-    fn status(&self) -> u16 {
-        self.exchange.status.map_or(0, |status| status.as_u16())
+    fn status(&self) -> Option<ResponseStatus> {
+        self.exchange.status.ok()
     }
 
     fn why_uncompared(&self) -> Option<Uncompared> {
@@ -129,7 +134,9 @@ impl Pair<'_> {
     /// Whether a refusal that production did not give may be for a header that was stripped.
     fn lacked_credentials(&self, side: &Side) -> bool {
         let had_some = || self.stripped.iter().any(|name| self.request.values(name.as_str()).next().is_some());
-        matches!(side.status, Some(401 | 403)) && side.status != Some(self.status()) && had_some()
+        matches!(side.status.map(ResponseStatus::as_http), Some(401 | 403))
+            && side.status != self.status()
+            && had_some()
     }
 
     fn record_status_and_latency(&self, route: &mut RouteTally) {
@@ -154,8 +161,10 @@ impl Pair<'_> {
     /// and then by itself, these are as frequent as the shadow's.
     fn reverse_differences(&self) -> impl Iterator<Item = Difference> {
         let production = self.status();
-        let failure = self.shadow.status.filter(|shadow| (*shadow >= 500) != (production >= 500));
-        let failure = failure.map(|shadow| Difference::new(Kind::Status, statuses(shadow, Some(production))));
+        let is_server_error = |status: ResponseStatus| status.as_http() >= 500;
+        let failure =
+            self.shadow.status.filter(|shadow| is_server_error(*shadow) != production.is_some_and(is_server_error));
+        let failure = failure.map(|shadow| Difference::new(Kind::Status, statuses(Some(shadow), production)));
         let delays = self.shadow.latency.into_iter().flat_map(|latency| delays(self.exchange.latency(), latency));
         failure.into_iter().chain(delays.map(|kind| Difference::new(kind, "")))
     }
@@ -167,15 +176,13 @@ impl Pair<'_> {
         let line =
             |(name, value): &(String, bytes::Bytes)| excerpt(&format!("{name}: {}", String::from_utf8_lossy(value)));
         let [production, shadow] = difference.values.clone().unwrap_or_else(|| {
-            let describe = |status: Option<u16>, latency: Option<std::time::Duration>| match (status, latency) {
-                (Some(status), Some(latency)) => format!("{status} after {latency:.1?}"),
-                (Some(status), None) => status.to_string(),
-                (None, _) => "no answer".into(),
-            };
-            [
-                describe(Some(self.status()), Some(self.exchange.latency())),
-                describe(self.shadow.status, self.shadow.latency),
-            ]
+            let describe =
+                |status: Option<ResponseStatus>, latency: Option<std::time::Duration>| match (status, latency) {
+                    (Some(status), Some(latency)) => format!("{status} after {latency:.1?}"),
+                    (Some(status), None) => status.to_string(),
+                    (None, _) => "no answer".into(),
+                };
+            [describe(self.status(), Some(self.exchange.latency())), describe(self.shadow.status, self.shadow.latency)]
         });
         Example {
             id: self.id.into(),

@@ -6,18 +6,19 @@ use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use ruzstd::decoding::StreamingDecoder;
 
 use super::difference::Uncompared;
-use crate::tap::{BODY_MAX, BodyError, CapturedResponse};
+use crate::tap::{BODY_MAX, BodyError};
 
 /// Each may expand to the limit, so their number is bounded too.
 const ENCODINGS_MAX: usize = 2;
 /// What RFC 9659 lets a server ask of a decoder's memory.
 const ZSTD_WINDOW_MAX: u64 = 8 << 20;
 
-pub(super) fn decoded(response: &CapturedResponse) -> Result<Cow<'_, [u8]>, Uncompared> {
-    let mut body = Cow::from(&response.body);
-    let encodings = response.head.encodings.rsplit(',').map(str::trim).filter(|name| !matches!(*name, "" | "identity"));
+/// `encodings` has names in lower case, with commas.
+pub(super) fn decoded<'a>(encoded: &'a [u8], encodings: &str) -> Result<Cow<'a, [u8]>, Uncompared> {
+    let mut body = Cow::from(encoded);
+    let encodings = encodings.rsplit(',').map(str::trim).filter(|name| !matches!(*name, "" | "identity"));
     // The response to a `HEAD` names the encoding of a body that it does not have.
-    for (nth, encoding) in encodings.enumerate().filter(|_| !response.body.is_empty()) {
+    for (nth, encoding) in encodings.enumerate().filter(|_| !encoded.is_empty()) {
         let mut bytes = &body[..];
         let mut plain = Vec::new();
         match encoding {

@@ -48,6 +48,7 @@ impl Uncompared {
             Self::Body(BodyError::CutShort) => "cut_short",
             Self::Body(BodyError::Malformed) => "malformed",
             Self::Body(BodyError::MemoryFull) => "memory_full",
+            Self::Body(BodyError::UnknownHeaders) => "unknown_headers",
             Self::Encoding => "unknown_encoding",
             Self::NotSent => "not_sent",
             Self::ProductionSlow => "production_slow",

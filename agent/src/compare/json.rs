@@ -21,9 +21,22 @@ use crate::model::Comparison;
 const DEPTH_MAX: usize = 16;
 const PATHS_MAX: usize = 4096;
 
-pub(super) fn differences(production: &Value, shadow: &Value, options: &Comparison) -> Vec<Difference> {
-    let (production, shadow) = (Fields::of(production), Fields::of(shadow));
-    let paths: BTreeSet<_> = production.0.keys().chain(shadow.0.keys()).collect();
+/// What a document stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Json,
+    /// Every value is in a list, which paths leave out. A key is a field's number, and never data.
+    Protobuf,
+}
+
+pub(super) fn differences(
+    production: &Value,
+    shadow: &Value,
+    dialect: Dialect,
+    options: &Comparison,
+) -> Vec<Difference> {
+    let (production, shadow) = (Fields::of(production, dialect), Fields::of(shadow, dialect));
+    let paths: BTreeSet<_> = production.by_path.keys().chain(shadow.by_path.keys()).collect();
     let mut found = BTreeMap::new();
     // Where the two are of another shape, all that is below differs too, and would only hide the cause.
     let mut reshaped = BTreeSet::<&str>::new();
@@ -92,7 +105,10 @@ fn list(occurrences: &[Occurrence]) -> String {
 }
 
 /// A document's values by path, each in the document's order.
-struct Fields<'a>(HashMap<String, Vec<Occurrence<'a>>>);
+struct Fields<'a> {
+    by_path: HashMap<String, Vec<Occurrence<'a>>>,
+    dialect: Dialect,
+}
 
 #[derive(Clone, Copy)]
 struct Occurrence<'a> {
@@ -110,23 +126,28 @@ impl PartialEq for Occurrence<'_> {
 }
 
 impl<'a> Fields<'a> {
-    fn of(document: &'a Value) -> Self {
-        let mut fields = Self(HashMap::new());
+    fn of(document: &'a Value, dialect: Dialect) -> Self {
+        let mut fields = Self { by_path: HashMap::new(), dialect };
         fields.add(document, "$", &DefaultHasher::new(), 0);
         fields
     }
 
     fn at(&self, path: &str) -> &[Occurrence<'a>] {
-        self.0.get(path).map_or(&[], Vec::as_slice)
+        self.by_path.get(path).map_or(&[], Vec::as_slice)
     }
 
     fn add(&mut self, value: &'a Value, path: &str, hidden_keys: &DefaultHasher, depth: usize) {
-        let key_count = value.as_object().map_or(0, |object| object.keys().filter(|key| !is_identifier(key)).count());
-        let is_whole = depth == DEPTH_MAX || self.0.len() + key_count >= PATHS_MAX;
+        let is_json = self.dialect == Dialect::Json;
+        if let (false, Value::Array(items)) = (is_json, value) {
+            return items.iter().for_each(|item| self.add(item, path, hidden_keys, depth));
+        }
+        let is_data = |key: &str| is_json && is_identifier(key);
+        let key_count = value.as_object().map_or(0, |object| object.keys().filter(|key| !is_data(key)).count());
+        let is_whole = depth == DEPTH_MAX || self.by_path.len() + key_count >= PATHS_MAX;
         let mut hasher = hidden_keys.clone();
         hash(value, is_whole, &mut hasher);
         let len = value.as_array().filter(|_| path.contains("[]")).map_or(0, Vec::len);
-        self.0.entry(path.into()).or_default().push(Occurrence { value, hash: hasher.finish(), len });
+        self.by_path.entry(path.into()).or_default().push(Occurrence { value, hash: hasher.finish(), len });
         match value {
             _ if is_whole => {}
             Value::Array(items) => {
@@ -135,7 +156,7 @@ impl<'a> Fields<'a> {
             }
             Value::Object(object) => {
                 for (key, value) in object {
-                    if is_identifier(key) {
+                    if is_data(key) {
                         let mut hidden_keys = hidden_keys.clone();
                         key.hash(&mut hidden_keys);
                         self.add(value, &format!("{path}.*"), &hidden_keys, depth + 1);

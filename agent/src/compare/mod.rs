@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! Exchange and a shadow's reply ─► side: what differs ─► window: counts by route ─► Tally
-//!                                    └─ body ─► decode, json      └─ template
+//!                                    │                            └─ template
+//!                                    └─ body ─► decode, protobuf, json
 //! ```
 
 mod difference;
@@ -10,6 +11,8 @@ mod template;
 
 mod decode;
 mod json;
+
+mod protobuf;
 
 mod body;
 

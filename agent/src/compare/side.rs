@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::Comparison,
-    tap::{BodyError, CapturedResponse, Exchange},
+    tap::{BodyError, CapturedResponse, Exchange, ResponseStatus, grpc},
 };
 
 /// A larger request takes more than one flight to reach a shadow, and that time would be counted as the shadow's.
@@ -26,7 +26,7 @@ pub(crate) enum Reply {
 }
 
 pub(crate) struct Answer {
-    pub status: u16,
+    pub status: ResponseStatus,
     /// The time to the first byte, less the way there and back.
     pub latency: Duration,
     /// `None` if it has not been read.
@@ -36,7 +36,7 @@ pub(crate) struct Answer {
 /// The shadow's part in a pair, or the control's.
 pub(crate) struct Side {
     /// `None` without an answer.
-    pub(super) status: Option<u16>,
+    pub(super) status: Option<ResponseStatus>,
     pub(super) latency: Option<Duration>,
     pub(super) differences: Result<Vec<Difference>, Uncompared>,
 }
@@ -44,18 +44,18 @@ pub(crate) struct Side {
 impl Side {
     pub fn new(exchange: &Exchange, reply: Reply, options: &Comparison) -> Self {
         let unanswered = |differences| Self { status: None, latency: None, differences };
-        let answer = match reply {
-            Reply::Answered(answer) => answer,
-            Reply::Silent(patience) if exchange.latency() > patience / 2 => {
+        let answer = match (reply, exchange.status) {
+            (Reply::Answered(answer), _) => answer,
+            (Reply::NotSent, _) => return unanswered(Err(Uncompared::NotSent)),
+            (Reply::Silent(_), Err(error)) => return unanswered(Err(error.into())),
+            (Reply::Silent(patience), _) if exchange.time_to_status() > patience / 2 => {
                 return unanswered(Err(Uncompared::ProductionSlow));
             }
-            Reply::Silent(_) => return unanswered(Ok(vec![Difference::new(Kind::NoAnswer, "")])),
-            Reply::NotSent => return unanswered(Err(Uncompared::NotSent)),
+            (Reply::Silent(_), _) => return unanswered(Ok(vec![Difference::new(Kind::NoAnswer, "")])),
         };
-        let is_timed = exchange.request.as_ref().is_ok_and(|request| request.body.len() <= TIMED_REQUEST_MAX);
         Self {
             status: Some(answer.status),
-            latency: is_timed.then_some(answer.latency),
+            latency: is_timed(exchange).then_some(answer.latency),
             differences: differences(exchange, &answer, options),
         }
     }
@@ -66,10 +66,18 @@ impl Side {
     }
 }
 
+/// A call with several messages is not: production has worked on each as it came, and a shadow gets them all at once.
+fn is_timed(exchange: &Exchange) -> bool {
+    let Ok(request) = &exchange.request else { return false };
+    let has_several_messages =
+        request.is_grpc() && grpc::split_message(&request.body).is_some_and(|(_, rest)| !rest.is_empty());
+    request.body.len() <= TIMED_REQUEST_MAX && !has_several_messages
+}
+
 fn differences(exchange: &Exchange, answer: &Answer, options: &Comparison) -> Result<Vec<Difference>, Uncompared> {
-    let status = exchange.status.ok_or(BodyError::LostSegment)?.as_u16();
+    let status = exchange.status?;
     if status != answer.status {
-        return Ok(vec![Difference::new(Kind::Status, statuses(status, Some(answer.status)))]);
+        return Ok(vec![Difference::new(Kind::Status, statuses(Some(status), Some(answer.status)))]);
     }
     if !options.reads_bodies {
         return Ok(Vec::new());
@@ -84,9 +92,9 @@ fn differences(exchange: &Exchange, answer: &Answer, options: &Comparison) -> Re
     }
 }
 
-/// Such as `403 → 404`.
-pub(super) fn statuses(production: u16, shadow: Option<u16>) -> String {
-    format!("{production} → {}", shadow.map_or("none".into(), |status| status.to_string()))
+/// Such as `403 → 404`, or `OK → NOT_FOUND`.
+pub(super) fn statuses(production: Option<ResponseStatus>, shadow: Option<ResponseStatus>) -> String {
+    [production, shadow].map(|status| status.map_or("none".into(), |status| status.to_string())).join(" → ")
 }
 
 /// The ways in which one latency is worse than another.

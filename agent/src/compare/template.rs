@@ -8,6 +8,7 @@ const DEPTH_MAX: usize = 8;
 const WORDS_MAX: usize = 32;
 /// Words in all templates together.
 const ALL_WORDS_MAX: usize = 512;
+const GRPC_PATH_MAX: usize = 200;
 const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
 
 /// The words that have been seen in paths.
@@ -37,6 +38,12 @@ impl Templates {
             template = format!("{template}/{word}");
         }
         format!("{} {template}", if METHODS.contains(&method) { method } else { "OTHER" })
+    }
+
+    /// The route of a gRPC call. Its service and method are never data, whatever they look like.
+    pub fn grpc_route(&mut self, path: &str) -> String {
+        let is_kept = path.len() <= GRPC_PATH_MAX && self.admits(path.rsplit_once('/').unwrap_or_default().0, path);
+        format!("gRPC {}", if is_kept { path } else { "/{name}" })
     }
 
     fn admits(&mut self, template: &str, word: &str) -> bool {

@@ -13,7 +13,7 @@ use super::{difference::Uncompared, template::Templates, window::Window, *};
 use crate::{
     model::{Comparison, FieldPattern},
     tap::{
-        BODY_MAX, BodyError, CapturedResponse, Exchange,
+        BODY_MAX, BodyError, CapturedResponse, Exchange, ResponseStatus,
         tests::{exchange_of, read_response},
     },
 };
@@ -124,7 +124,11 @@ fn word(number: u32) -> String {
 }
 
 fn side(exchange: &Exchange, status: u16, body: &str) -> Side {
-    let answer = Answer { status, latency: Duration::ZERO, response: Some(Ok(response("", body))) };
+    let answer = Answer {
+        status: ResponseStatus::Http(status),
+        latency: Duration::ZERO,
+        response: Some(Ok(response("", body))),
+    };
     Side::new(exchange, Reply::Answered(answer), &options(""))
 }
 
@@ -147,7 +151,13 @@ fn the_counts_stop_growing_however_many_paths_and_keys_there_are() {
         let word = word(number);
         exchange.request.as_mut().unwrap().target = format!("/{}/{word}", &word[word.len() - 1..]);
         let differences = Ok(vec![difference::Difference::new(Kind::Extra, format!("$.{word}"))]);
-        record(&mut window, &exchange, Side { status: Some(200), latency: None, differences }, None, now);
+        record(
+            &mut window,
+            &exchange,
+            Side { status: Some(ResponseStatus::Http(200)), latency: None, differences },
+            None,
+            now,
+        );
         if number == 9_999 || number == 999_999 {
             sizes.push(serde_json::to_vec(&window.tally(now)).unwrap().len());
         }
@@ -189,4 +199,63 @@ fn an_example_has_both_values_and_no_stripped_header() {
         (&*example.production, &*example.shadow, &example.headers[..]),
         ("1", "100", &["Accept: all".into()][..])
     );
+}
+
+/// A gRPC response. Messages that start as gzip does are flagged as compressed.
+fn grpc_response(messages: &[&[u8]]) -> CapturedResponse {
+    let prefixed = |message: &&[u8]| {
+        [&[message.starts_with(b"\x1f").into()][..], &(message.len() as u32).to_be_bytes(), message].concat()
+    };
+    response(
+        "Content-Type: application/grpc\r\nContent-Encoding: gzip\r\n",
+        messages.iter().flat_map(prefixed).collect::<Vec<_>>(),
+    )
+}
+
+#[test]
+fn protobuf_is_compared_by_field_number() {
+    const ORDER: &[u8] = b"\x08\x01\x12\x02id\x1a\x02\x08\x05\x1a\x02\x08\x06";
+    let zipped = gzip(ORDER);
+    type Messages<'a> = &'a [&'a [u8]];
+    let cases: [(Messages, &str, &[&str]); 9] = [
+        (&[b"\x12\x02id\x1a\x02\x08\x05\x08\x01\x1a\x02\x08\x06"], "", &[]),
+        (&[&zipped], "", &[]),
+        (&[b"\x08\x02\x12\x02ID\x1a\x02\x08\x05\x1a\x02\x08\x06"], "", &["value $.1", "value $.2"]),
+        (&[b"\x08\x02\x12\x02ID\x1a\x02\x08\x05\x1a\x02\x08\x07"], "1 2", &["value $.3.1"]),
+        (&[b"\x08\x01\x12\x02id\x1a\x02\x08\x06\x1a\x02\x08\x05"], "", &["order $.3.1"]),
+        (&[b"\x08\x01\x12\x02id\x1a\x02\x08\x05\x85\x7d\0\0\0\0"], "", &["missing $.3", "extra $.2000"]),
+        (&[ORDER, ORDER], "", &["extra $"]),
+        (&[b"no message"], "", &["value $"]),
+        (&[b"\x1fno gzip"], "", &["body cannot be decoded"]),
+    ];
+    for (shadow, ignored, expected) in cases {
+        let found = body::compare(&grpc_response(&[ORDER]), &grpc_response(shadow), &options(ignored)).unwrap();
+        assert_eq!(Vec::from_iter(found.iter().map(|own| format!("{} {}", own.kind.words(), own.subject))), expected);
+    }
+
+    let bomb = gzip(&vec![0; BODY_MAX / 2 + 1]);
+    for shadow in [vec![&bomb[..]; 2], vec![ORDER; 4097], vec![&b"\x08\x01".repeat(65537)]] {
+        let found = body::compare(&grpc_response(&[ORDER]), &grpc_response(&shadow), &options(""));
+        assert_eq!(found, Err(BodyError::TooLarge.into()));
+    }
+}
+
+#[test]
+fn a_message_that_could_be_a_text_has_fields_and_a_message_has_one_encoding() {
+    let with_id = |id: &str| grpc_response(&[format!("\x12\x26\x22\x24{id:36}").as_bytes()]);
+    assert_eq!(body::compare(&with_id("one"), &with_id("two"), &options("2.4")), Ok(vec![]));
+
+    let mut nested = grpc_response(&[&gzip(&gzip(b""))]);
+    nested.head.encodings = "gzip,gzip".into();
+    assert_eq!(body::compare(&with_id("one"), &nested, &options("")), Err(Uncompared::Encoding));
+}
+
+#[test]
+fn a_call_with_several_messages_is_not_timed_since_the_shadow_gets_them_all_at_once() {
+    let mut exchange = exchange_of("POST / HTTP/1.1\r\ncontent-type: application/grpc\r\n\r\n", response("", ""));
+    for (messages, is_timed) in [(1, true), (2, false)] {
+        let request = exchange.request.as_mut().unwrap();
+        (request.version, request.body) = (2, b"\0\0\0\0\x02\x08\x01".repeat(messages).into());
+        assert_eq!(side(&exchange, 200, "").latency.is_some(), is_timed);
+    }
 }

@@ -64,7 +64,7 @@ pub struct Counts {
 }
 
 impl From<ServiceCounts> for Counts {
-    fn from(ServiceCounts { sampled, outcomes }: ServiceCounts) -> Self {
+    fn from(ServiceCounts { sampled, outcomes, .. }: ServiceCounts) -> Self {
         let outcomes =
             outcomes.into_iter().map(|((shadow, outcome), count)| ((shadow.unwrap_or_default(), outcome), count));
         Self { sampled, outcomes: outcomes.collect() }

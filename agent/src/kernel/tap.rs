@@ -89,7 +89,8 @@ impl Tap {
     /// Taps these pod ports and no others, each at its sampling threshold. With none, the programs are detached and
     /// cost nothing.
     pub fn set(&mut self, wanted: &HashMap<SocketAddr, u64>) -> anyhow::Result<()> {
-        self.set_thresholds(&wanted.iter().map(|(pod, &request)| (*pod, Thresholds { request, response: 0 })).collect())
+        let for_requests = |(pod, &request): (&SocketAddr, _)| (*pod, Thresholds { request, ..Thresholds::default() });
+        self.set_thresholds(&wanted.iter().map(for_requests).collect())
     }
 
     /// Like [`Tap::set`], with a threshold for each port's responses too.

@@ -1,4 +1,4 @@
-//! Connections to a shadow. They are reused, which spares the node's CPU and its conntrack table.
+//! HTTP/1 connections to a shadow. They are reused, which spares the node's CPU and its conntrack table.
 
 use std::{
     io,
@@ -21,7 +21,10 @@ use tokio::{
 };
 
 use super::{Outcome, ShadowResponse, timing};
-use crate::{compare::Answer, tap::BodyError};
+use crate::{
+    compare::Answer,
+    tap::{BodyError, ResponseStatus},
+};
 
 /// How long an unused connection is kept. Servers wait longer before they close one, which matters because a copy
 /// that meets a closing connection is not sent again.
@@ -97,7 +100,7 @@ impl ConnectionPool {
         drop(copy);
         let (mut response, latency) = head.or(Err(Outcome::ShadowTimeout))?.ok_or(Outcome::ShadowFailed)?;
 
-        let mut answer = Answer { status: response.status, latency, response: None };
+        let mut answer = Answer { status: ResponseStatus::Http(response.status), latency, response: None };
         if reading == Reading::TimedBody {
             let body = timeout_at(deadline, response.read_body(&mut reader)).await;
             answer.response = Some(body.unwrap_or(Err(BodyError::Stream)));

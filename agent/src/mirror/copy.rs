@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Outcome, connections::Reading, counters::PendingOutcome, queue::ShadowQueue, replay};
+use super::{Outcome, connections::Reading, counters::PendingOutcome, http2, queue::ShadowQueue, replay};
 use crate::{
     compare::{Pair, Reply, SharedWindow, Side},
     kernel::since_boot,
@@ -68,7 +68,7 @@ impl Copies<'_> {
 
     async fn send_one(&self, Admitted { queue, room: _room, endpoint, outcome }: Admitted, reading: Reading) -> Reply {
         let mut deadline = Instant::now() + self.timeout;
-        let Some(_turn) = queue.wait_for_turn(deadline).await else {
+        let Some(turn) = queue.wait_for_turn(deadline).await else {
             outcome.record(Outcome::ShadowTimeout);
             return Reply::NotSent;
         };
@@ -76,9 +76,19 @@ impl Copies<'_> {
             // The time in our queue must not be held against a shadow.
             deadline = Instant::now() + self.timeout;
         }
-        let copy = replay::copy(self.request, &self.service, &self.exchange.id(), &self.strip);
-        let sent = queue.connections.send(endpoint, copy, self.request.method == "HEAD", reading, deadline).await;
+        let Self { request, service, strip, .. } = self;
+        let sent = if request.version == CapturedRequest::HTTP2 {
+            let Some(copy) = replay::http2_copy(request, service, &self.exchange.id(), strip) else {
+                outcome.record(Outcome::Malformed);
+                return Reply::NotSent;
+            };
+            Box::pin(http2::send(&queue.channels, endpoint, &copy, reading, turn, deadline)).await
+        } else {
+            let copy = replay::copy(request, service, &self.exchange.id(), strip);
+            let sent = queue.connections.send(endpoint, copy, request.method == "HEAD", reading, deadline).await;
+            sent.map(|(outcome, answer)| (outcome, Reply::Answered(answer)))
+        };
         outcome.record(sent.as_ref().map_or_else(|failure| *failure, |(outcome, _)| *outcome));
-        sent.map_or(Reply::Silent(self.timeout), |(_, answer)| Reply::Answered(answer))
+        sent.map_or(Reply::Silent(self.timeout), |(_, reply)| reply)
     }
 }

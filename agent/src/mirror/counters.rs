@@ -1,12 +1,18 @@
 //! What has become of each Service's sampled requests.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
+    net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use super::Outcome;
-use crate::{compare::Comparisons, model::Key, tap::TapStatus, verdict::mirror::Sightings};
+use crate::{
+    compare::Comparisons,
+    model::Key,
+    tap::{TapStatus, http2::ConnectionCounts},
+    verdict::mirror::{Plan, Sightings},
+};
 
 /// One Service's sampled requests.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +21,8 @@ pub(crate) struct ServiceCounts {
     pub sampled: u64,
     /// By shadow and outcome. A request that ended before a shadow was chosen has no shadow.
     pub outcomes: BTreeMap<(Option<Arc<str>>, Outcome), u64>,
+    /// The pod ports that are tapped for it.
+    pub pods: Vec<SocketAddr>,
 }
 
 impl ServiceCounts {
@@ -22,8 +30,12 @@ impl ServiceCounts {
     pub fn sightings(&self) -> Sightings {
         let outcomes = self.outcomes.iter().map(|((_, outcome), count)| (*outcome, *count));
         let probes: u64 = outcomes.clone().filter(|(outcome, _)| *outcome == Outcome::Probe).map(|(_, n)| n).sum();
-        let is_foreign =
-            |outcome| matches!(outcome, Outcome::Tls | Outcome::Http2 | Outcome::Upgrade | Outcome::Malformed);
+        let is_foreign = |outcome| {
+            matches!(
+                outcome,
+                Outcome::Tls | Outcome::Http2 | Outcome::UnknownHeaders | Outcome::Upgrade | Outcome::Malformed
+            )
+        };
         let foreign = outcomes.filter(|(outcome, _)| is_foreign(*outcome));
         match foreign.clone().max_by_key(|(_, count)| *count) {
             _ if self.sampled == probes => Sightings::None,
@@ -84,10 +96,23 @@ impl MirrorCounters {
         &self.tap_status
     }
 
-    /// Counts for these Services from now on, and forgets all others.
-    pub(super) fn set_services(&self, keys: &BTreeSet<Key>) {
+    /// The HTTP/2 connections to the pod ports of a Service's counts.
+    pub(crate) fn http2_connections(&self, counts: &ServiceCounts) -> ConnectionCounts {
+        let statistics = self.tap_status.http2();
+        counts.pods.iter().filter_map(|pod| statistics.connections.get(pod)).copied().sum()
+    }
+
+    /// Counts and compares for a plan's Services from now on, and forgets all others.
+    pub(super) fn follow(&self, plan: &Plan) {
+        self.comparisons.follow(plan);
         let mut services = self.services();
-        *services = keys.iter().map(|key| (key.clone(), services.remove(key).unwrap_or_default())).collect();
+        let mut kept = |key| ServiceCounts { pods: Vec::new(), ..services.remove(key).unwrap_or_default() };
+        *services = plan.services.iter().map(|key| (key.clone(), kept(key))).collect();
+        for (pod, tapped) in &plan.taps {
+            for ruleset in &tapped.rulesets {
+                services.entry(ruleset.service.clone()).or_default().pods.push(*pod);
+            }
+        }
     }
 
     pub(super) fn count_sampled(&self, service: &Key, shadow: Option<Arc<str>>) -> PendingOutcome {

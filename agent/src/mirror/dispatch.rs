@@ -7,7 +7,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodepulse_common::sample::Thresholds;
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval},
@@ -96,11 +95,10 @@ impl Dispatcher {
 
     /// Asks the tap for a plan's pod ports. Each exchange comes back with the rules that its port had when it began.
     fn follow(&mut self, plan: Arc<Plan>, subscription: &Subscription<Arc<Tapped>>) {
-        self.counters.set_services(&plan.services);
-        self.counters.comparisons().follow(&plan);
+        self.counters.follow(&plan);
         subscription.set_interests(plan.taps.iter().map(|(pod, rules)| Interest {
             pod: *pod,
-            thresholds: Thresholds { request: rules.threshold(), response: rules.response_threshold() },
+            thresholds: rules.thresholds(),
             context: rules.clone(),
         }));
         self.plan = plan;
@@ -110,8 +108,9 @@ impl Dispatcher {
     fn drop_idle_queues(&mut self) {
         self.queues.retain(|_, queue| {
             queue.connections.close_idle();
+            queue.channels.close_idle();
             let has_copies = Arc::strong_count(queue) > 1;
-            has_copies || !queue.connections.is_empty()
+            has_copies || !queue.connections.is_empty() || !queue.channels.is_empty()
         });
     }
 

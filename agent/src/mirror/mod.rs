@@ -8,9 +8,11 @@ mod replay;
 mod response;
 mod timing;
 
+mod channels;
 mod connections;
 mod select;
 
+mod http2;
 mod queue;
 
 mod copy;
@@ -31,7 +33,7 @@ pub use crate::{
     compare::differences,
     tap::{
         BodyError, CaptureError, CaptureLimits, CapturedRequest, CapturedResponse, Exchange, ExchangeTracker,
-        ResponseReader,
+        ResponseReader, ResponseStatus, http2::StreamTracker,
     },
 };
 

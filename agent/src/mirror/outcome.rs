@@ -7,7 +7,7 @@ use crate::tap::CaptureError;
 /// What became of a sampled request. `docs/mirroring.md` explains each outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
-    // Sent, by the class of the shadow's status.
+    // Sent, by the class of the shadow's status, or of the HTTP status that its gRPC status stands for.
     Sent2xx,
     Sent3xx,
     Sent4xx,
@@ -44,9 +44,25 @@ pub enum Outcome {
     ShadowUnreachable,
     ShadowTimeout,
     ShadowFailed,
+
+    // Only over HTTP/2.
+    SentOpen,
+    UnknownHeaders,
+    OpenStream,
+    Cancelled,
 }
 
 impl Outcome {
+    /// That of a copy to which the shadow has given this HTTP status.
+    pub(super) fn of_status(status: u16) -> Self {
+        match status {
+            ..300 => Self::Sent2xx,
+            300..400 => Self::Sent3xx,
+            400..500 => Self::Sent4xx,
+            500.. => Self::Sent5xx,
+        }
+    }
+
     /// The outcome's name in metrics and JSON.
     pub(crate) const fn as_str(self) -> &'static str {
         match self {
@@ -76,6 +92,10 @@ impl Outcome {
             Self::ShadowUnreachable => "shadow_unreachable",
             Self::ShadowTimeout => "shadow_timeout",
             Self::ShadowFailed => "shadow_failed",
+            Self::SentOpen => "sent_open",
+            Self::UnknownHeaders => "unknown_headers",
+            Self::OpenStream => "open_stream",
+            Self::Cancelled => "cancelled",
         }
     }
 }
@@ -100,6 +120,9 @@ impl From<CaptureError> for Outcome {
             CaptureError::TooLarge => Self::TooLarge,
             CaptureError::RingFull => Self::RingFull,
             CaptureError::MemoryFull => Self::MemoryFull,
+            CaptureError::UnknownHeaders => Self::UnknownHeaders,
+            CaptureError::OpenStream => Self::OpenStream,
+            CaptureError::Cancelled => Self::Cancelled,
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::connections::ConnectionPool;
+use super::{channels::ChannelPool, connections::ConnectionPool};
 
 /// Copies that are being sent to one shadow.
 const IN_FLIGHT_MAX: usize = 64;
@@ -20,6 +20,7 @@ pub(super) struct ShadowQueue {
     slots: Arc<Semaphore>,
     in_flight: Semaphore,
     pub connections: Arc<ConnectionPool>,
+    pub channels: ChannelPool,
 }
 
 impl Default for ShadowQueue {
@@ -28,6 +29,7 @@ impl Default for ShadowQueue {
             slots: Semaphore::new(SLOTS).into(),
             in_flight: Semaphore::new(IN_FLIGHT_MAX),
             connections: Arc::default(),
+            channels: ChannelPool::default(),
         }
     }
 }

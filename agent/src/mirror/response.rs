@@ -20,12 +20,7 @@ impl ShadowResponse {
         let mut parser = ResponseReader::new(is_head);
         read_until(&mut parser, reader, |parser| parser.head().is_some()).await.ok()?;
         let head = parser.head()?;
-        let outcome = match head.status {
-            ..300 => Outcome::Sent2xx,
-            300..400 => Outcome::Sent3xx,
-            400..500 => Outcome::Sent4xx,
-            500.. => Outcome::Sent5xx,
-        };
+        let outcome = Outcome::of_status(head.status);
         Some(Self { outcome, keeps_alive: head.keeps_alive, status: head.status, parser })
     }
 

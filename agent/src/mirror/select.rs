@@ -7,7 +7,7 @@ use crate::{
         HttpGet,
         gateway::{Matcher, PathMatch},
     },
-    tap::CapturedRequest,
+    tap::{CapturedRequest, grpc},
     verdict::mirror::{Outlet, Ruleset},
 };
 
@@ -39,14 +39,16 @@ pub(super) fn outlets<'a>(
 }
 
 /// Whether kubelet or the agent sent a request. Both call themselves `kube-probe`, unless the pod's probe declares a
-/// `User-Agent` of its own.
+/// `User-Agent` of its own. A gRPC health check is a probe, whoever sends it.
 fn is_pod_probe(request: &CapturedRequest, pod_probes: &[HttpGet]) -> bool {
     let user_agent = request.values("user-agent").next().unwrap_or_default();
     let is_declared = |probe: &HttpGet| {
         let declared = probe.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("user-agent"));
         probe.path == request.target && declared.is_some_and(|(_, value)| value.as_bytes() == user_agent)
     };
-    user_agent.starts_with(b"kube-probe/") || (request.method == "GET" && pod_probes.iter().any(is_declared))
+    user_agent.starts_with(b"kube-probe/")
+        || (request.is_grpc() && request.target.starts_with(grpc::HEALTH_SERVICE))
+        || (request.method == "GET" && pod_probes.iter().any(is_declared))
 }
 
 fn matches(matcher: &Matcher, request: &CapturedRequest) -> bool {
@@ -54,9 +56,13 @@ fn matches(matcher: &Matcher, request: &CapturedRequest) -> bool {
     let path_matches = match &matcher.path {
         PathMatch::Exact(exact) => path == exact,
         PathMatch::Prefix(prefix) => is_under(path, prefix),
+        PathMatch::Grpc(wanted) => request.is_grpc() && wanted.matches(path),
     };
     // A header that is repeated counts as one, with commas between its values.
-    let joined_values = |name: &str| request.values(name).collect::<Vec<_>>().join(&b',');
+    let joined_values = |name: &str| {
+        let authority = request.values(":authority").next().filter(|_| name == "host");
+        authority.map_or_else(|| request.values(name).collect::<Vec<_>>().join(&b','), Vec::from)
+    };
     path_matches
         && matcher.method.as_ref().is_none_or(|method| *method == *request.method)
         && matcher.headers.iter().all(|(name, value)| joined_values(name.as_str()) == value.as_bytes())

@@ -1,9 +1,13 @@
 //! What a shadow is sent, and how much of its response is read.
 
+use std::{sync::Arc, time::Duration};
+
 use bytes::{Buf, Bytes};
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Outcome, ShadowResponse, replay};
+use tokio::{net::TcpListener, sync::Semaphore, time::Instant};
+
+use super::{Outcome, ShadowResponse, channels::ChannelPool, connections::Reading, http2, replay};
 use crate::tap::{
     CapturedRequest,
     tests::{parse, requests},
@@ -62,4 +66,50 @@ async fn a_connection_is_used_again_only_at_the_exact_end_of_a_response() {
         let ended = response.discard_body(&mut rest).await.is_some() && rest == b"next";
         assert_eq!((response.outcome, ended && response.keeps_alive), (outcome, reusable), "{text}");
     }
+}
+
+/// Sends copies to a shadow that has these settings, and that answers each request's headers with this many bytes. Gives
+/// their results, and the number of connections. No copy's body may be held afterwards.
+async fn copy_over_http2(settings: h2::server::Builder, response_len: usize, count: usize) -> (Vec<Outcome>, usize) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (endpoint, connections) = (listener.local_addr().unwrap(), Arc::new(()));
+    let counted = connections.clone();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (handshake, counted) = (settings.handshake::<_, Bytes>(stream), counted.clone());
+            tokio::spawn(async move {
+                let (mut connection, mut open, _counted) = (handshake.await.unwrap(), Vec::new(), counted);
+                while let Some(Ok((request, mut reply))) = connection.accept().await {
+                    let mut body = reply.send_response(hyper::Response::new(()), false).unwrap();
+                    body.send_data(vec![0; response_len].into(), true).unwrap();
+                    open.push(request);
+                }
+            });
+        }
+    });
+
+    let head = hyper::Request::post("http://shadow/").body(()).unwrap();
+    let copy = replay::Http2Copy { head, body: vec![0; 100_000].into(), trailers: None, is_grpc: response_len > 0 };
+    let (pool, turns, mut outcomes) = (ChannelPool::default(), Semaphore::new(1), Vec::new());
+    for _ in 0..count {
+        let patience = Duration::from_millis(if count == 1 { 60_000 } else { 20 });
+        let turn = turns.acquire().await.unwrap();
+        let sent = http2::send(&pool, endpoint, &copy, Reading::TimedHead, turn, Instant::now() + patience).await;
+        outcomes.push(sent.map_or(Outcome::ShadowFailed, |(outcome, _)| outcome));
+    }
+    tokio::time::sleep(Duration::from_millis(10)).await;
+    assert!(copy.body.is_unique(), "the body is still queued");
+    (outcomes, Arc::strong_count(&connections) - 2)
+}
+
+#[tokio::test]
+async fn a_shadow_that_takes_no_data_or_no_streams_makes_the_agent_hold_neither_bodies_nor_connections() {
+    let settings = h2::server::Builder::new;
+    assert_eq!(copy_over_http2(settings().initial_window_size(0).clone(), 0, 1).await, (vec![Outcome::Sent2xx], 1));
+    assert!(copy_over_http2(settings().max_concurrent_streams(0).clone(), 0, 40).await.1 <= 8);
+}
+
+#[tokio::test]
+async fn a_response_that_the_agent_cuts_off_is_not_held_against_the_shadow() {
+    assert_eq!(copy_over_http2(h2::server::Builder::new(), 17 << 20, 1).await.0, [Outcome::SentOpen]);
 }

@@ -4,15 +4,13 @@
 
 use std::{os::fd::AsRawFd, time::Duration};
 
-use tokio::net::TcpStream;
-
 // Where the kernel's `tcp_info` has these, in words of 32 bits.
 const LAST_DATA_RECEIVED_MS: usize = 13;
 const MIN_RTT_US: usize = 37;
 
 /// What is left of the time from sending a request to reading the head of its response, without the way there
 /// and back, and without the time for which that head has waited for the agent.
-pub(super) fn shadows_share(stream: &TcpStream, measured: Duration) -> Duration {
+pub(super) fn shadows_share(stream: &impl AsRawFd, measured: Duration) -> Duration {
     let mut info = [0_u32; MIN_RTT_US + 1];
     let mut len = size_of_val(&info) as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes. If it fails, the zeros take nothing off.
@@ -29,6 +27,8 @@ pub(super) fn shadows_share(stream: &TcpStream, measured: Duration) -> Duration 
 #[cfg(test)]
 mod tests {
     use std::{io::Write, net::TcpListener, thread::sleep};
+
+    use tokio::net::TcpStream;
 
     use super::*;
 

@@ -1,4 +1,4 @@
-//! What a mirror rule is made of, whether it comes from annotations or from an HTTPRoute.
+//! What a mirror rule is made of, whether it comes from annotations or from a route.
 
 use std::fmt;
 

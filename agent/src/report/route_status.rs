@@ -1,4 +1,4 @@
-//! `Accepted`, `ResolvedRefs` and `PartiallyInvalid` on the HTTPRoutes that ask for mirroring.
+//! `Accepted`, `ResolvedRefs` and `PartiallyInvalid` on the routes that ask for mirroring.
 
 use std::{
     convert::Infallible,
@@ -63,7 +63,7 @@ async fn write_all(client: &Client, state: &State) -> Option<Instant> {
         if parents != route.status
             && let Err(failure) = write(client, route, parents).await
         {
-            warn!(route = %route.key, cause = failure.cause, "cannot write a route's status; retrying");
+            warn!(kind = %route.kind, route = %route.key, cause = failure.cause, "cannot write a route's status; retrying");
             // An API server that asks for a pause is not sent the other routes meanwhile.
             if failure.retry_after.is_some() {
                 sleep(failure.retry_delay(&mut Backoff::new(Duration::from_secs(1), RETRY_AFTER))).await;
@@ -137,7 +137,7 @@ fn conditions(state: &State, route: &Route, parent: &Parent) -> Vec<Condition> {
 /// The mark is a condition of its own, so that no other objection to the route displaces it.
 fn lost_rate_mark(state: &State, route: &Route) -> Option<Condition> {
     admission::has_lost_rate(state, route)
-        .then(|| holds(ConditionKind::RateDropped, "StoredUnderOldCRD", admission::DROPS_RATES))
+        .then(|| holds(ConditionKind::RateDropped, "StoredUnderOldCRD", &admission::lost_rate_message(route)))
 }
 
 fn holds(kind: ConditionKind, reason: &str, message: &str) -> Condition {
@@ -152,7 +152,7 @@ fn fails(kind: ConditionKind, Objection { reason, message }: Objection) -> Condi
 /// Writes a route's `status.parents`. The resource version in the patch keeps this from undoing another controller's
 /// write.
 async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<(), ApiError> {
-    let routes = DynamicObject::url_path(&gateway::resource("HTTPRoute", "v1"), Some(route.key.namespace()));
+    let routes = DynamicObject::url_path(&gateway::resource(route.kind.name(), "v1"), Some(route.key.namespace()));
     let patch = json!({ "metadata": { "resourceVersion": route.resource_version }, "status": { "parents": parents } });
     let patch = Request::new(routes).patch_subresource(
         "status",
@@ -161,7 +161,7 @@ async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<()
         &Patch::Merge(patch),
     );
     match request::send(client, patch.map_err(ApiError::caused_by)?).await {
-        Ok(_) => info!(route = %route.key, "wrote a route's status"),
+        Ok(_) => info!(kind = %route.kind, route = %route.key, "wrote a route's status"),
         // The watch is about to bring the newer version, or the route's end.
         Err(failure) if failure.is(StatusCode::NOT_FOUND) || failure.is(StatusCode::CONFLICT) => {}
         Err(failure) => return Err(failure),

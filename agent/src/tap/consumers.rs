@@ -40,7 +40,7 @@ pub(super) struct Registry {
 /// A consumer's wish to have one port of one pod tapped.
 pub(crate) struct Interest<C> {
     pub pod: SocketAddr,
-    /// Which exchanges the consumer gets, and which of them with their responses.
+    /// Which exchanges the consumer gets, and which of them with their statuses or responses.
     pub thresholds: Thresholds,
     /// Comes back with each exchange whose request began while this interest stood.
     pub context: C,
@@ -178,6 +178,7 @@ impl Recipients {
         self.recipients.iter().fold(Thresholds::default(), |highest, Recipient { thresholds, .. }| Thresholds {
             request: highest.request.max(thresholds.request),
             response: highest.response.max(thresholds.response),
+            status: highest.status.max(thresholds.status),
         })
     }
 

@@ -7,10 +7,9 @@ use std::{
     time::Duration,
 };
 
-use hyper::StatusCode;
 use nodepulse_common::layout::Tuple;
 
-use super::{BodyError, CapturedResponse, memory::Reservation, request::CapturedRequest};
+use super::{BodyError, CapturedResponse, ResponseStatus, memory::Reservation, request::CapturedRequest};
 
 /// One sampled request to a pod, and the start of the pod's response.
 #[derive(Debug)]
@@ -20,9 +19,8 @@ pub struct Exchange {
     /// A uniform random number. A consumer that samples at some threshold takes the exchanges whose draw is below it.
     pub draw: u32,
     pub request: Result<CapturedRequest, CaptureError>,
-    /// The status of the pod's final response. `None` if the tap saw no such response, or could not find its status
-    /// line behind 4 KiB of 1xx responses in the same segment.
-    pub status: Option<StatusCode>,
+    /// The status of the pod's final response, or why the tap has none. Over HTTP/2 a consumer must ask for it.
+    pub status: Result<ResponseStatus, BodyError>,
     /// `None` unless a consumer has asked for responses at this draw, and the request is whole.
     pub response: Option<Result<CapturedResponse, BodyError>>,
     pub times: Times,
@@ -31,6 +29,22 @@ pub struct Exchange {
 }
 
 impl Exchange {
+    /// An exchange of whose response nothing is known, and that holds no memory yet.
+    pub(super) fn unanswered(
+        tuple: Tuple,
+        draw: u32,
+        request: Result<CapturedRequest, CaptureError>,
+        times: Times,
+    ) -> Self {
+        let status = Err(BodyError::LostSegment);
+        Self { tuple, draw, request, status, response: None, times, memory: Reservation::default() }
+    }
+
+    /// Whether the pod has accepted the request's offer to go on with HTTP/2.
+    pub(super) fn has_upgraded(&self) -> bool {
+        self.request.is_ok() && self.status == Ok(ResponseStatus::Http(101))
+    }
+
     /// The pod's address and port.
     pub(crate) fn pod(&self) -> SocketAddr {
         pod_of(&self.tuple)
@@ -39,6 +53,14 @@ impl Exchange {
     /// The pod's time from the request's last byte to the response's first.
     pub(crate) fn latency(&self) -> Duration {
         self.times.response_began.unwrap_or_default().saturating_sub(self.times.request_ended)
+    }
+
+    /// The pod's time until the status was known. gRPC has that at the response's end, and may work from the first message on.
+    pub(crate) fn time_to_status(&self) -> Duration {
+        match (self.status, self.times.response_ended) {
+            (Ok(ResponseStatus::Grpc(_)), Some(ended)) => ended.saturating_sub(self.times.request_began),
+            _ => self.latency(),
+        }
     }
 
     /// Sixteen hexadecimal digits, which no other exchange is likely to have.
@@ -61,18 +83,28 @@ pub struct Times {
     pub request_ended: Duration,
     /// The first segment of the pod's final response, if the tap saw one.
     pub response_began: Option<Duration>,
+    /// Its last segment. This is taken only over HTTP/2.
+    pub response_ended: Option<Duration>,
+}
+
+impl Times {
+    /// Those of an exchange of which one segment has been seen.
+    pub(super) fn began(seen_at: Duration) -> Self {
+        Self { request_began: seen_at, request_ended: seen_at, response_began: None, response_ended: None }
+    }
 }
 
 /// Why a sampled request was not captured. `docs/mirroring.md` gives the limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CaptureError {
     Tls,
+    /// A part of an HTTP/2 connection that is older than the tap, before the kernel has recognised it.
     Http2,
     /// A `CONNECT`, or a connection that the pod has switched to another protocol.
     Upgrade,
     /// More bytes followed the request before the pod responded.
     Pipelined,
-    /// Not HTTP/1, or framed ambiguously.
+    /// Not HTTP, or framed ambiguously.
     Malformed,
     /// Bytes are missing, or two segments disagree.
     Incomplete,
@@ -86,4 +118,10 @@ pub enum CaptureError {
     RingFull,
     /// The tap holds too many bytes, or too many requests wait for a response.
     MemoryFull,
+    /// Its headers refer to entries of an HTTP/2 header table that the tap has not seen.
+    UnknownHeaders,
+    /// The client has not ended its HTTP/2 stream in time.
+    OpenStream,
+    /// An HTTP/2 stream or its connection was reset or closed before the request's end.
+    Cancelled,
 }

@@ -6,12 +6,15 @@
 //!                      ├─ http1: bytes to a request
 //!                      ├─ response: bytes to a response
 //!                      └─ memory: what all of it may hold
+//!           └─────► http2 ───► Exchange
 //! ```
 //!
-//! A feature that needs pods' traffic calls [`Consumers::subscribe`]. A protocol's parser stands beside `http1`, and
-//! gives the same [`CapturedRequest`].
+//! A feature that needs pods' traffic calls [`Consumers::subscribe`]. Both protocols give the same
+//! [`CapturedRequest`].
 
+pub(crate) mod grpc;
 mod memory;
+
 mod request;
 mod response;
 
@@ -27,6 +30,8 @@ mod protocol;
 
 mod tracker;
 
+pub(crate) mod http2;
+
 mod consumers;
 mod status;
 
@@ -37,7 +42,7 @@ pub(crate) use consumers::{Consumers, Delivery, Interest, Subscription};
 pub use exchange::{CaptureError, Exchange};
 pub use memory::CaptureLimits;
 pub use request::{CapturedRequest, Header};
-pub use response::{BODY_MAX, BodyError, CapturedResponse, ResponseReader};
+pub use response::{BODY_MAX, BodyError, CapturedResponse, ResponseReader, ResponseStatus};
 pub(crate) use status::{Component, TapStatus};
 pub use tracker::ExchangeTracker;
 

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use hyper::StatusCode;
 use nodepulse_common::{layout::Tuple, sample::Record};
 
 use super::{
-    BodyError, CaptureError, CapturedRequest, CapturedResponse, Exchange,
+    BodyError, CaptureError, CapturedRequest, CapturedResponse, Exchange, ResponseStatus,
     exchange::Times,
     http1,
     memory::{Budget, Reservation},
@@ -21,6 +20,7 @@ pub(super) struct RequestId {
 }
 
 /// What all requests are collected within.
+#[derive(Clone)]
 pub(super) struct Allowance {
     pub body_max: usize,
     pub budget: Budget,
@@ -30,7 +30,7 @@ pub(super) struct Pending<C> {
     pub id: RequestId,
     context: C,
     draw: u32,
-    pub status: Option<StatusCode>,
+    pub status: Result<ResponseStatus, BodyError>,
     pub times: Times,
     pub segments: Segments,
     pub memory: Reservation,
@@ -38,13 +38,12 @@ pub(super) struct Pending<C> {
 
 impl<C> Pending<C> {
     pub fn new(id: RequestId, first: &Record, context: C) -> Self {
-        let seen_at = Duration::from_nanos(first.seen_at);
         Self {
             id,
             context,
             draw: first.sample.draw,
-            status: None,
-            times: Times { request_began: seen_at, request_ended: seen_at, response_began: None },
+            status: Err(BodyError::LostSegment),
+            times: Times::began(Duration::from_nanos(first.seen_at)),
             segments: Segments::new(first.sample.seq),
             memory: Reservation::default(),
         }

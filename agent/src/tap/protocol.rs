@@ -23,6 +23,11 @@ pub(super) fn recognise(bytes: &[u8]) -> Option<CaptureError> {
     }
 }
 
+/// Whether a client's bytes are a PROXY header with no request behind it.
+pub(super) fn is_only_proxy_header(bytes: &[u8]) -> bool {
+    proxy::header(bytes).whole() == Some(bytes.len())
+}
+
 /// The connections that have been counted as not HTTP/1, each with the number that its last sample had.
 #[derive(Default)]
 pub(super) struct ForeignConnections(Recent<Tuple, u32, 8192>);

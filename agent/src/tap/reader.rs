@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
+    net::SocketAddr,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -12,7 +13,10 @@ use anyhow::Context;
 use nodepulse_common::sample::Record;
 use tokio::time::sleep_until;
 
-use super::{Component, Consumers, ExchangeTracker, TapStatus, consumers::Recipients, exchange::pod_of};
+use super::{
+    Component, Consumers, Exchange, ExchangeTracker, TapStatus, consumers::Recipients, exchange::pod_of,
+    http2::StreamTracker,
+};
 use crate::{
     deadlines::wait_until,
     kernel::{self, Ring, Tap},
@@ -37,26 +41,18 @@ pub async fn load_and_run(
 
 /// Runs a tap that has been loaded, until its ring fails.
 pub async fn run(mut tap: Tap, mut ring: Ring, consumers: Consumers, status: TapStatus) -> anyhow::Result<Infallible> {
-    let mut tracker = ExchangeTracker::<Arc<Recipients>>::new(consumers.limits());
+    let mut trackers = Trackers::new(&consumers);
     let mut changes = consumers.changes();
     changes.mark_changed();
-    let mut ports = HashMap::new();
     let mut next_read = Instant::now();
     let mut retry_at = None;
     loop {
-        let deadline = tracker.next_deadline();
+        let (deadline, next_sweep) = (trackers.http1.next_deadline(), trackers.http2.next_sweep());
         let read = async {
             if next_read > Instant::now() {
                 sleep_until(next_read.into()).await;
             }
-            let on_record = |record: Record, bytes: &[u8]| {
-                let data = bytes.get(..record.sample.len.into()).unwrap_or_default();
-                let recipients = || ports.get(&pod_of(&record.sample.tuple)).cloned();
-                if let Some((recipients, exchange)) = tracker.add(&record, data, Instant::now(), recipients) {
-                    recipients.deliver(exchange);
-                }
-            };
-            ring.read(on_record).await
+            ring.read(|record, bytes| trackers.add(&record, bytes)).await
         };
         tokio::select! {
             drained = read => {
@@ -65,8 +61,8 @@ pub async fn run(mut tap: Tap, mut ring: Ring, consumers: Consumers, status: Tap
                 }
             }
             Ok(()) = changes.changed() => {
-                ports = consumers.by_pod_port();
-                let thresholds = ports.iter().map(|(pod, recipients)| (*pod, recipients.thresholds())).collect();
+                trackers.set_ports(consumers.by_pod_port());
+                let thresholds = trackers.ports.iter().map(|(pod, recipients)| (*pod, recipients.thresholds())).collect();
                 let outcome = tap.set_thresholds(&thresholds);
                 retry_at = outcome.is_err().then(|| Instant::now() + RETRY_AFTER);
                 match outcome {
@@ -78,9 +74,64 @@ pub async fn run(mut tap: Tap, mut ring: Ring, consumers: Consumers, status: Tap
                 retry_at = None;
                 changes.mark_changed();
             }
+            () = wait_until(next_sweep) => {
+                trackers.http2.sweep(Instant::now());
+                status.update_http2(trackers.http2.take_statistics());
+            }
             () = wait_until(deadline) => {}
         }
-        while let Some((recipients, exchange)) = tracker.evict(Instant::now()) {
+        trackers.deliver_ended(Instant::now());
+    }
+}
+
+/// The tracker of each protocol, and who gets their exchanges.
+struct Trackers {
+    ports: HashMap<SocketAddr, Arc<Recipients>>,
+    http1: ExchangeTracker<Arc<Recipients>>,
+    http2: StreamTracker<Arc<Recipients>>,
+}
+
+impl Trackers {
+    fn new(consumers: &Consumers) -> Self {
+        let http1 = ExchangeTracker::new(consumers.limits());
+        Self { ports: HashMap::new(), http2: StreamTracker::beside(&http1, fastrand::Rng::new()), http1 }
+    }
+
+    fn set_ports(&mut self, ports: HashMap<SocketAddr, Arc<Recipients>>) {
+        self.http2.retain_ports(|pod| ports.contains_key(pod));
+        self.ports = ports;
+    }
+
+    fn add(&mut self, record: &Record, bytes: &[u8]) {
+        let (data, now) = (bytes.get(..record.sample.len.into()).unwrap_or_default(), Instant::now());
+        let recipients = || self.ports.get(&pod_of(&record.sample.tuple));
+        if record.sample.kind.is_of_http2() {
+            let Some(recipients) = recipients() else { return };
+            self.http2.add(record, data, recipients, recipients.thresholds(), now);
+        } else {
+            let Some((recipients, exchange)) = self.http1.add(record, data, now, || recipients().cloned()) else {
+                return;
+            };
+            self.pass_on(recipients, exchange, now);
+        }
+        self.deliver_ended(now);
+    }
+
+    fn deliver_ended(&mut self, now: Instant) {
+        while let Some((recipients, exchange)) = self.http1.evict(now) {
+            self.pass_on(recipients, exchange, now);
+        }
+        while let Some((recipients, exchange)) = self.http2.take_ended() {
+            recipients.deliver(exchange);
+        }
+    }
+
+    /// Delivers an HTTP/1 exchange, unless it goes on over HTTP/2.
+    fn pass_on(&mut self, recipients: Arc<Recipients>, exchange: Exchange, now: Instant) {
+        if exchange.has_upgraded() {
+            let thresholds = recipients.thresholds();
+            self.http2.adopt(exchange, recipients, thresholds, now);
+        } else {
             recipients.deliver(exchange);
         }
     }

@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use super::grpc;
+
 /// A whole request, as a pod received it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct CapturedRequest {
@@ -11,12 +13,13 @@ pub struct CapturedRequest {
     /// The target as it was sent.
     #[doc(hidden)]
     pub raw_target: Bytes,
-    /// The digit after `HTTP/1.`.
+    /// The digit after `HTTP/1.`, or 2 for HTTP/2.
     pub version: u8,
+    /// Of HTTP/2, with `:scheme` and `:authority`.
     pub headers: Vec<Header>,
     /// The body with any chunks' framing, up to the trailers.
     pub body: Bytes,
-    /// `Some` if and only if the body is chunked.
+    /// Of HTTP/1, `Some` if and only if the body is chunked.
     pub trailers: Option<Vec<Header>>,
 }
 
@@ -24,6 +27,18 @@ pub struct CapturedRequest {
 pub type Header = (String, Bytes);
 
 impl CapturedRequest {
+    /// The `version` of HTTP/2.
+    pub(crate) const HTTP2: u8 = 2;
+
+    pub(crate) fn is_grpc(&self) -> bool {
+        self.version == Self::HTTP2 && self.values("content-type").next().is_some_and(grpc::is_media_type)
+    }
+
+    /// Whether it offers to go on with HTTP/2, and nothing else.
+    pub(super) fn offers_h2c(&self) -> bool {
+        self.values("upgrade").map(<[u8]>::trim_ascii).eq([b"h2c"])
+    }
+
     /// The values of all headers with this name, in any case.
     pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         self.headers.iter().filter(move |(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| &value[..])

@@ -1,11 +1,41 @@
 //! Reading an HTTP/1 response from pieces of any size. The tap does so for production's, and the mirror for a shadow's.
 
+use std::fmt;
+
 use httparse::Status;
 
-use super::{HEAD_MAX, HEADERS_MAX};
+use super::{HEAD_MAX, HEADERS_MAX, grpc};
 
 /// The largest body that is kept, before and after its content encoding is undone.
 pub const BODY_MAX: usize = 1 << 20;
+pub(super) const EVENT_STREAM: &str = "text/event-stream";
+
+/// How a response says that its request went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResponseStatus {
+    Http(u16),
+    /// A `grpc-status`. HTTP's own is 200 for a call that fails too.
+    Grpc(u8),
+}
+
+impl ResponseStatus {
+    /// The HTTP status that it is, or that means the same.
+    pub(crate) fn as_http(self) -> u16 {
+        match self {
+            Self::Http(status) => status,
+            Self::Grpc(code) => grpc::describe(code).1,
+        }
+    }
+}
+
+impl fmt::Display for ResponseStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Http(status) => status.fmt(f),
+            Self::Grpc(code) => grpc::describe(code).0.fmt(f),
+        }
+    }
+}
 
 /// Why a response's body is not to be had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +50,8 @@ pub enum BodyError {
     Malformed,
     /// The tap holds too many bytes, or too many responses.
     MemoryFull,
+    /// Its headers refer to entries of an HTTP/2 header table that the tap has not seen.
+    UnknownHeaders,
 }
 
 /// What is used of a final response's head.
@@ -30,7 +62,7 @@ pub struct ResponseHead {
     pub keeps_alive: bool,
     /// The content type in lower case, without its parameters.
     pub media_type: String,
-    /// The content encodings in lower case, with commas.
+    /// The content encodings in lower case, with commas. Of gRPC, that of its messages.
     pub encodings: String,
 }
 
@@ -127,9 +159,7 @@ impl ResponseReader {
         let room = (BODY_MAX - self.body.as_ref().map_or(0, Vec::len)) as u64;
         match self.expected {
             Expected::Nothing => Ok(()),
-            _ if self.head.as_ref().is_some_and(|head| head.media_type == "text/event-stream") => {
-                Err(BodyError::Stream)
-            }
+            _ if self.head.as_ref().is_some_and(|head| head.media_type == EVENT_STREAM) => Err(BodyError::Stream),
             Expected::Body(left) | Expected::Chunk(left) if left > room => Err(BodyError::TooLarge),
             _ => Ok(()),
         }
@@ -197,12 +227,17 @@ impl ResponseReader {
         self.head = Some(ResponseHead {
             status,
             keeps_alive: head.version == Some(1) && !closes,
-            media_type: values(&head, "content-type").split(';').next().unwrap_or_default().trim().into(),
+            media_type: media_type(&values(&head, "content-type")),
             encodings: values(&head, "content-encoding"),
         });
         self.room_for_heads = HEAD_MAX;
         Ok(expected)
     }
+}
+
+/// A content type without its parameters.
+pub(super) fn media_type(content_type: &str) -> String {
+    content_type.split(';').next().unwrap_or_default().trim().into()
 }
 
 /// The values of all headers with this name, in lower case and with commas.

@@ -7,6 +7,7 @@ use std::{
 
 use tokio::sync::watch;
 
+use super::http2::Statistics;
 use crate::kernel::Losses;
 
 /// A task that can fail and be restarted on its own.
@@ -23,6 +24,7 @@ pub(crate) struct TapStatus {
     faults: watch::Sender<BTreeMap<Component, String>>,
     /// `None` until the programs are loaded.
     losses: Arc<Mutex<Option<Losses>>>,
+    http2: watch::Sender<Statistics>,
 }
 
 impl TapStatus {
@@ -48,6 +50,18 @@ impl TapStatus {
     /// Sampled segments that the kernel's ring had no room for.
     pub fn lost_segments(&self) -> u64 {
         self.losses.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map_or(0, Losses::count)
+    }
+
+    pub fn http2(&self) -> watch::Ref<'_, Statistics> {
+        self.http2.borrow()
+    }
+
+    /// Takes the connections as they are now, and adds the limits that have been met since the last call.
+    pub(super) fn update_http2(&self, new: Statistics) {
+        self.http2.send_modify(|own| {
+            own.connections = new.connections;
+            new.limits.into_iter().for_each(|(limit, count)| *own.limits.entry(limit).or_default() += count);
+        });
     }
 
     pub fn set_losses(&self, losses: Losses) {

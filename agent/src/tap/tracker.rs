@@ -1,4 +1,4 @@
-//! Following each sampled request from its first segment to the pod's response.
+//! Following each sampled HTTP/1 request from its first segment to the pod's response.
 //!
 //! No request comes out before the pod has begun its response. That proves the connection real, and the response's
 //! acknowledgement number says where the request ends.
@@ -15,7 +15,7 @@ use nodepulse_common::{
 };
 
 use super::{
-    BodyError, CaptureError, CaptureLimits, Exchange,
+    BodyError, CaptureError, CaptureLimits, CapturedRequest, Exchange, ResponseStatus,
     answered::{Answered, Request},
     http1::{self, Leftover},
     memory::Budget,
@@ -91,6 +91,10 @@ impl<C> ExchangeTracker<C> {
         self.ended.pop_front()
     }
 
+    pub(super) fn allowance(&self) -> &Allowance {
+        &self.allowance
+    }
+
     /// When [`ExchangeTracker::evict`] will next have something to give, once it has given all that it has.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.pending.next_deadline().into_iter().chain(self.answered.next_deadline()).min()
@@ -148,6 +152,8 @@ impl<C> ExchangeTracker<C> {
             Kind::RESPONSE => self.answer(pending, record, now),
             // The pod goes on with a response that it began early.
             Kind::OTHER_REPLY if self.leftovers.contains(&id.tuple) => {}
+            // An HTTP/2 server speaks first.
+            Kind::OTHER_REPLY if protocol::is_only_proxy_header(pending.segments.first_bytes()) => {}
             Kind::OTHER_REPLY => {
                 let error = protocol::recognise(pending.segments.first_bytes()).unwrap_or(CaptureError::Malformed);
                 self.fail_connection(pending, error);
@@ -186,10 +192,11 @@ impl<C> ExchangeTracker<C> {
     fn answer(&mut self, mut pending: Pending<C>, record: &Record, now: Instant) {
         let tuple = pending.id.tuple;
         self.end_answered(&tuple, BodyError::LostSegment);
-        pending.status = StatusCode::from_bytes(&record.status).ok();
+        let status = StatusCode::from_bytes(&record.status).or(Err(BodyError::LostSegment));
+        pending.status = status.map(|status| ResponseStatus::Http(status.as_u16()));
         pending.times.response_began = Some(Duration::from_nanos(record.seen_at));
-        if pending.status == Some(StatusCode::SWITCHING_PROTOCOLS) {
-            return self.fail_connection(pending, CaptureError::Upgrade);
+        if status == Ok(StatusCode::SWITCHING_PROTOCOLS) {
+            return self.upgrade(pending, record.sample.seq);
         }
 
         self.foreign.remove(&tuple);
@@ -227,11 +234,24 @@ impl<C> ExchangeTracker<C> {
         }
     }
 
+    /// Ends a request that has switched its connection to another protocol. It is whole only if that is HTTP/2.
+    fn upgrade(&mut self, mut pending: Pending<C>, ack: u32) {
+        let earlier = self.leftovers.remove(&pending.id.tuple);
+        let read = |(seq, bytes)| http1::read(&bytes, seq, earlier, self.allowance.body_max).0.ok();
+        match pending.segments.take_acknowledged(ack).and_then(read).filter(CapturedRequest::offers_h2c) {
+            Some(request) => {
+                self.finished.insert(pending.id, ());
+                self.ended.push_back(pending.into_exchange(Ok(request), None));
+            }
+            None => self.fail_connection(pending, CaptureError::Upgrade),
+        }
+    }
+
     /// Ends a request to which no response will come.
     fn abandon(&mut self, pending: Pending<C>) {
         let leftover = self.leftovers.get(&pending.id.tuple);
-        if matches!(leftover, Some(Leftover::Until(end)) if pending.segments.end_by(*end)) {
-            // It was only the rest of the request before.
+        let is_leftover = matches!(leftover, Some(Leftover::Until(end)) if pending.segments.end_by(*end));
+        if is_leftover || protocol::is_only_proxy_header(pending.segments.first_bytes()) {
             return;
         }
         match protocol::recognise(pending.segments.first_bytes()) {

@@ -34,7 +34,7 @@ probes:
   enabled: false
 mirroring:
   enabled: false
-  # The Deployment that writes the status of HTTPRoutes. Annotations do not need it.
+  # The Deployment that writes the status of HTTPRoutes and GRPCRoutes. Annotations do not need it.
   routeStatus:
     enabled: true
     resources:

@@ -20,9 +20,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let whole = read([bytes].into_iter());
     assert_eq!(read(bytes.chunks(usize::from(*size) + 1)), whole);
 
-    // The same bytes as two bodies, in any of the encodings.
+    // The same bytes as two bodies, in any of the encodings, and as gRPC too.
     let encoding = ["", "", "", "", "gzip", "deflate", "br", "zstd"][usize::from(size % 8)];
-    let head = format!("HTTP/1.1 200 OK\r\nContent-Encoding: {encoding}\r\n\r\n");
+    let media_type = if size & 8 == 0 { "application/json" } else { "application/grpc" };
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Type: {media_type}\r\nContent-Encoding: {encoding}\r\n\r\n");
     let mut bodies = bytes.splitn(2, |byte| *byte == 0xfe).filter_map(|body| read([head.as_bytes(), body].into_iter()));
     if let (Some(production), Some(shadow)) = (bodies.next(), bodies.next()) {
         assert_eq!(differences(&production, &production), Some(0));

@@ -53,10 +53,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             client_next = client_next.wrapping_add(new_bytes);
         } else {
             let entries = tap.egress(from_pod(pod_next.wrapping_sub((*back).into()), client_next, &payload));
-            let (bytes, notes): (Vec<_>, Vec<_>) =
-                entries.into_iter().partition(|entry| entry.record.sample.kind == Kind::RESPONSE_DATA);
-            assert!(notes.iter().all(|entry| entry.record.sample.seq == client_next));
-            assert!(payload.starts_with(&bytes.into_iter().flat_map(|entry| entry.data).collect::<Vec<_>>()));
+            assert!(entries.iter().all(|entry| !entry.data.is_empty() || entry.record.sample.seq == client_next));
+            for kind in [Kind::RESPONSE_DATA, Kind::HTTP2_POD_DATA] {
+                let of_kind = entries.iter().filter(|entry| entry.record.sample.kind == kind);
+                assert!(payload.starts_with(&of_kind.flat_map(|entry| entry.data.clone()).collect::<Vec<_>>()));
+            }
             pod_next = pod_next.wrapping_add(new_bytes);
         }
     }

@@ -84,7 +84,7 @@ fn orders(count: usize) -> impl Iterator<Item = Vec<u8>> {
 }
 
 /// The first shadow's findings of this standing, sorted. On a busy machine any shadow may be slower, so that is left out.
-fn findings(report: &Value, standing: &str) -> Vec<String> {
+pub(super) fn findings(report: &Value, standing: &str) -> Vec<String> {
     let all = report["shadows"][0]["findings"].as_array().unwrap().iter();
     let chosen = all.filter(|finding| finding["standing"] == standing && !is_of_latency(finding));
     let words = |finding: &Value| ["route", "kind", "subject"].map(|key| finding[key].as_str().unwrap()).join(" ");

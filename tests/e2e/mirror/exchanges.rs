@@ -4,7 +4,7 @@ use std::{io::Write, time::Instant};
 
 use nodepulse::{
     kernel::{Ring, Tap, since_boot},
-    mirror::{CaptureLimits, Exchange, ExchangeTracker},
+    mirror::{CaptureLimits, Exchange, ExchangeTracker, ResponseStatus},
 };
 use nodepulse_common::sample::Record;
 use nodepulse_lab::client::Connection;
@@ -50,7 +50,7 @@ fn an_exchange_has_productions_status_and_the_times_at_which_its_segments_passed
 
         let exchange = runtime.block_on(next_exchange(&mut ring));
         assert_eq!(exchange.request.unwrap().body, "body");
-        assert_eq!(exchange.status.map(|status| status.as_u16()), Some(status));
+        assert_eq!(exchange.status, Ok(ResponseStatus::Http(status)));
         let times = exchange.times;
         let in_order = [
             sent_head_at,

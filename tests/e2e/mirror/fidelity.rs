@@ -22,7 +22,7 @@ use super::*;
 
 /// Checks that the shadow has had what production has, once each, but for the headers that differ by design.
 #[track_caller]
-fn assert_same(production: &Process, shadow: &Process) {
+pub(super) fn assert_same(production: &Process, shadow: &Process) {
     let end_to_end = |process: &Process| {
         let mut records = process.records();
         for Record { headers, .. } in &mut records {
@@ -272,9 +272,8 @@ fn what_cannot_or_must_not_be_mirrored_is_counted_by_its_reason() {
 
     let pod = setup.web_pod.v4;
     setup.lab.lb.sh(&format!("curl --silent --noproxy * --insecure https://{pod}:8443/"));
-    setup.lab.lb.sh(&format!("curl --silent --noproxy * --http2-prior-knowledge http://{pod}:9090/"));
     let outcomes = final_outcomes(&agent);
-    assert_eq!(["tls", "http2", "malformed"].map(|outcome| outcomes[outcome]), [1; 3], "{outcomes:?}");
+    assert_eq!(["tls", "malformed"].map(|outcome| outcomes[outcome]), [1; 2], "{outcomes:?}");
     assert_eq!(setup.mirrored(), ["GET /status/302", "GET /status/503", "POST /status/404"]);
 
     let status = setup.node.cli_text("status");

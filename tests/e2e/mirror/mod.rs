@@ -5,6 +5,8 @@ mod compare;
 mod exchanges;
 mod faults;
 mod fidelity;
+mod grpc;
+mod grpc_routes;
 mod routes;
 mod rules;
 

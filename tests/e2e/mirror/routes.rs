@@ -6,7 +6,7 @@ use serde_json::json;
 use super::*;
 
 /// Starts `nodepulse route-status`, without any capability.
-fn route_status(setup: &MirrorLab, cluster: &Cluster) -> Process {
+pub(super) fn route_status(setup: &MirrorLab, cluster: &Cluster) -> Process {
     let arguments = format!("route-status --kubeconfig {}", cluster.kubeconfig.display());
     setup
         .node
@@ -28,14 +28,14 @@ fn conditions(cluster: &Cluster, route: &Value) -> Vec<String> {
 }
 
 #[track_caller]
-fn await_conditions(cluster: &Cluster, route: &Value, expected: &[&str]) {
+pub(super) fn await_conditions(cluster: &Cluster, route: &Value, expected: &[&str]) {
     eventually("the conditions", expected.iter().map(ToString::to_string).collect(), || conditions(cluster, route));
 }
 
 /// The conditions of a route that works.
-const ACCEPTED: &[&str] = &["True Accepted", "True ResolvedRefs"];
+pub(super) const ACCEPTED: &[&str] = &["True Accepted", "True ResolvedRefs"];
 /// The conditions of a route that has lost its rate to an old CRD.
-const RATE_LOST: &[&str] = &["False UnsupportedValue", "True ResolvedRefs", "True StoredUnderOldCRD"];
+pub(super) const RATE_LOST: &[&str] = &["False UnsupportedValue", "True ResolvedRefs", "True StoredUnderOldCRD"];
 /// The message by which version 0.1.0 marks a route that has lost its rate, and knows the mark.
 const RELEASED_MARK: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
                              would mirror everything: install Gateway API v1.3 or later, and apply the route again with its rate";
@@ -54,7 +54,7 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     );
     let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     let _status = route_status(&setup, &cluster);
-    agent.await_log("routes are read once they are");
+    agent.await_log("the routes that need it are read once it is there");
     cluster.install(&crds());
 
     let to_far = mirror("far").with("requestMirror.backendRef.namespace", "kube-public");

@@ -39,7 +39,7 @@ pub struct ManualCluster<'a> {
 impl<'a> ManualCluster<'a> {
     pub fn start(lab: &'a Lab) -> Self {
         let kubernetes = Kubernetes::start(lab, 3);
-        kubernetes.api.install(&gateway::crds());
+        kubernetes.api.install(&[&gateway::crds()[..], &[gateway::grpc_crd()]].concat());
         let monitoring = ["PodMonitor", "PrometheusRule"];
         kubernetes.api.install(&monitoring.map(|kind| gateway::any_crd("monitoring.coreos.com", "v1", kind)));
         for worker in &kubernetes.workers {
@@ -59,7 +59,7 @@ impl<'a> ManualCluster<'a> {
         api.shell(
             r#"kubectl patch service/web node/worker-1 --type merge \
                  -p '{"metadata": {"annotations": null, "labels": {"nodepulse.io/canary": null}}}' &&
-               kubectl delete httproutes --all"#,
+               kubectl delete httproutes,grpcroutes --all"#,
         );
         for worker in workers {
             let _ = fs::remove_dir_all(worker.file(PINS));

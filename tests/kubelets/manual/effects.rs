@@ -111,14 +111,17 @@ pub const EFFECTS: &[(&str, RunAndCheck)] = &[
     ("nodepulse diff web", compares_the_shadow),
     ("nodepulse.io/mirror-to=shadow:80", mirrors_by_annotation),
     ("apply -f examples/mirror-route.yaml", mirrors_by_route),
-    ("get httproute", |cluster, command| {
-        eventually_slowly("the route is accepted", true, || {
-            cluster.run(command).contains(r#""status":"True","type":"Accepted""#)
-        });
-    }),
+    ("get httproute", shows_the_route_accepted),
+    ("apply -f examples/mirror-grpc-route.yaml", |cluster, command| drop(cluster.run(command))),
+    ("get grpcroute", shows_the_route_accepted),
     ("privileged=false", keeps_three_capabilities),
     ("probeSources={192.0.2.0/24}", answers_those_sources_alone),
 ];
+
+fn shows_the_route_accepted(cluster: &mut ManualCluster, command: &str) {
+    let is_accepted = || cluster.run(command).contains(r#""status":"True","type":"Accepted""#);
+    eventually_slowly("the route is accepted", true, is_accepted);
+}
 
 /// The least that any command must do: every node's status stays true.
 pub fn leaves_the_answers_right(cluster: &mut ManualCluster, command: &str) {

@@ -11,6 +11,7 @@ const SERVICES: &[(&str, &str)] = &[
     ("containerd", "containerd"),
     ("etcd-server", "etcd"),
     ("nginx-light", "nginx"),
+    ("nghttp2-proxy", "nghttpx"),
     ("haproxy", "haproxy"),
     ("keepalived", "keepalived"),
     ("prometheus", "prometheus"),

@@ -11,7 +11,7 @@ use aya_ebpf::{
 };
 use nodepulse_common::{
     layout::{Destination, Secret, Tuple},
-    sample::{MAX_TAPS, PORT_CLASSES, RING_BYTES, Record, RequestState, Thresholds, port_class},
+    sample::{Kind, MAX_TAPS, PORT_CLASSES, RING_BYTES, Record, RequestState, Thresholds, port_class},
     tap::{self, Followed, Host, Payload},
 };
 use nodepulse_ebpf::bounded;
@@ -31,6 +31,12 @@ static REQUEST_STATES: LruHashMap<Tuple, RequestState> = LruHashMap::with_max_en
 static ANY_REQUEST_STATE: Array<u32> = Array::with_max_entries(1, 0);
 #[map(name = "np_followed")]
 static FOLLOWED: Array<Followed> = Array::with_max_entries(Followed::SLOTS, 0);
+/// By a connection's hash, what the agent knows its pod to have acknowledged.
+#[map(name = "np_http2")]
+static HTTP2_ACKS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(16384, 0);
+/// Not zero once there has been an HTTP/2 connection. Until then, HTTP/1 is spared the look-up.
+#[map(name = "np_any_http2")]
+static ANY_HTTP2: Array<u32> = Array::with_max_entries(1, 0);
 #[map(name = "np_samples")]
 static RING: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 #[map(name = "np_lost")]
@@ -59,8 +65,8 @@ extern "C" fn nodepulse_send_request(skb: *mut __sk_buff, kind: u32, request: u3
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn nodepulse_send_response(skb: *mut __sk_buff, request: u32) -> u32 {
-    tap::send_response_bytes(&SocketBuffer::new(skb), &Kernel, request).is_some().into()
+extern "C" fn nodepulse_send_response(skb: *mut __sk_buff, kind: u32, request: u32) -> u32 {
+    tap::send_response_bytes(&SocketBuffer::new(skb), &Kernel, bytemuck::cast(kind as u16), request).is_some().into()
 }
 
 /// Gives `u64::MAX` for `None`.
@@ -68,6 +74,13 @@ extern "C" fn nodepulse_send_response(skb: *mut __sk_buff, request: u32) -> u32 
 #[unsafe(no_mangle)]
 extern "C" fn nodepulse_find_final(skb: *mut __sk_buff, payload_at: u32) -> u64 {
     tap::find_final_response(&SocketBuffer::new(skb), payload_at).map_or(u64::MAX, u64::from)
+}
+
+/// Gives `u64::MAX` for `None`.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn nodepulse_find(skb: *mut __sk_buff, from: u32, wanted: u32) -> u64 {
+    tap::find(&SocketBuffer::new(skb), from, wanted.to_ne_bytes()).map_or(u64::MAX, u64::from)
 }
 
 /// The running kernel.
@@ -130,6 +143,35 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
+    fn http2_ack(&self, connection: u64) -> Option<u32> {
+        if *ANY_HTTP2.get(0)? == 0 {
+            return None;
+        }
+        // SAFETY: the value is copied at once, and any bits make a number.
+        unsafe { HTTP2_ACKS.get(connection) }.copied()
+    }
+
+    #[inline(always)]
+    fn store_http2_ack(&self, connection: u64, ack: u32) {
+        // Inserting takes locks, and this is done for most of a pod's segments.
+        if let Some(stored) = HTTP2_ACKS.get_ptr_mut(connection) {
+            // SAFETY: the pointer is to a map value, and an aligned word is written whole.
+            unsafe { *stored = ack };
+        } else if let Some(any) = ANY_HTTP2.get_ptr_mut(0) {
+            // SAFETY: as above.
+            unsafe { *any = 1 };
+            // An LRU map makes room rather than fail.
+            let _ = HTTP2_ACKS.insert(connection, ack, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn forget_http2(&self, connection: u64) {
+        // It may have been evicted.
+        let _ = HTTP2_ACKS.remove(connection);
+    }
+
+    #[inline(always)]
     fn send_request_bytes(
         &self,
         packet: &SocketBuffer,
@@ -140,13 +182,18 @@ impl Host for Kernel {
     }
 
     #[inline(always)]
-    fn send_response_bytes(&self, packet: &SocketBuffer, request: u32) -> Option<()> {
-        (nodepulse_send_response(packet.raw(), request) != 0).then_some(())
+    fn send_response_bytes(&self, packet: &SocketBuffer, kind: Kind, request: u32) -> Option<()> {
+        (nodepulse_send_response(packet.raw(), bytemuck::cast::<_, u16>(kind).into(), request) != 0).then_some(())
     }
 
     #[inline(always)]
     fn find_final_response(&self, packet: &SocketBuffer, payload_at: u32) -> Option<u32> {
         u32::try_from(nodepulse_find_final(packet.raw(), payload_at)).ok()
+    }
+
+    #[inline(always)]
+    fn find(&self, packet: &SocketBuffer, from: u32, wanted: [u8; 4]) -> Option<u32> {
+        u32::try_from(nodepulse_find(packet.raw(), from, u32::from_ne_bytes(wanted))).ok()
     }
 
     #[inline(always)]

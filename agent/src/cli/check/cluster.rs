@@ -46,6 +46,7 @@ fn permissions(settings: &Settings) -> Vec<Permission> {
     if settings.mirroring {
         permissions.extend([
             watch(GROUP, "httproutes"),
+            Permission { if_missing: Level::Warn, ..watch(GROUP, "grpcroutes") },
             watch(GROUP, "referencegrants"),
             Permission { group: CRDS, resource: "customresourcedefinitions", verbs: &["get"], if_missing: Level::Fail },
         ]);
@@ -132,7 +133,7 @@ async fn from_api(flags: &Run, settings: &Settings, findings: &mut Vec<Finding>)
 
 /// Asks the API server's authorizer, which stores nothing.
 async fn allowed(client: &Client, group: &str, resource: &str, verb: &str) -> anyhow::Result<bool> {
-    // The chart grants two CRDs by name.
+    // The chart grants the CRDs by name.
     let name = (group == CRDS).then(|| format!("httproutes.{GROUP}"));
     let (group, resource, verb) = (Some(group.into()), Some(resource.into()), Some(verb.into()));
     let resource_attributes = Some(ResourceAttributes { group, resource, verb, name, ..Default::default() });

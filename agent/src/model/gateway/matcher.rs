@@ -1,10 +1,11 @@
-//! The `matches` of an HTTPRoute's rules.
+//! The `matches` of a route's rules.
 
 use std::fmt;
 
 use hyper::{Method, header::HeaderName};
 use serde::Deserialize;
 
+use super::{GrpcMethod, RouteKind};
 use crate::model::quoted;
 
 /// Conditions that a request must all meet.
@@ -22,11 +23,28 @@ pub enum PathMatch {
     Exact(String),
     /// A prefix of whole path segments, without a slash at its end.
     Prefix(String),
+    /// Only a gRPC call meets it.
+    #[doc(hidden)]
+    Grpc(GrpcMethod),
 }
 
 impl Matcher {
     pub const ANY: Self =
         Self { path: PathMatch::Prefix(String::new()), method: None, headers: Vec::new(), query: Vec::new() };
+
+    /// What a rule without matches has.
+    pub(super) fn any(kind: RouteKind) -> Self {
+        match kind {
+            RouteKind::Http => Self::ANY,
+            RouteKind::Grpc => Self { path: PathMatch::Grpc(GrpcMethod::ANY), ..Self::ANY },
+        }
+    }
+
+    /// Like [`Matcher::precedence`], among both kinds of route. As in a mesh, a GRPCRoute comes before any HTTPRoute.
+    pub(crate) fn rank(&self) -> impl Ord + use<> {
+        let grpc = if let PathMatch::Grpc(method) = &self.path { Some(method.precedence()) } else { None };
+        (grpc, self.precedence())
+    }
 
     /// The Gateway API's order: whether the path is exact, the length of its prefix, whether a method is named, and the
     /// numbers of headers and of query parameters. Of two matchers that a request meets, the greater wins.
@@ -34,6 +52,7 @@ impl Matcher {
         let (exact, prefix) = match &self.path {
             PathMatch::Exact(_) => (true, 0),
             PathMatch::Prefix(prefix) => (false, prefix.len()),
+            PathMatch::Grpc(_) => (false, 0),
         };
         (exact, prefix, self.method.is_some(), self.headers.len(), self.query.len())
     }
@@ -47,6 +66,7 @@ impl fmt::Display for Matcher {
             PathMatch::Exact(path) => write!(f, "requests for {}", quoted(path))?,
             PathMatch::Prefix(prefix) if prefix.is_empty() => write!(f, "requests")?,
             PathMatch::Prefix(prefix) => write!(f, "requests under {}", quoted(prefix))?,
+            PathMatch::Grpc(method) => method.fmt(f)?,
         }
         self.headers.iter().try_for_each(|(name, _)| write!(f, ", by the header {name}"))?;
         self.query.iter().try_for_each(|(name, _)| write!(f, ", by the parameter {}", quoted(name)))
@@ -61,6 +81,33 @@ struct WrittenMatch {
     method: Option<String>,
     headers: Vec<WrittenCondition>,
     query_params: Vec<WrittenCondition>,
+}
+
+/// A match of a GRPCRoute's.
+#[derive(Deserialize)]
+#[serde(try_from = "WrittenGrpcMatch")]
+pub(super) struct GrpcMatcher(Matcher);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenGrpcMatch {
+    method: Option<GrpcMethod>,
+    headers: Vec<WrittenCondition>,
+}
+
+impl TryFrom<WrittenGrpcMatch> for GrpcMatcher {
+    type Error = String;
+
+    fn try_from(WrittenGrpcMatch { method, headers }: WrittenGrpcMatch) -> Result<Self, String> {
+        let by_headers = Matcher::try_from(WrittenMatch { headers, ..WrittenMatch::default() })?;
+        Ok(Self(Matcher { path: PathMatch::Grpc(method.unwrap_or(GrpcMethod::ANY)), ..by_headers }))
+    }
+}
+
+impl From<GrpcMatcher> for Matcher {
+    fn from(GrpcMatcher(matcher): GrpcMatcher) -> Self {
+        matcher
+    }
 }
 
 #[derive(Deserialize)]

@@ -1,8 +1,11 @@
 //! The Gateway API's objects, as far as mirroring needs them.
 
+mod grpc_method;
+mod kind;
+mod status;
+
 mod grant;
 mod matcher;
-mod status;
 
 mod rule;
 
@@ -11,6 +14,8 @@ mod route;
 use std::collections::HashSet;
 
 pub use grant::Grant;
+pub use grpc_method::GrpcMethod;
+pub(crate) use kind::RouteKind;
 pub use matcher::{Matcher, PathMatch};
 pub use route::{Parent, Route};
 pub use rule::{Mirror, Rule};
@@ -28,11 +33,21 @@ pub const LABEL: &str = "nodepulse.io/mirror";
 pub struct Gateway {
     pub routes: Vec<Route>,
     pub grants: Vec<Grant>,
-    /// The installed CRD predates `percent` and `fraction`, so the API server drops them.
+    /// The installed HTTPRoute CRD predates `percent` and `fraction`, so the API server drops them.
     pub drops_rates: bool,
+    /// The installed GRPCRoute CRD does.
+    #[doc(hidden)]
+    pub drops_grpc_rates: bool,
 }
 
 impl Gateway {
+    pub(crate) fn drops_rates_of(&self, kind: RouteKind) -> bool {
+        match kind {
+            RouteKind::Http => self.drops_rates,
+            RouteKind::Grpc => self.drops_grpc_rates,
+        }
+    }
+
     /// Every Service that a route of ours names, as a parent or as a shadow.
     pub fn services(&self) -> HashSet<Key> {
         let parents = self.routes.iter().flat_map(|route| &route.parents).flat_map(|parent| &parent.service);

@@ -1,19 +1,22 @@
-//! HTTPRoutes.
+//! HTTPRoutes and GRPCRoutes.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{LABEL, Matcher, Mirror, Objection, ObjectionKind, Rule, rule::WrittenRule};
+use super::{
+    LABEL, Matcher, Mirror, Objection, ObjectionKind, RouteKind, Rule, matcher::GrpcMatcher, rule::WrittenRule,
+};
 use crate::model::{
     Backend, Comparison, Invalid, Key, PortRef, Restraint, invalid::field_of, reader::AnnotationReader,
 };
 
-/// An HTTPRoute.
+/// An HTTPRoute or a GRPCRoute.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
+    pub(crate) kind: RouteKind,
     pub key: Key,
     pub created: Option<Timestamp>,
     /// The parents that are Services. Empty for a route without our label.
@@ -54,9 +57,15 @@ struct ParentRef {
 }
 
 impl Route {
+    /// Reads an HTTPRoute.
     pub fn new(metadata: &ObjectMeta, object: &Value) -> Result<Self, Invalid> {
+        Self::of_kind(RouteKind::Http, metadata, object)
+    }
+
+    pub(crate) fn of_kind(kind: RouteKind, metadata: &ObjectMeta, object: &Value) -> Result<Self, Invalid> {
         let key = Key::of(metadata)?;
         let mut route = Self {
+            kind,
             key: key.clone(),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             parents: Vec::new(),
@@ -81,9 +90,13 @@ impl Route {
         let mut reader = AnnotationReader::new(metadata);
         route.restraint = Restraint::read(&mut reader);
         route.comparison = Comparison::read(&mut reader, key.namespace()).map(Arc::new);
+        let rules = match kind {
+            RouteKind::Http => route.read_rules::<Matcher>(object),
+            RouteKind::Grpc => route.read_rules::<GrpcMatcher>(object),
+        };
         route.rules = match reader.finish("route").into_iter().next() {
             Some(problem) => Err(Objection::unsupported(problem.message)),
-            None => route.read_rules(object).map_err(|invalid| Objection::unsupported(invalid.to_string())),
+            None => rules.map_err(|invalid| Objection::unsupported(invalid.to_string())),
         };
         Ok(route)
     }
@@ -115,7 +128,7 @@ impl Route {
         }
         let harm = if self.backend_ports.contains(&None) {
             "answer 500 for a rule without a backend: give every rule the parent and its port as backendRefs"
-        } else if !matchers.any(|matcher| *matcher == Matcher::ANY) {
+        } else if !matchers.any(|matcher| *matcher == Matcher::any(self.kind)) {
             "answer 404 to requests that no route matches: add a rule without matches, with the parent as backendRefs"
         } else if parents.len() > 1 || ports.len() > 1 {
             "send requests to another Service or port than they were for: write one route for each port"
@@ -125,14 +138,15 @@ impl Route {
         Some(format!("a service mesh would apply this route too, and {harm}"))
     }
 
-    fn read_rules(&self, object: &Value) -> Result<Vec<Rule>, Invalid> {
+    fn read_rules<M: DeserializeOwned + Into<Matcher>>(&self, object: &Value) -> Result<Vec<Rule>, Invalid> {
         if !field_of::<Vec<Value>>(object, "spec.hostnames")?.is_empty() {
             return Err(Invalid::new("spec.hostnames", "not supported for a Service: match the Host header instead"));
         }
         let parents: Vec<_> = self.parents.iter().filter_map(|parent| parent.service.as_ref().ok()).collect();
-        let read = |(at, rule): (_, WrittenRule)| rule.read(&self.key, &parents, format!("spec.rules[{at}]"));
+        let read =
+            |(at, rule): (_, WrittenRule<M>)| rule.read(self.kind, &self.key, &parents, format!("spec.rules[{at}]"));
         let rules: Vec<_> =
-            field_of::<Vec<WrittenRule>>(object, "spec.rules")?.into_iter().enumerate().map(read).collect();
+            field_of::<Vec<WrittenRule<M>>>(object, "spec.rules")?.into_iter().enumerate().map(read).collect();
         match rules.first().and_then(|first| first.refusal.clone()) {
             Some(refusal) if rules.iter().all(|rule| rule.refusal.is_some()) => Err(refusal),
             _ => Ok(rules),

@@ -1,11 +1,11 @@
-//! An HTTPRoute's rules. Whatever a passive tap cannot do is an objection, and is never skipped.
+//! A route's rules. Whatever a passive tap cannot do is an objection, and is never skipped.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Matcher, Objection, ObjectionKind};
+use super::{Matcher, Objection, ObjectionKind, RouteKind};
 use crate::model::{Backend, Invalid, Key, PortRef, Rate, quoted};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,11 +28,15 @@ pub struct Mirror {
     pub ambiguous: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct WrittenRule {
-    matches: Vec<Matcher>,
+/// `M` is a match of the route's kind.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct WrittenRule<M> {
+    #[serde(default = "Vec::new")]
+    matches: Vec<M>,
+    #[serde(default)]
     filters: Vec<Filter>,
+    #[serde(default)]
     backend_refs: Vec<BackendRef>,
     #[serde(flatten)]
     others: BTreeMap<String, Value>,
@@ -89,10 +93,13 @@ impl BackendRef {
     }
 }
 
-impl WrittenRule {
+impl<M: Into<Matcher>> WrittenRule<M> {
     /// `field` is the rule's place in the route.
-    pub(super) fn read(mut self, route: &Key, parents: &[&Key], field: String) -> Rule {
-        let matchers = if self.matches.is_empty() { vec![Matcher::ANY] } else { std::mem::take(&mut self.matches) };
+    pub(super) fn read(mut self, kind: RouteKind, route: &Key, parents: &[&Key], field: String) -> Rule {
+        let mut matchers: Vec<_> = self.matches.drain(..).map(M::into).collect();
+        if matchers.is_empty() {
+            matchers.push(Matcher::any(kind));
+        }
         match self.mirrors(route, parents) {
             Ok(mirrors) => Rule { matchers, mirrors, refusal: None },
             Err(cause) => Rule { matchers, mirrors: Vec::new(), refusal: Some(Invalid::new(field, cause)) },

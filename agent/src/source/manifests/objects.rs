@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{
         Change, Invalid, Key, Node, ObjectChange, Pod, Service, Shadow, Shadows, Slice,
-        gateway::{self, Gateway, Grant, Route},
+        gateway::{self, Gateway, Grant, Route, RouteKind},
         quoted,
     },
     source::fields::CustomObject,
@@ -27,7 +27,7 @@ pub struct ManifestObjects<'a> {
     services: BTreeMap<Key, Service>,
     slices: BTreeMap<Key, SliceEntry>,
     pods: BTreeMap<Key, PodEntry>,
-    routes: BTreeMap<Key, Route>,
+    routes: BTreeMap<(RouteKind, Key), Route>,
     grants: BTreeMap<Key, Grant>,
     node: Node,
     warnings: Vec<String>,
@@ -51,7 +51,7 @@ enum KnownKind {
     Endpoints,
     Node,
     Pod,
-    HttpRoute,
+    Route(RouteKind),
     ReferenceGrant,
 }
 
@@ -66,7 +66,8 @@ impl KnownKind {
             ("endpoints", None) => Some(Self::Endpoints),
             ("node", None) => Some(Self::Node),
             ("pod", None) => Some(Self::Pod),
-            ("httproute", None | Some(gateway::GROUP)) => Some(Self::HttpRoute),
+            ("httproute", None | Some(gateway::GROUP)) => Some(Self::Route(RouteKind::Http)),
+            ("grpcroute", None | Some(gateway::GROUP)) => Some(Self::Route(RouteKind::Grpc)),
             ("referencegrant", None | Some(gateway::GROUP)) => Some(Self::ReferenceGrant),
             _ => None,
         }
@@ -103,7 +104,7 @@ impl<'a> ManifestObjects<'a> {
             Change::Gateway(Gateway {
                 routes: self.routes.into_values().collect(),
                 grants: self.grants.into_values().collect(),
-                drops_rates: false,
+                ..Gateway::default()
             }),
             Change::AllShadows(shadows),
         ]
@@ -158,7 +159,7 @@ impl<'a> ManifestObjects<'a> {
             Some(KnownKind::Endpoints) => self.warnings.push("Endpoints are not read, only EndpointSlices".into()),
             Some(KnownKind::Node) => self.add_node(&deserialize(value)?),
             Some(KnownKind::Pod) => self.add_pod(&deserialize(value)?)?,
-            Some(KnownKind::HttpRoute) => self.add_route(&deserialize(value)?)?,
+            Some(KnownKind::Route(kind)) => self.add_route(kind, &deserialize(value)?)?,
             Some(KnownKind::ReferenceGrant) => self.add_grant(&deserialize(value)?)?,
             None => {}
         }
@@ -242,19 +243,19 @@ impl<'a> ManifestObjects<'a> {
     }
 
     /// Adds a route that has our label. There is no status to write to, so what is wrong with it becomes a warning.
-    fn add_route(&mut self, CustomObject { metadata, rest }: &CustomObject) -> Result<(), Invalid> {
+    fn add_route(&mut self, kind: RouteKind, CustomObject { metadata, rest }: &CustomObject) -> Result<(), Invalid> {
         if Route::is_labelled(metadata) {
-            let route = Route::new(metadata, rest)?;
+            let route = Route::of_kind(kind, metadata, rest)?;
             let objections = route.parents.iter().filter_map(|parent| parent.service.as_ref().err());
             for objection in objections.chain(route.rules.as_ref().err()) {
                 self.warnings.push(format!(
-                    "HTTPRoute {} mirrors nothing: {}",
+                    "{kind} {} mirrors nothing: {}",
                     route.key,
                     fit_for_log(&objection.message)
                 ));
             }
-            self.warnings.extend(route.mesh_warning([]).map(|text| format!("HTTPRoute {}: {text}", route.key)));
-            self.routes.insert(route.key.clone(), route);
+            self.warnings.extend(route.mesh_warning([]).map(|text| format!("{kind} {}: {text}", route.key)));
+            self.routes.insert((kind, route.key.clone()), route);
         }
         Ok(())
     }

@@ -10,7 +10,6 @@ use std::{
 use bytemuck::Zeroable;
 use bytes::Bytes;
 use futures_util::FutureExt;
-use hyper::StatusCode;
 use nodepulse_common::{
     layout::{IpVersion, Port, Tuple},
     sample::{Kind, Record, Sample, Thresholds},
@@ -152,7 +151,7 @@ fn a_request_that_the_pod_never_answers_is_never_captured() {
     assert!(feed.tracker.evict(feed.now + Duration::from_secs(29)).is_none());
     let ((), exchange) = feed.tracker.evict(feed.now + Duration::from_secs(30)).unwrap();
     assert_eq!(exchange.request, Err(CaptureError::Unanswered));
-    assert_eq!((exchange.status, exchange.times.response_began), (None, None));
+    assert_eq!((exchange.status.ok(), exchange.times.response_began), (None, None));
 }
 
 #[test]
@@ -276,21 +275,21 @@ fn an_exchange_has_the_pods_status_and_the_times_of_its_segments_in_any_order() 
     let exchange = feed.add_record(response, b"").unwrap();
 
     let nanos = Duration::from_nanos;
-    let times = Times { request_began: nanos(10), request_ended: nanos(20), response_began: Some(nanos(70)) };
-    assert_eq!((exchange.pod(), exchange.status, exchange.times), (pod(), Some(StatusCode::NOT_FOUND), times));
+    let times = Times { request_ended: nanos(20), response_began: Some(nanos(70)), ..Times::began(nanos(10)) };
+    assert_eq!((exchange.pod(), exchange.status, exchange.times), (pod(), Ok(ResponseStatus::Http(404)), times));
     assert_eq!(exchange.request, parse(GET));
 }
 
 #[test]
 fn a_status_that_the_kernel_did_not_find_is_absent() {
-    assert_eq!(Feed::new(0).exchange(GET).status, None);
+    assert_eq!(Feed::new(0).exchange(GET).status.ok(), None);
 }
 
 fn subscribe(consumers: &Consumers, threshold: u64, name: &'static str) -> Subscription<&'static str> {
     let subscription = consumers.subscribe();
     subscription.set_interests([Interest {
         pod: pod(),
-        thresholds: Thresholds { request: threshold, response: 0 },
+        thresholds: Thresholds { request: threshold, ..Thresholds::default() },
         context: name,
     }]);
     subscription

@@ -16,7 +16,7 @@ pub(crate) fn read_response<'a>(
 }
 
 pub(crate) fn exchange_of(request: &str, response: CapturedResponse) -> Exchange {
-    let status = StatusCode::from_u16(response.head.status).ok();
+    let status = Ok(ResponseStatus::Http(response.head.status));
     Exchange { status, response: Some(Ok(response)), ..Feed::new(0).exchange(request.as_bytes()) }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{
-        Backend, Key, NamedPort, Service,
+        Backend, NamedPort, Service,
         gateway::{Condition, ConditionKind, Mirror, Objection, ObjectionKind, Parent, Route, Rule},
     },
     state::State,
@@ -10,8 +10,13 @@ use crate::{
 
 /// The message of the condition that marks a route which may have lost its rate. Release 0.1.0 has no type of condition
 /// for that, and both writes and knows the mark by these exact words. They must not change.
-pub(crate) const DROPS_RATES: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
+const DROPS_RATES: &str = "the HTTPRoute CRD drops `percent` and `fraction`, or did when this route was stored, which \
                            would mirror everything: install Gateway API v1.3 or later, and apply the route again with its rate";
+
+/// Why a route that may have lost its rate is not accepted.
+pub(crate) fn lost_rate_message(route: &Route) -> String {
+    DROPS_RATES.replace("HTTPRoute", route.kind.name())
+}
 
 /// The rules that a route gives one of its parents, or why it gives none.
 pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'a [Rule], Objection> {
@@ -21,8 +26,8 @@ pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'
     if ports(service, parent).next().is_none() {
         return Err(no_match(format!("Service {key} has no such TCP port")));
     }
-    if state.mirroring.gateway().drops_rates || has_lost_rate(state, route) {
-        return Err(Objection::unsupported(DROPS_RATES));
+    if state.mirroring.gateway().drops_rates_of(route.kind) || has_lost_rate(state, route) {
+        return Err(Objection::unsupported(lost_rate_message(route)));
     }
     route.rules.as_deref().map_err(Clone::clone)
 }
@@ -32,7 +37,7 @@ pub fn accept<'a>(state: &State, route: &'a Route, parent: &Parent) -> Result<&'
 pub(crate) fn has_lost_rate(state: &State, route: &Route) -> bool {
     let mut conditions = route.status.iter().flat_map(Condition::all_in);
     let is_marked = conditions.any(|old| old.kind == ConditionKind::RateDropped || old.message == DROPS_RATES);
-    route.omits_rate && (state.mirroring.gateway().drops_rates || is_marked)
+    route.omits_rate && (state.mirroring.gateway().drops_rates_of(route.kind) || is_marked)
 }
 
 /// What a service mesh would do to the requests for one of a route's parents, if not simply deliver them.
@@ -47,14 +52,16 @@ pub(super) fn ports<'a>(service: &'a Service, parent: &'a Parent) -> impl Iterat
 }
 
 /// A mirror's backend, if the route may use it.
-pub(super) fn permit<'a>(state: &State, route: &Key, mirror: &'a Mirror) -> Result<&'a Backend, Objection> {
+pub(super) fn permit<'a>(state: &State, route: &Route, mirror: &'a Mirror) -> Result<&'a Backend, Objection> {
     let backend = mirror.backend.as_ref().map_err(Clone::clone)?;
     let shadow = &backend.service;
-    let is_granted = || state.mirroring.gateway().grants.iter().any(|grant| grant.permits(route, shadow));
-    if shadow.namespace() == route.namespace() || is_granted() {
+    let is_granted =
+        || state.mirroring.gateway().grants.iter().any(|grant| grant.allows(route.kind, &route.key, shadow));
+    if shadow.namespace() == route.key.namespace() || is_granted() {
         Ok(backend)
     } else {
-        Err(ObjectionKind::RefNotPermitted.with(format!("no ReferenceGrant lets this namespace use {shadow}")))
+        Err(ObjectionKind::RefNotPermitted
+            .with(format!("no ReferenceGrant lets this namespace use {shadow} in its {}s", route.kind)))
     }
 }
 
@@ -73,7 +80,5 @@ pub(super) fn resolve<'a>(state: &'a State, backend: &Backend) -> Result<&'a Nam
 
 /// The objection to the first of a route's mirrors whose backend cannot be used. The others work regardless.
 pub fn unresolved(state: &State, route: &Route) -> Option<Objection> {
-    route
-        .mirrors()
-        .find_map(|mirror| permit(state, &route.key, mirror).and_then(|backend| resolve(state, backend)).err())
+    route.mirrors().find_map(|mirror| permit(state, route, mirror).and_then(|backend| resolve(state, backend)).err())
 }

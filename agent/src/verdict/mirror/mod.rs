@@ -8,7 +8,7 @@ mod service;
 
 mod node;
 
-pub(crate) use node::{Sightings, TREE_NAME, add_sightings, candidates, is_compared};
+pub(crate) use node::{Sightings, TREE_NAME, add_http2_connections, add_sightings, candidates, is_compared};
 pub use node::{explain, plan};
 pub use plan::{Outlet, Plan, PlannedRule, Ruleset, Tapped};
 

@@ -55,7 +55,7 @@ pub fn explain(state: &State, service: &Service) -> Option<Reason> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sightings {
     None,
-    /// None was HTTP/1, and this was the commonest outcome.
+    /// None could be read, and this was the commonest outcome.
     OnlyForeign(&'static str),
     Requests,
 }
@@ -71,10 +71,22 @@ pub(crate) fn add_sightings(tree: &mut Reason, sightings: Sightings) {
         }
         Sightings::OnlyForeign(outcome) => {
             tree.verdict = Verdict::Fail;
-            tree.reason += &format!(", but nothing can be copied: the samples are {outcome}, not plain HTTP/1");
+            tree.reason += &format!(", but nothing can be copied: the samples are {outcome}");
         }
         Sightings::Requests => {}
     }
+}
+
+/// Adds to a tree from [`explain`] how many HTTP/2 connections there are, and how many of them cannot be read.
+pub(crate) fn add_http2_connections(tree: &mut Reason, all: usize, unreadable: usize) {
+    const REMEDY: &str = "they are older than the rule or the agent, or the tap has missed a part of them. Have their \
+        clients reconnect: restart those or the pod, or give the server a maximum connection age";
+    let (verdict, reason) = match (all, unreadable) {
+        (0, _) => return,
+        (_, 0) => (Verdict::Bound, format!("{all} connection(s) are read")),
+        _ => (Verdict::Fail, format!("{unreadable} of {all} connection(s) cannot be read: {REMEDY}")),
+    };
+    tree.children.push(Reason::new("HTTP/2", verdict, reason));
 }
 
 /// Whether a rule compares a shadow of this Service with production, on whichever nodes.

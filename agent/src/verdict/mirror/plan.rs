@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use nodepulse_common::sample::Thresholds;
+
 use crate::model::{Comparison, HttpGet, Key, Restraint, Shadow, gateway::Matcher};
 
 #[derive(Debug, Default, PartialEq)]
@@ -33,11 +35,14 @@ impl Tapped {
         self.rulesets.iter().map(|ruleset| ruleset.threshold()).max().unwrap_or(0)
     }
 
-    /// The highest threshold of any rule that compares bodies.
-    pub(crate) fn response_threshold(&self) -> u64 {
-        let outlets = self.rulesets.iter().flat_map(|ruleset| ruleset.outlets());
-        let reads_bodies = |outlet: &&Outlet| outlet.comparison.as_ref().is_some_and(|own| own.options.reads_bodies);
-        outlets.filter(reads_bodies).map(|outlet| outlet.threshold).max().unwrap_or(0)
+    /// The highest thresholds of any rule, of any that compares, and of any that compares bodies.
+    pub(crate) fn thresholds(&self) -> Thresholds {
+        let highest = |counts: fn(&Comparison) -> bool| {
+            let outlets = self.rulesets.iter().flat_map(|ruleset| ruleset.outlets());
+            let compared = outlets.filter(|outlet| outlet.comparison.as_ref().is_some_and(|own| counts(&own.options)));
+            compared.map(|outlet| outlet.threshold).max().unwrap_or(0)
+        };
+        Thresholds { request: self.threshold(), status: highest(|_| true), response: highest(|own| own.reads_bodies) }
     }
 }
 

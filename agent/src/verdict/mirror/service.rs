@@ -99,7 +99,7 @@ impl<'a> ServiceMirroring<'a> {
     }
 
     fn add_route(&mut self, route: &'a Route, terms: &Terms) {
-        let name = format!("HTTPRoute {}", route.key.name());
+        let name = format!("{} {}", route.kind, route.key.name());
         let mut ports = BTreeSet::new();
         let mut accepted_rules = &[][..];
         let mut mesh_warning = None;
@@ -125,7 +125,7 @@ impl<'a> ServiceMirroring<'a> {
         let requests = rule.matchers.iter().map(Matcher::to_string).collect::<Vec<_>>().join(" and ");
         let mut outlets = Vec::new();
         for mirror in &rule.mirrors {
-            match admission::permit(self.state, &route.key, mirror) {
+            match admission::permit(self.state, route, mirror) {
                 Ok(backend) => outlets.push(self.outlet(name, &requests, backend, &mirror.rate, terms)),
                 Err(objection) => self.note(name, Verdict::Fail, objection.message),
             }
@@ -229,7 +229,7 @@ impl<'a> ServiceMirroring<'a> {
     /// The rules of these sources, in the Gateway API's order of precedence.
     fn ruleset(&self, sources: &BTreeSet<usize>) -> Arc<Ruleset> {
         let mut rules: Vec<_> = sources.iter().flat_map(|index| self.sources[*index].rules.clone()).collect();
-        rules.sort_by_key(|rule| Reverse(rule.matcher.precedence()));
+        rules.sort_by_key(|rule| Reverse(rule.matcher.rank()));
         Arc::new(Ruleset { service: self.service.key.clone(), rules })
     }
 }

@@ -156,3 +156,35 @@ fn two_ports_that_lead_to_one_of_the_pods_share_their_rules() {
     let rules = &plan.taps.values().next().unwrap().rulesets[0].rules;
     assert_eq!(rules.iter().map(|rule| rule.outlets.len()).collect::<Vec<_>>(), [0, 1]);
 }
+
+fn grpc_route(name: &str, matches: &str) -> String {
+    route(name, &format!("{{matches: [{matches}], {}}}", filter(""))).replace("HTTPRoute", "GRPCRoute")
+}
+
+#[test]
+fn grpc_matches_go_by_service_then_method_then_headers_and_before_any_http_routes() {
+    let matches = "{}, {headers: [{name: h, value: v}]}, {method: {method: LongMethod}}, {method: {service: .a.B}}, \
+                   {method: {service: a.B, method: M}}";
+    let http = route("r", &format!("{{matches: [{{path: {{type: Exact, value: /a.B/M}}}}], {}}}", filter("")));
+    let plan = plan(&state("", &(http + &grpc_route("r", matches))));
+    let rules = plan.taps.values().flat_map(|tapped| &tapped.rulesets[0].rules);
+    let expected = [
+        r#"gRPC calls of "M" to "a.B""#,
+        r#"gRPC calls to "a.B""#,
+        r#"gRPC calls of "LongMethod""#,
+        "gRPC calls, by the header h",
+        "gRPC calls",
+        r#"requests for "/a.B/M""#,
+    ];
+    assert_eq!(Vec::from_iter(rules.map(|rule| rule.matcher.to_string())), expected);
+}
+
+#[test]
+fn a_grpc_match_that_is_not_understood_mirrors_nothing() {
+    assert_eq!(taps(&state("", &grpc_route("r", "{method: {service: a}}"))), [(8080, ALL)]);
+    for wrong in
+        ["{path: {value: /a}}", "{method: GET}", "{method: {}}", "{method: {servce: a}}", "{method: {method: /a/B}}"]
+    {
+        assert_eq!(taps(&state("", &grpc_route("r", wrong))), [], "{wrong}");
+    }
+}

@@ -55,12 +55,15 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{- define "nodepulse.gatewayRules" -}}
 - apiGroups: [gateway.networking.k8s.io]
-  resources: [httproutes, referencegrants]
+  resources: [httproutes, grpcroutes, referencegrants]
   verbs: [list, watch]
 # To learn whether they are installed, and keep `percent` and `fraction`.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [httproutes.gateway.networking.k8s.io, referencegrants.gateway.networking.k8s.io]
+  resourceNames:
+    - httproutes.gateway.networking.k8s.io
+    - grpcroutes.gateway.networking.k8s.io
+    - referencegrants.gateway.networking.k8s.io
   verbs: [get]
 {{- end }}
 

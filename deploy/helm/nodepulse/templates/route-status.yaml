@@ -39,7 +39,7 @@ rules:
     resources: [services]
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [httproutes/status]
+    resources: [httproutes/status, grpcroutes/status]
     verbs: [patch]
   {{- include "nodepulse.gatewayRules" . | nindent 2 }}
 ---

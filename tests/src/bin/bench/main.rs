@@ -13,6 +13,7 @@ mod program_time;
 mod bystanders;
 mod churn;
 mod fleet;
+mod grpc;
 mod mirroring;
 mod probes;
 mod readers;
@@ -38,6 +39,7 @@ const PARTS: &[(&str, Part)] = &[
     ("readers", readers::run),
     ("probes", probes::run),
     ("mirroring", mirroring::run),
+    ("grpc", grpc::run),
     ("rules", rules::run),
     ("fleet", fleet::run),
     ("rollouts", rollouts::run),

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodepulse_lab::{Lab, client::Connection, eventually, nginx, objects::*};
+use nodepulse_lab::{Agent, Lab, Node, Pod, client::Connection, eventually, nginx, objects::*};
 
 use crate::{
     load,
@@ -39,6 +39,30 @@ fn throughput(to: SocketAddr) -> f64 {
     f64::from(counts.iter().sum::<u32>()) / started.elapsed().as_secs_f64()
 }
 
+/// Starts an agent that mirrors a share of one pod's requests to another.
+pub fn mirror(node: &Node, [web, shadow]: [&Pod; 2], percent: &str, compares_bodies: bool) -> Agent {
+    let rule = cluster_ip("web").annotated("mirror-to", "shadow:80").annotated("mirror-percent", percent);
+    let rule = if compares_bodies { rule.annotated("mirror-compare", "body") } else { rule };
+    node.set_manifests(&[vec![rule, cluster_ip("shadow")], backing("web", web), backing("shadow", shadow)].concat());
+    node.agent("--enable-mirroring --mirror-rate 1000000")
+}
+
+/// One agent's backlog must not slow the next set-up.
+pub fn await_copies(agent: &Agent) {
+    let sampled = || agent.find_metric("mirror_sampled_total", &[]);
+    eventually("the copies are done", true, || {
+        let before = sampled();
+        before == agent.find_metric("mirror_outcomes_total", &[]) && before == sampled()
+    });
+}
+
+/// The percentage of the samples that have reached the shadow.
+pub fn delivered(agent: &Agent) -> Samples {
+    Samples::one(
+        100.0 * agent.metric("mirror_outcomes_total", &["sent_2xx"]) / agent.metric("mirror_sampled_total", &[]),
+    )
+}
+
 pub fn run(report: &mut Report) {
     let lab = Lab::new();
     let setups = [
@@ -65,14 +89,7 @@ pub fn run(report: &mut Report) {
         );
         let production = nginx(&web.host, if name.starts_with("nginx") { &mirroring } else { PLAIN });
         load::pin_process(production.pid(), 1);
-        let agent = name.starts_with("nodepulse").then(|| {
-            let rule = cluster_ip("web").annotated("mirror-to", "shadow:80").annotated("mirror-percent", percent);
-            let rule = if compares { rule.annotated("mirror-compare", "body") } else { rule };
-            node.set_manifests(
-                &[vec![rule, cluster_ip("shadow")], backing("web", &web), backing("shadow", &shadow)].concat(),
-            );
-            node.agent("--enable-mirroring --mirror-rate 1000000")
-        });
+        let agent = name.starts_with("nodepulse").then(|| mirror(&node, [&web, &shadow], percent, compares));
         (
             SocketAddr::new(web.v4, 8080),
             agent,
@@ -85,17 +102,10 @@ pub fn run(report: &mut Report) {
     lab.lb.enter();
     let mut rates = setups.map(|(name, _)| (name, Samples::default()));
     let (mut kept, mut kept_comparing) = (Samples::default(), Samples::default());
-    let sampled = |agent: &nodepulse_lab::Agent| agent.find_metric("mirror_sampled_total", &[]);
     for _ in 0..ROUNDS {
         let round = sites.each_ref().map(|(to, agent, ..)| {
             let rate = throughput(*to);
-            // One agent's backlog must not slow the next set-up.
-            if let Some(agent) = agent {
-                eventually("the copies are done", true, || {
-                    let before = sampled(agent);
-                    before == agent.find_metric("mirror_outcomes_total", &[]) && before == sampled(agent)
-                });
-            }
+            agent.iter().for_each(await_copies);
             rate
         });
         kept.add(100.0 * round[1] / round[0]);
@@ -104,10 +114,8 @@ pub fn run(report: &mut Report) {
             samples.add(rate);
         }
     }
-    let delivered = setups.iter().zip(&sites).filter_map(|((name, _), (_, agent, ..))| {
-        let agent = agent.as_ref()?;
-        Some((*name, Samples::one(100.0 * agent.metric("mirror_outcomes_total", &["sent_2xx"]) / sampled(agent)?)))
-    });
+    let delivered =
+        setups.iter().zip(&sites).filter_map(|((name, _), (_, agent, ..))| Some((*name, delivered(agent.as_ref()?))));
     report.target_with_interval("production's throughput at 1% mirrored, % of unmirrored", &kept, Bound::AtLeast(95.0));
     let comparing = "production's throughput at 1% mirrored with bodies compared, % of unmirrored";
     report.target_with_interval(comparing, &kept_comparing, Bound::AtLeast(95.0));

@@ -1,4 +1,4 @@
-//! A pod's application: HTTP on port 8080, behind a PROXY header or not, and gRPC health on port 9090.
+//! A pod's application: HTTP/1, HTTP/2 and gRPC on port 8080, behind a PROXY header or not, and gRPC health on port 9090.
 //!
 //! With `record` it prints each request, as a line of JSON and then the body. With `hang` it never responds. With
 //! `hint` it writes a 103 and its response in one go, and with `upgrade` a 101, after which it echoes.
@@ -6,6 +6,8 @@
 //! `prompt` not at all.
 //!
 //! `/ready` is for a readiness probe. It fails from a request for `/ready/off` until one for `/ready/on`.
+
+mod grpc;
 
 use std::{
     convert::Infallible,
@@ -32,6 +34,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     signal::unix::{SignalKind, signal},
 };
+use tonic::body::Body;
 use tonic_health::{ServingStatus, server::health_reporter};
 
 const LINGER: Duration = Duration::from_secs(3);
@@ -81,12 +84,17 @@ async fn serve(mut stream: TcpStream, mode: &'static str) -> std::io::Result<()>
         return tokio::io::copy(&mut reader, &mut writer).await.map(drop);
     }
     let service = service_fn(|request| async move { Ok::<_, Infallible>(respond(request, mode).await) });
+    if stream.peek(&mut start).await? > 0 && start.starts_with(b"PRI ") {
+        let mut server = http2::Builder::new(TokioExecutor::new());
+        let connection = server.max_header_list_size(64 << 10).serve_connection(TokioIo::new(stream), service).await;
+        return connection.map_err(std::io::Error::other);
+    }
     let connection = http1::Builder::new().half_close(true).serve_connection(TokioIo::new(stream), service).await;
     connection.map_err(std::io::Error::other)
 }
 
 /// Answers with the body's length, and with the status that `/status/N` asks for.
-async fn respond(request: Request<Incoming>, mode: &str) -> Response<Full<Bytes>> {
+async fn respond(request: Request<Incoming>, mode: &str) -> Response<Body> {
     if mode == "hang" {
         return std::future::pending().await;
     }
@@ -102,6 +110,9 @@ async fn respond(request: Request<Incoming>, mode: &str) -> Response<Full<Bytes>
         let record = json!({ "line": line, "headers": headers, "len": bytes.len() });
         stdout().write_all(&[format!("{record}\n").as_bytes(), bytes, b"\n"].concat()).expect("recording");
     }
+    if head.headers.get("content-type").is_some_and(|media_type| media_type == "application/grpc") {
+        return grpc::respond(Request::from_parts(head, body.unwrap_or_default().into())).await;
+    }
     if let Some(switch) = head.uri.path().strip_prefix("/ready/") {
         READY.store(switch == "on", Ordering::Relaxed);
     }
@@ -110,5 +121,5 @@ async fn respond(request: Request<Incoming>, mode: &str) -> Response<Full<Bytes>
         path => path.strip_prefix("/status/").unwrap_or("200"),
     };
     let text = body.map_or(0, |body| body.len()).to_string();
-    Response::builder().status(status).body(Full::from(text)).expect("a response")
+    Response::builder().status(status).body(Body::new(Full::<Bytes>::from(text))).expect("a response")
 }
