@@ -18,6 +18,10 @@ tests:
       - {series: 'nodepulse_refusals_total{reason="stalled", node="b"}', values: 0+1x20}
       - {series: 'nodepulse_differing_ports{node="a"}', values: 2x20}
       - {series: 'nodepulse_differing_ports{node="b"}', values: 0x18 1 1}
+      - {series: 'nodepulse_adaptive_factor{namespace="n", service="a", node="a"}', values: 0.3x20}
+      - {series: 'nodepulse_adaptive_factor{namespace="n", service="a", node="b"}', values: 1x20}
+      - {series: 'nodepulse_adaptive_factor{namespace="n", service="b", node="a"}', values: 0.1x20}
+      - {series: 'nodepulse_adaptive_factor{namespace="n", service="b", node="b"}', values: 0.1x20}
       - {series: 'nodepulse_mirror_sampled_total{namespace="n", service="a"}', values: 0+100x20}
       - {series: 'nodepulse_mirror_sampled_total{namespace="n", service="b"}', values: 0+100x20}
       - {series: 'nodepulse_mirror_outcomes_total{namespace="n", service="a", outcome="ring_full"}', values: 0+20x20}
@@ -32,6 +36,7 @@ tests:
           - {labels: '{alertname="NodepulseMapNearlyFull", node="a"}', value: 1}
           - {labels: '{alertname="NodepulseHandoffsFail", node="a"}', value: 1}
           - {labels: '{alertname="NodepulseDiffersFromProxy", node="a"}', value: 1}
+          - {labels: '{alertname="NodepulsePodStandsOut", node="a", service="a"}', value: 1}
           - {labels: '{alertname="NodepulseMirrorLosesRequests", service="a"}', value: 1}
     alert_rule_test:
       - alertname: NodepulseNotReady

@@ -25,4 +25,7 @@ pub mod respond;
 #[doc(hidden)]
 pub mod tap;
 
+#[doc(hidden)]
+pub mod meter;
+
 mod compat;

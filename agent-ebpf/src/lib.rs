@@ -1,8 +1,10 @@
-//! The kernel's side of nodepulse: what the responder and the tap share. The decisions are in `nodepulse-common`.
+//! The kernel's side of nodepulse: what its programs share. The decisions are in `nodepulse-common`.
 
 #![no_std]
 
 pub mod frame;
+#[doc(hidden)]
+pub mod socket_buffer;
 
 /// The verifier refuses any program that can reach this.
 #[panic_handler]

@@ -6,7 +6,7 @@ mod toolchain;
 use std::{env, error::Error, fs, path::PathBuf};
 
 /// The binaries of `agent-ebpf`.
-const OBJECTS: &[&str] = &["responder", "tap"];
+const OBJECTS: &[&str] = &["responder", "tap", "meter"];
 const SETUP: &str = "Run `cargo xtask setup` in a checkout of nodepulse";
 
 fn main() {

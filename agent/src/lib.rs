@@ -36,6 +36,7 @@ mod compare;
 
 pub mod mirror;
 
+mod meter;
 mod release;
 mod report;
 

@@ -26,7 +26,7 @@ pub struct Snapshot {
     /// When the long lease ends, on the clock of [`since_boot`].
     pub lease_ends: Duration,
     pub taken_at: Instant,
-    /// Rises when the pod probes to run or the mirror's plan may have changed.
+    /// Rises when the pod probes to run, or the mirror's or the meter's plan, may have changed.
     pub plan_version: u64,
     /// The number of ports on which `--observe` sees a lasting difference.
     pub differences: usize,

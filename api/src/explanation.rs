@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MirrorStatus, PortStatus, Reason, Release, Scope, Verdict};
+use crate::{MirrorStatus, Performance, PortStatus, Reason, Release, Scope, Verdict};
 
 /// Why a Service has its verdict on one node.
 #[derive(Debug, Serialize, Deserialize)]
@@ -13,6 +13,9 @@ pub struct Explanation {
     pub ports: Vec<PortDetail>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<MirrorStatus>,
+    /// `None` without `adaptive-weight`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub performance: Option<Performance>,
     /// `None` without a health port, and from release 0.1.0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<VerdictHistory>,

@@ -5,6 +5,7 @@ mod duration;
 mod verdict;
 
 mod mirror;
+mod performance;
 mod port;
 mod release;
 
@@ -17,6 +18,8 @@ pub use duration::parse_duration;
 pub use explanation::{Explanation, Leaving, PortDetail, VerdictChange, VerdictHistory};
 #[doc(hidden)]
 pub use mirror::{MirrorStatus, OutcomeCount};
+#[doc(hidden)]
+pub use performance::{EndpointPerformance, Performance};
 #[doc(hidden)]
 pub use port::{IpFamily, LastHealthCheck, NodePortStatus, PortStatus};
 #[doc(hidden)]

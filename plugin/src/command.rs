@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use nodepulse_cli::{terminal, values::Format};
 
-use crate::{diff, drain, explain, fleet::Fleet, options::Options, status};
+use crate::{diff, drain, explain, fleet::Fleet, options::Options, status, top};
 
 /// Asks every node's nodepulse agent at once
 #[derive(Parser)]
@@ -22,6 +22,7 @@ Examples:
   kubectl nodepulse status -A                        Every agent's health, and each Service's nodes
   kubectl nodepulse explain svc/web -n shop          Which nodes are in, which are out, and why
   kubectl nodepulse explain web --node worker-1      One node's reasons, and its last changes
+  kubectl nodepulse top web                          Its pods on all nodes, the worst first
   kubectl nodepulse diff web -o html > web.html      Whether its shadow answers as it does
   kubectl nodepulse drain worker-1 --wait            Until the load balancers have let go";
 
@@ -31,6 +32,8 @@ enum Command {
     Status(status::Flags),
     /// Show which nodes take a Service's traffic, and why the others do not
     Explain(explain::Flags),
+    /// Show how a Service's pods perform, the worst first
+    Top(top::Flags),
     /// Show whether a Service's shadows behave like production, summed over all nodes
     Diff(diff::Flags),
     /// Take a node out of the load balancers; its pods go on serving
@@ -52,6 +55,7 @@ impl Cli {
             Command::Explain(flags) => {
                 explain::run(&Fleet::find(options, flags.node.as_deref()).await?, &flags, output).await?;
             }
+            Command::Top(flags) => top::run(&Fleet::find(options, None).await?, &flags, output).await?,
             Command::Diff(flags) => return diff::run(&Fleet::find(options, None).await?, &flags, options.format).await,
             Command::Drain(flags) => return drain::drain(options, &flags).await,
             Command::Undrain(target) => drain::undrain(options, &target).await?,

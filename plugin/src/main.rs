@@ -10,6 +10,7 @@ mod diff;
 mod drain;
 mod explain;
 mod status;
+mod top;
 
 mod command;
 mod complete;

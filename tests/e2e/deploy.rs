@@ -145,7 +145,10 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
     let shadow = shadow_pod.workload("record");
     let probed = container("app").with("readinessProbe", json!({ "httpGet": { "port": 8080 } }));
     cluster.apply(&[
-        service("web", PORT).annotated("weight-per-endpoint", "10").annotated("probe-period", "1s"),
+        service("web", PORT)
+            .annotated("weight-per-endpoint", "10")
+            .annotated("probe-period", "1s")
+            .annotated("adaptive-weight", "true"),
         pod_object("web", &web_pod, &[probed]),
         slice("web", "web", &[endpoint(web_pod.v4)]),
         cluster_ip("shadow"),
@@ -165,7 +168,8 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
             ))
         };
         install(&format!(
-            "probes.enabled=true,mirroring.enabled=true,agentCheckPort=10292,lease=5s,apiServer.host=api.lab.test,hostPaths.cgroup={},\
+            "probes.enabled=true,mirroring.enabled=true,adaptiveWeights.enabled=true,agentCheckPort=10292,lease=5s,\
+             apiServer.host=api.lab.test,hostPaths.cgroup={},\
              monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.release=a",
             node.cgroup().display()
         ));
@@ -186,7 +190,7 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
         assert!(Maps::open(pins).unwrap().count(Hook::Tc, Outcome::Healthy) > 0);
         assert_eq!(lab.lb.get(node.v4(PORT), "/?verbose").unwrap().json()["weight"], 10);
         assert!(agent.exec("nodepulse status").contains("default/web"));
-        assert_all_ok(&agent.exec("nodepulse check --enable-probes --enable-mirroring"));
+        assert_all_ok(&agent.exec("nodepulse check --enable-probes --enable-mirroring --enable-adaptive-weights"));
 
         let route = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
         let route = route.annotated("mirror-compare", "status");
@@ -203,6 +207,7 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
             .map(|name| fs::read_to_string(checkout().join(CHART).join("files").join(name)).unwrap());
         assert!(files.iter().all(|file| !metric_names(file).is_empty()), "the alerts and the dashboard name metrics");
         eventually("the metrics that are named and absent", Vec::new(), || {
+            lab.lb.get((web_pod.v4, 8080).into(), "/").unwrap();
             metric_names(&files.concat())
                 .difference(&metric_names(&monitor("/metrics").unwrap().body))
                 .map(ToString::to_string)

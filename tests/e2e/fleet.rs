@@ -8,23 +8,16 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{PORT, web, web_node};
+use crate::{PORT, assert_has, web, web_node};
 
-fn json_of(fleet: &FakeFleet, arguments: &str) -> Value {
+pub fn json_of(fleet: &FakeFleet, arguments: &str) -> Value {
     serde_json::from_str(&run(&mut fleet.plugin(&format!("{arguments} -o json")))).unwrap()
 }
 
 /// The text with single spaces, whatever the columns' widths.
-fn text_of(fleet: &FakeFleet, arguments: &str) -> String {
+pub fn text_of(fleet: &FakeFleet, arguments: &str) -> String {
     let text = run(&mut fleet.plugin(arguments));
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
-}
-
-#[track_caller]
-fn assert_has(text: &str, pieces: &[&str]) {
-    for piece in pieces {
-        assert!(text.contains(piece), "{piece:?} is not in:\n{text}");
-    }
 }
 
 #[test]
@@ -97,6 +90,8 @@ fn what_cannot_be_done_is_an_error_that_names_the_cause() {
         ("status --agent-namespace other", 1, "in the namespace other (--agent-namespace)"),
         ("status --context elsewhere", 1, "elsewhere"),
         ("status --kubeconfig /no/such/file", 1, "/no/such/file"),
+        ("top web", 1, "annotate it with nodepulse.io/adaptive-weight=true"),
+        ("top shop", 1, "there is no Service default/shop"),
         ("diff web", 1, "default/web is not compared"),
         ("status -o html", 2, "only diff"),
         ("explain Web", 2, "lower-case"),

@@ -1,5 +1,6 @@
 //! End-to-end tests of the built agent. They need root and the tools that `cargo xtask test` installs.
 
+mod adaptive;
 mod admin;
 mod api_faults;
 mod cli;
@@ -37,7 +38,7 @@ mod weights;
 
 use std::{io::ErrorKind, time::Duration};
 
-use nodepulse_lab::{Cluster, Lab, Node, eventually, objects::*};
+use nodepulse_lab::{Agent, Cluster, Lab, Node, eventually, objects::*};
 use serde_json::Value;
 
 /// The health port of the Service `web`.
@@ -60,6 +61,19 @@ fn web_node() -> (Lab, Node) {
     let node = lab.node();
     node.set_manifests(&web(2));
     (lab, node)
+}
+
+/// The number of programs that the agent has attached to a cgroup. The tap has two, and so has the meter.
+fn cgroup_links(agent: &Agent) -> usize {
+    agent.descriptors().iter().filter(|info| info.contains("link_type:\tcgroup")).count()
+}
+
+/// Checks that a text has each of these pieces.
+#[track_caller]
+fn assert_has(text: &str, pieces: &[&str]) {
+    for piece in pieces {
+        assert!(text.contains(piece), "{piece:?} is not in:\n{text}");
+    }
 }
 
 /// Checks that a report of `nodepulse check` covers the API server, and has no warning or failure.

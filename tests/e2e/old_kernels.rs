@@ -11,6 +11,7 @@ const ON_ALL: &[&str] = &[
     "packets::a_health_check_is_four_segments_in_and_three_out",
     "mirror::fidelity::the_tap_loads_and_sees_a_connection_that_is_older_than_the_rule",
     "mirror::grpc::the_tap_reads_both_directions_of_http2",
+    "adaptive::the_meter_loads_and_counts",
 ];
 
 /// The tests that the kernel in the middle is spared, since emulation is slow.
@@ -61,7 +62,8 @@ fn linux_6_1() {
 
 #[test]
 fn linux_6_12() {
-    pass_on("6.12", &[ON_ALL, ON_OLDEST_AND_NEWEST, WITH_XDP, &["probers::keepalived_follows_the_answer"]]);
+    let with_ipvs = ["probers::keepalived_follows_the_answer", "weights::keepalived_takes_the_weight_from_the_script"];
+    pass_on("6.12", &[ON_ALL, ON_OLDEST_AND_NEWEST, WITH_XDP, &with_ipvs]);
 }
 
 #[test]

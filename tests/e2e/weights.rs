@@ -8,9 +8,9 @@ use std::{
 };
 
 use nodepulse_lab::{
-    Agent, Artefact, HealthChecker, Host, Lab, Node, Process,
+    Agent, Artefact, HealthChecker, Host, Lab, Node, Process, checkout,
     client::{self, GET},
-    eventually, haproxy, nginx,
+    eventually, haproxy, keepalived, nginx,
     objects::*,
     throughout,
 };
@@ -91,7 +91,7 @@ fn a_new_endpoint_ramps_up_and_a_restart_leaves_warm_ones_warm() {
 }
 
 /// Sends a line of HAProxy's agent-check protocol, and gives the reply.
-fn agent_check(from: &Host, to: SocketAddr, line: &str) -> String {
+pub fn agent_check(from: &Host, to: SocketAddr, line: &str) -> String {
     let mut stream = from.run(|| client::connect(to)).unwrap();
     let mut reply = String::new();
     stream.write_all(line.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).unwrap();
@@ -247,4 +247,29 @@ fn what_haproxy_keeps_of_an_agent_check_is_harmless_on_a_mixed_fleet() {
     empty.cli_text("cleanup");
     let _proxy = proxy(&empty);
     eventually("a pod arrives after the agent has gone", expected("UP UP UP UP"), seen);
+}
+
+#[test]
+#[ignore = "needs IPVS: `old_kernels` runs it in a guest"]
+fn keepalived_takes_the_weight_from_the_script() {
+    let (lab, node) = web_node();
+    let _agent = node.agent(WITHOUT_PROXY);
+    let script = checkout().join("examples/keepalived-check.sh");
+    let check = format!("misc_path \"/bin/sh {} {}\"\n misc_dynamic\n warmup 0", script.display(), node.v4(PORT));
+    let _keepalived = keepalived(
+        &lab.lb,
+        &format!(
+            "global_defs {{\n script_user root\n}}\nvirtual_server 198.18.50.1 80 {{\n delay_loop 1\n lb_algo wrr\n \
+             lb_kind NAT\n protocol TCP\n real_server {} 80 {{\n MISC_CHECK {{\n {check}\n }}\n }}\n}}\n",
+            node.v4(0).ip()
+        ),
+    );
+    let weight = || {
+        let table = lab.lb.sh("cat /proc/net/ip_vs");
+        Some(table.split_once(" Masq ")?.1.split_whitespace().next()?.to_owned())
+    };
+    for (endpoints, expected) in [(2, Some("40")), (20, Some("253")), (0, None), (1, Some("20"))] {
+        node.set_manifests(&[service("web", PORT).annotated("weight-per-endpoint", "20"), ready("web", endpoints)]);
+        eventually("the weight in IPVS", expected.map(String::from), weight);
+    }
 }

@@ -69,8 +69,8 @@ impl Node {
     /// Starts any build of the agent, and does not wait for it.
     pub fn start_build(&self, program: &Path, capabilities: Option<&str>, flags: &str) -> Agent {
         let mut command = self.nodepulse_with(program, capabilities, &format!("run {flags}"));
-        if flags.contains("--enable-mirroring") {
-            // The tap must never be attached to the machine's own cgroup.
+        if flags.contains("--enable-mirroring") || flags.contains("--enable-adaptive-weights") {
+            // No program must ever be attached to the machine's own cgroup.
             command.env("NODEPULSE_CGROUP_ROOT", self.cgroup());
         }
         let admin =

@@ -17,7 +17,11 @@ pub fn run() -> anyhow::Result<()> {
 
     setup::only(&["shellcheck", "actionlint", "ruff", "mypy", "git"])?;
     step("shellcheck and actionlint");
-    shell::run(shell::command("shellcheck").args([".ci/run", "tests/src/kubernetes/node.sh"]))?;
+    shell::run(shell::command("shellcheck").args([
+        ".ci/run",
+        "examples/keepalived-check.sh",
+        "tests/src/kubernetes/node.sh",
+    ]))?;
     shell::run(shell::command("actionlint").arg(".github/workflows/ci.yaml"))?;
     step("ruff and mypy");
     const SCRIPTS: [&str; 2] = ["tests/src/shop.py", "tests/src/grpc_shop.py"];

@@ -8,7 +8,7 @@ mod followed;
 
 mod host;
 
-mod segment;
+pub(crate) mod segment;
 
 mod connection;
 mod reply;

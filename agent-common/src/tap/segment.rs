@@ -10,14 +10,14 @@ use crate::{
 const HOP_BY_HOP: u8 = 0;
 
 #[derive(Clone, Copy)]
-pub(super) enum Direction {
+pub(crate) enum Direction {
     ToPod,
     FromPod,
 }
 
 /// A segment, in host byte order.
 #[derive(Clone, Copy)]
-pub(super) struct Segment {
+pub(crate) struct Segment {
     /// The pod is the local end.
     pub tuple: Tuple,
     /// The sequence number of the payload's first byte.

@@ -7,7 +7,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use nodepulse_api::PortStatus;
+use nodepulse_api::{EndpointPerformance, PortStatus};
 use nodepulse_common::{
     layout::VERSION,
     outcome::{Fate, Hook, Outcome},
@@ -21,7 +21,7 @@ use prometheus_client::{
 
 use super::view::View;
 use crate::{
-    model::Family,
+    model::{Family, Key},
     tap::http2::{ConnectionCounts, Limit},
     telemetry::{ProbeAttempt, Refusal},
     verdict::{self, Scope},
@@ -56,6 +56,7 @@ pub(super) fn render(view: &View) -> String {
     services(&mut scrape, view);
     traffic(&mut scrape, view);
     pod_probes(&mut scrape, view);
+    adaptive_weights(&mut scrape, view);
     mirroring(&mut scrape, view);
     shadows(&mut scrape, view);
     agent(&mut scrape, view);
@@ -157,6 +158,28 @@ fn pod_probes(scrape: &mut Scrape, view: &View) {
     let count = |attempt| view.sources.telemetry.probe_attempts(attempt).get();
     let attempts = ProbeAttempt::ALL.map(|(attempt, result)| (labels([("result", result)]), count(attempt)));
     scrape.counters("pod_probes", "Attempts at the probes that local pods declare", attempts);
+}
+
+/// A pod is no label, since pods come and go. Each series has the sum of a Service's local endpoints, or their worst.
+fn adaptive_weights(scrape: &mut Scrape, view: &View) {
+    let state = view.state();
+    let measured = |key: &Key| {
+        let performance = verdict::adaptive::performance(state, state.objects.service(key)?, view.now)?;
+        Some((labels([("namespace", key.namespace()), ("service", key.name())]), performance.endpoints))
+    };
+    let services: Vec<_> = state.performance.services().filter_map(measured).collect();
+    let series = |value: fn(&EndpointPerformance) -> Option<f64>, combine: fn(f64, f64) -> f64| {
+        let combined = move |endpoints: &[_]| endpoints.iter().filter_map(value).reduce(combine);
+        services.iter().filter_map(move |(labels, endpoints)| Some((labels.clone(), combined(endpoints)?)))
+    };
+    let rates = series(|endpoint| Some(endpoint.exchanges_per_second), |sum, rate| sum + rate);
+    scrape.gauges("adaptive_exchanges_per_second", "Exchanges with a Service's local pods", rates);
+    let failures = series(|endpoint| endpoint.failure_share, f64::max);
+    scrape.gauges("adaptive_failure_ratio", "The highest share of 5xx responses of any local pod", failures);
+    let latencies = series(|endpoint| endpoint.latency_seconds, f64::max);
+    scrape.gauges("adaptive_latency_seconds", "The highest median time to reply of any local pod", latencies);
+    let factors = series(|endpoint| Some(endpoint.factor), f64::min);
+    scrape.gauges("adaptive_factor", "The lowest factor that any local pod's weight is multiplied by", factors);
 }
 
 fn mirroring(scrape: &mut Scrape, view: &View) {

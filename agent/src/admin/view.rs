@@ -113,7 +113,8 @@ impl View {
             let port = Family::from(status.ip_family).port(status.port);
             PortDetail { status, kernel: self.kernels_answer(key, port), proxy: None }
         };
-        let mirror = self.state().objects.service(key).and_then(|service| self.mirror(service));
+        let object = self.state().objects.service(key);
+        let mirror = object.and_then(|service| self.mirror(service));
         let mut tree = decision.tree;
         // The decision knows nothing of traffic.
         let mirroring = tree.children.iter_mut().find(|child| child.name == verdict::mirror::TREE_NAME);
@@ -127,6 +128,7 @@ impl View {
             leaving: Vec::new(),
             ports: ports.into_iter().map(detail).collect(),
             mirror,
+            performance: object.and_then(|service| verdict::adaptive::performance(self.state(), service, self.now)),
         }
     }
 

@@ -94,6 +94,14 @@ pub struct Run {
     #[arg(long, env = "NODEPULSE_AGENT_CHECK_ADDR", value_name = "ADDR", value_parser = socket_address)]
     pub agent_check_addr: Option<SocketAddr>,
 
+    /// Lower the weight of pods that fail or are slow, for Services with nodepulse.io/adaptive-weight
+    #[arg(long, env = "NODEPULSE_ENABLE_ADAPTIVE_WEIGHTS", value_parser = BoolishValueParser::new())]
+    enable_adaptive_weights: bool,
+
+    /// The cgroup v2 directory that the pods are below, for adaptive weights and mirroring [default: where cgroup v2 is mounted]
+    #[arg(long, env = "NODEPULSE_CGROUP_ROOT", value_name = "DIR")]
+    pub cgroup_root: Option<PathBuf>,
+
     #[command(flatten)]
     pub admin: Admin,
 
@@ -147,10 +155,6 @@ pub struct Mirroring {
     /// Copy a share of requests to shadow Services, as annotations and routes ask
     #[arg(long, env = "NODEPULSE_ENABLE_MIRRORING", value_parser = BoolishValueParser::new())]
     enable_mirroring: bool,
-
-    /// The cgroup v2 directory that the pods are below [default: where cgroup v2 is mounted]
-    #[arg(long, env = "NODEPULSE_CGROUP_ROOT", value_name = "DIR")]
-    pub cgroup_root: Option<PathBuf>,
 
     /// The largest body that is mirrored
     #[arg(long, env = "NODEPULSE_MIRROR_MAX_BODY", value_name = "SIZE", default_value = "8Mi", value_parser = size)]
@@ -247,6 +251,7 @@ impl Run {
             quiet_period: self.letting_go.quiet_period,
             probes: self.probes.enable_probes,
             mirroring: self.mirroring.enable_mirroring,
+            adaptive_weights: self.enable_adaptive_weights,
         };
         let standalone = settings.mode == Mode::Standalone;
         ensure!(
@@ -264,6 +269,10 @@ impl Run {
         ensure!(
             !(self.observe && settings.mirroring),
             "--observe attaches nothing, so it cannot mirror: drop one of the two"
+        );
+        ensure!(
+            !(self.observe && settings.adaptive_weights),
+            "--observe attaches nothing, so it cannot measure pods for adaptive weights: drop one of the two"
         );
         ensure!(self.probe_sources.len() <= MAX_SOURCES as usize, "--probe-sources takes at most {MAX_SOURCES} ranges");
         Ok(settings)

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -27,7 +27,8 @@ use crate::{
     admin::{self, Api, Audience},
     descriptors,
     engine::{self, Engine, Outputs, Publisher},
-    kernel::{self, Datapath, Flows, Maps, PinDir, Responder},
+    kernel::{self, Datapath, EstimateStore, Flows, Maps, PinDir, Responder},
+    meter::Metering,
     mirror::MirrorCounters,
     model::{Change, Input},
     probe,
@@ -135,6 +136,7 @@ async fn start(
     let release_watcher = ReleaseWatcher::new(wiring.snapshots.clone(), wiring.traffic.clone(), pin_dir)?;
     threads::start("release")?.spawn(release_watcher.run(release_questions));
     let publisher = wiring.start_datapath(responder)?;
+    wiring.start_meter(pin_dir).await?;
     let reporter = wiring.start_objects(objects).await;
     let poller = wiring.start_node_sources();
     wiring.start_features()?;
@@ -217,6 +219,19 @@ impl Wiring<'_> {
             tokio::spawn(once_answering(snapshots.clone(), retire_programs(flags.pins.pin_dir.clone())));
         }
         Ok(Publisher::new(tables, listeners, flags.leases(), flags.probe_sources.clone(), telemetry.clone()))
+    }
+
+    /// The engine gets an earlier agent's measurements before any objects, so that no weight jumps.
+    async fn start_meter(&self, pin_dir: Option<&Path>) -> anyhow::Result<()> {
+        if self.settings.adaptive_weights {
+            let metering = Metering::new(pin_dir.and_then(|root| EstimateStore::open(root).ok()));
+            self.inputs.send(Input::Measured(Ok(metering.measurements()))).await;
+            let thread = threads::start("meter")?;
+            let (planned, plans) = watch::channel(None);
+            thread.spawn(engine::plans::follow(self.snapshots.clone(), verdict::adaptive::plan, planned));
+            thread.spawn(metering.run(self.flags.cgroup_root.clone(), plans, self.inputs.clone()));
+        }
+        Ok(())
     }
 
     /// Starts the source of Kubernetes objects, and gives the way to report on them.

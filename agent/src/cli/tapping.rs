@@ -38,7 +38,7 @@ pub fn start(
     let plan = |state: &_| Arc::new(verdict::mirror::plan(state));
     thread.spawn(engine::plans::follow(snapshots.clone(), plan, plans.clone()));
 
-    let cgroup_root = flags.mirroring.cgroup_root.clone();
+    let cgroup_root = flags.cgroup_root.clone();
     let tap_status = status.clone();
     let start_tap = move || reader::load_and_run(cgroup_root.clone(), consumers.clone(), tap_status.clone());
     thread.spawn(keep_running(Component::Tap, status.clone(), start_tap));

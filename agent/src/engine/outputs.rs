@@ -53,11 +53,16 @@ impl Outputs {
 
     pub(super) fn report_veto(&mut self, state: &State, service: &Key, address: IpAddr, now: Instant) {
         if !state.settings.observe {
-            let pod = state.pod_at(service, address).map_or(address.to_string(), |pod| pod.key.name().into());
-            let node = &state.settings.node_name;
-            let message = format!("pod {pod} on {node} fails its readiness probe, and no longer counts as an endpoint");
-            self.reporter.report_veto(service_subject(state, service), message, now);
+            let pod = pod_name(state, service, address);
+            let message = format!("{pod} fails its readiness probe, and no longer counts as an endpoint");
+            self.reporter.report_endpoint(service_subject(state, service), "EndpointVetoed", message, now);
         }
+    }
+
+    pub(super) fn report_degraded(&mut self, state: &State, service: &Key, address: IpAddr, now: Instant) {
+        let pod = pod_name(state, service, address);
+        let message = format!("{pod} fails or is slow, and has under half of its weight: see `kubectl nodepulse top`");
+        self.reporter.report_endpoint(service_subject(state, service), "EndpointDegraded", message, now);
     }
 
     pub(super) fn report_observation(&self, observation: Observation, port: Port, ours: &Answer, theirs: &ProxyReply) {
@@ -70,6 +75,12 @@ impl Outputs {
             Observation::Agreement => info!(%service, port, "the service proxy agrees again"),
         }
     }
+}
+
+/// Such as `pod web-0 on worker-1`.
+fn pod_name(state: &State, service: &Key, address: IpAddr) -> String {
+    let pod = state.pod_at(service, address).map_or(address.to_string(), |pod| pod.key.name().into());
+    format!("pod {pod} on {}", state.settings.node_name)
 }
 
 fn service_subject(state: &State, key: &Key) -> Subject {

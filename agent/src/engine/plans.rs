@@ -1,4 +1,4 @@
-//! Working out what the pod probes and the mirror must do. That can take long in a large cluster, so it is done from
+//! Working out what the pod probes, the mirror and the meter must do. That can take long in a large cluster, so it is done from
 //! snapshots, away from the engine.
 
 use std::convert::Infallible;

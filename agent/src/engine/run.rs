@@ -173,6 +173,7 @@ impl Engine {
                 }
                 Effect::DrainChanged(drain) => self.outputs.report_drain(&self.state, drain.as_ref(), now),
                 Effect::Vetoed(service, address) => self.outputs.report_veto(&self.state, &service, address, now),
+                Effect::Degraded(service, address) => self.outputs.report_degraded(&self.state, &service, address, now),
                 Effect::Ask(service, question) => self.outputs.poller.set(&service, question.port, Some(question)),
                 Effect::StopAsking(service, port) => self.outputs.poller.set(&service, port, None),
                 Effect::ServiceProblem(key, problem) => {

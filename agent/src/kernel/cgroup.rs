@@ -1,4 +1,4 @@
-//! Finding the cgroup that the tap attaches to.
+//! Finding the cgroup that the tap and the meter attach to.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ pub fn cgroup_root(given: Option<&Path>) -> anyhow::Result<PathBuf> {
     let is_v2 = |path: &PathBuf| statfs(path).is_ok_and(|stat| stat.filesystem_type() == CGROUP2_SUPER_MAGIC);
     [root.into(), root.join("unified")].into_iter().find(is_v2).with_context(|| {
         format!(
-            "{} is not a cgroup v2 directory, which mirroring needs: mount the host's into the pod, and set --cgroup-root",
+            "{} is not a cgroup v2 directory, which mirroring and adaptive weights need: mount the host's into the pod, and set --cgroup-root",
             root.display()
         )
     })

@@ -1,4 +1,4 @@
-//! The list of the responder's pinned maps.
+//! Pinned maps, and the list of the responder's.
 
 use std::path::{Path, PathBuf};
 
@@ -29,6 +29,10 @@ impl MapSpec {
         Self { name, shared: false, added: false, key_size: size_of::<K>(), value_size: size_of::<V>() }
     }
 
+    pub const fn added<K, V>(name: &'static str) -> Self {
+        Self { added: true, ..Self::of::<K, V>(name) }
+    }
+
     pub const PORTS: Self = Self::of::<u32, u64>("np_ports");
     pub const ANSWERS: Self = Self::of::<Port, Answer>("np_answers");
     pub const DESTINATIONS: Self = Self::of::<Destination, u8>("np_destinations");
@@ -38,17 +42,17 @@ impl MapSpec {
     pub const HANDOFFS: Self = Self::of::<(), ()>("np_handoffs");
     pub const PROBED: Self = Self::of::<Port, CheckStats>("np_probed");
     pub const COUNTERS: Self = Self::of::<u32, u64>("np_counters");
-    pub const SHORT_LEASE: Self = Self { added: true, ..Self::of::<u32, u64>("np_short_lease") };
-    pub const HANDBACK: Self = Self { added: true, ..Self::of::<u32, Handback>("np_handback") };
-    pub const PROXY_HEADERS: Self = Self { added: true, ..Self::of::<Port, u64>("np_proxy_headers") };
-    pub const NODE: Self = Self { added: true, ..Self::of::<u32, NodeMemo>("np_node") };
-    pub const CONFIRMED: Self = Self { added: true, ..Self::of::<Destination, u8>("np_confirmed") };
-    pub const CONTROL: Self = Self { added: true, ..Self::of::<u32, Control>("np_control") };
-    pub const LIVEZ: Self = Self { added: true, ..Self::of::<Port, Answer>("np_livez") };
-    pub const CHECKS: Self = Self { added: true, ..Self::of::<Port, CheckStats>("np_checks") };
-    pub const PROBERS: Self = Self { added: true, ..Self::of::<Destination, Prober>("np_probers") };
-    pub const WATCH_UNTIL: Self = Self { added: true, ..Self::of::<u32, u64>("np_watch_until") };
-    pub const ENTRANCES: Self = Self { added: true, ..Self::of::<Destination, u64>("np_entrances") };
+    pub const SHORT_LEASE: Self = Self::added::<u32, u64>("np_short_lease");
+    pub const HANDBACK: Self = Self::added::<u32, Handback>("np_handback");
+    pub const PROXY_HEADERS: Self = Self::added::<Port, u64>("np_proxy_headers");
+    pub const NODE: Self = Self::added::<u32, NodeMemo>("np_node");
+    pub const CONFIRMED: Self = Self::added::<Destination, u8>("np_confirmed");
+    pub const CONTROL: Self = Self::added::<u32, Control>("np_control");
+    pub const LIVEZ: Self = Self::added::<Port, Answer>("np_livez");
+    pub const CHECKS: Self = Self::added::<Port, CheckStats>("np_checks");
+    pub const PROBERS: Self = Self::added::<Destination, Prober>("np_probers");
+    pub const WATCH_UNTIL: Self = Self::added::<u32, u64>("np_watch_until");
+    pub const ENTRANCES: Self = Self::added::<Destination, u64>("np_entrances");
     pub const SLOTS: Self = Self { shared: true, added: true, ..Self::of::<u32, Slot>("np_slots") };
     pub const SECRET: Self = Self { shared: true, ..Self::of::<u32, Secret>("np_secret") };
     pub const FLOWS: Self = Self { shared: true, ..Self::of::<Tuple, Flow>("np_flows") };

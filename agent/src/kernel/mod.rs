@@ -24,11 +24,13 @@ mod probers;
 mod programs;
 mod routing;
 
+mod cgroup_programs;
 mod handback;
 mod route_copy;
 mod tcx;
 mod virtio;
 
+mod estimates;
 mod maps;
 mod targets;
 
@@ -38,6 +40,7 @@ mod tables;
 
 mod attacher;
 
+mod meter;
 mod responder;
 mod tap;
 
@@ -47,9 +50,11 @@ pub use cgroup::cgroup_root;
 pub use check_stats::Traffic;
 pub use clock::since_boot;
 pub(crate) use entrances::EntranceWatch;
+pub(crate) use estimates::EstimateStore;
 pub(crate) use flows::Flows;
 pub use hooks::pinned_attachments;
 pub use maps::{Maps, handoffs};
+pub(crate) use meter::Meter;
 pub use pins::{PinDir, require_bpffs};
 pub(crate) use probers::{ProberTable, seen_prober};
 pub use programs::Programs;

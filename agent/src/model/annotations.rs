@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Comparison, Key, MirrorOptions, NamedPort, Problem, reader::AnnotationReader};
+use super::{Comparison, Key, MirrorOptions, NamedPort, PREFIX, Problem, reader::AnnotationReader};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceOptions {
@@ -15,6 +15,12 @@ pub struct ServiceOptions {
     pub weight_per_endpoint: f64,
     /// How long a new endpoint takes to reach its full weight.
     pub slow_start: Option<Duration>,
+    /// Whether an endpoint that fails weighs less.
+    #[doc(hidden)]
+    pub adaptive_weight: bool,
+    /// With that, so does one that is slower than this.
+    #[doc(hidden)]
+    pub latency_target: Option<Duration>,
     /// How often the pods' readiness probes are run. `None` for not at all.
     pub probe_period: Option<Duration>,
     /// How long a node's last endpoint may fail its probe with a status. `None` for as long as the probe declares.
@@ -39,11 +45,18 @@ impl ServiceOptions {
         let is_mirrored = reader.has_unread("mirror");
         let comparison = Comparison::read(&mut reader, namespace).map(Arc::new);
         let mirror = is_mirrored.then(|| MirrorOptions::read(&mut reader, namespace, ports).into());
+        let has_switch = reader.has_unread("adaptive-weight");
+        let latency_target = reader.duration("latency-target", Duration::from_millis(1), Duration::from_secs(5));
+        if latency_target.is_some() && !has_switch {
+            reader.report(format!("{PREFIX}latency-target is ignored: it needs {PREFIX}adaptive-weight"));
+        }
         Self {
             ignore: reader.flag("ignore"),
             assume_endpoints: reader.whole_number("assume-endpoints", 0),
             weight_per_endpoint: reader.whole_number("weight-per-endpoint", 1).unwrap_or(1).into(),
             slow_start: reader.duration("slow-start", Duration::ZERO, HOUR).filter(|ramp| !ramp.is_zero()),
+            adaptive_weight: reader.flag("adaptive-weight"),
+            latency_target,
             probe_period: reader.duration("probe-period", Duration::from_millis(100), HOUR),
             probe_tolerance: reader.duration("probe-tolerance", Duration::ZERO, HOUR),
             unhealthy_threshold: reader.whole_number("unhealthy-threshold", 1),

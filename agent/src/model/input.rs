@@ -62,6 +62,9 @@ pub enum Input {
     /// Why the tap is not attached everywhere that it should be, or `None` once it is.
     #[doc(hidden)]
     TapFault(Option<String>),
+    /// How the metered pods perform, or why the meter does not work.
+    #[doc(hidden)]
+    Measured(Result<Measurements, String>),
 }
 
 /// A change to the Kubernetes objects that the agent follows.

@@ -28,6 +28,8 @@ mod slice;
 mod pod;
 mod shadow;
 
+mod performance;
+
 mod input;
 
 pub use annotations::ServiceOptions;
@@ -51,6 +53,8 @@ pub(crate) use node_port::{NodeAnswer, NodeOffer};
 #[doc(hidden)]
 pub use nodepulse_api::Attachment;
 pub use nodepulse_common::layout::{Memo, Port};
+#[doc(hidden)]
+pub use performance::{Estimate, Measurement, Measurements, MovingAverage, PodId};
 pub use pod::{Container, Pod};
 pub use probe::{HttpGet, Probe, ProbeAction, ProbeId, ProbeJob, ProbeKind, ProbeResult};
 pub use problem::Problem;

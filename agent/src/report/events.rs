@@ -1,4 +1,4 @@
-//! Kubernetes Events for what a user must fix, and for drains and vetoes.
+//! Kubernetes Events for what a user must fix, for drains, and for endpoints that are vetoed or degraded.
 //!
 //! Every node finds the same problem, and a dependency that pods share fails them on all nodes at once. So an Event's name
 //! follows from what it is about: the first node creates it, and the others are told that it exists.
@@ -32,11 +32,11 @@ use crate::{
 
 /// How many times an Event is sent to an API server that is away or busy.
 const TRIES: u32 = 6;
-/// Each node sends a burst of Events for drains, and then one at this spacing. So it does for vetoes.
+/// Each node sends a burst of Events for drains, and then one at this spacing. So it does for endpoints.
 const SPACING: Duration = Duration::from_secs(60);
 const BURST: u32 = 6;
-/// A Service gets one Event for all of its vetoes in this time, on whichever nodes.
-const VETO_WINDOW_SECONDS: i64 = 300;
+/// A Service gets one Event of each reason for all of its endpoints in this time, on whichever nodes.
+const ENDPOINT_WINDOW_SECONDS: i64 = 300;
 
 const NORMAL: &str = "Normal";
 const WARNING: &str = "Warning";
@@ -54,15 +54,15 @@ pub struct Subject {
 pub struct Reporter {
     queue: Option<mpsc::Sender<Event>>,
     drain_limit: RateLimit,
-    veto_limit: RateLimit,
-    /// The names of the Events for vetoes that this node has sent.
-    vetoes_sent: Recent<String, (), 16>,
+    endpoint_limit: RateLimit,
+    /// The names of the Events for endpoints that this node has sent.
+    sent_for_endpoints: Recent<String, (), 16>,
 }
 
 impl Default for Reporter {
     fn default() -> Self {
         let limit = || RateLimit::spaced(SPACING, SPACING * (BURST - 1));
-        Self { queue: None, drain_limit: limit(), veto_limit: limit(), vetoes_sent: Recent::default() }
+        Self { queue: None, drain_limit: limit(), endpoint_limit: limit(), sent_for_endpoints: Recent::default() }
     }
 }
 
@@ -88,12 +88,13 @@ impl Reporter {
         }
     }
 
-    pub fn report_veto(&mut self, service: Subject, message: String, now: Instant) {
-        let name = event_name(&service, &format!("veto {}", Timestamp::now().as_second() / VETO_WINDOW_SECONDS));
-        if !self.vetoes_sent.contains(&name) && self.veto_limit.allows(now) {
+    pub fn report_endpoint(&mut self, service: Subject, reason: &str, message: String, now: Instant) {
+        let name =
+            event_name(&service, &format!("{reason} {}", Timestamp::now().as_second() / ENDPOINT_WINDOW_SECONDS));
+        if !self.sent_for_endpoints.contains(&name) && self.endpoint_limit.allows(now) {
             warn!(namespace = service.namespace, name = service.name, "{message}");
-            self.vetoes_sent.insert(name.clone(), ());
-            self.send(event(name, service, WARNING, "EndpointVetoed", message));
+            self.sent_for_endpoints.insert(name.clone(), ());
+            self.send(event(name, service, WARNING, reason, message));
         }
     }
 
@@ -203,7 +204,7 @@ mod tests {
     fn a_services_vetoes_share_an_event_and_leave_room_for_another_services() {
         let events = queued(|reporter, now| {
             for service in ["web"; 100].into_iter().map(String::from).chain((0..100).map(|n| n.to_string())) {
-                reporter.report_veto(subject("Service", &service), "a pod fails".into(), now);
+                reporter.report_endpoint(subject("Service", &service), "EndpointVetoed", "a pod fails".into(), now);
             }
         });
         let about_web = events.iter().filter(|event| event.involved_object.name.as_deref() == Some("web")).count();

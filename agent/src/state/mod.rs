@@ -15,6 +15,7 @@ mod endpoints;
 mod history;
 mod known_service;
 mod listed_pods;
+mod performance;
 mod pods;
 mod probes;
 mod proxy;
@@ -35,6 +36,7 @@ use mirroring::Mirroring;
 use nodes::Nodes;
 pub(crate) use nodes::Peer;
 pub use objects::Objects;
+use performance::Performance;
 pub use pods::Pods;
 pub(crate) use probes::{ProbeFailure, ProbedPod};
 pub use probes::{ProbeStatus, Probes};
@@ -75,6 +77,7 @@ pub struct State {
     pub(crate) pods: Arc<Pods>,
     pub(crate) probes: Arc<Probes>,
     pub(crate) mirroring: Mirroring,
+    pub(crate) performance: Performance,
     /// What the deprecated [`State::apply`] has touched, until its caller takes it.
     pub(crate) untaken: Touched,
 }
@@ -127,6 +130,7 @@ impl State {
                 self.apply_probe_result(id, result, ProbeFailure::Status, now)
             }
             Input::ProbeThrottled(id) => self.throttle_probes(&id),
+            Input::Measured(measured) => self.performance.apply(measured, now),
             Input::Network(network) => self.apply_network(network),
             Input::ProxyHealth(health) => self.apply_proxy_health(health, now),
             Input::ProxyReply { service, port, reply } => self.apply_proxy_reply(service, port, &reply, now),
@@ -228,7 +232,9 @@ impl State {
             }
             Change::Pods(change) => {
                 let addresses = Arc::make_mut(&mut self.pods).apply(change);
-                self.touch_probed_services_at(&addresses).and_plans()
+                let mut touched = self.touch_probed_services_at(&addresses).and_plans();
+                touched |= self.performance.touch_all();
+                touched
             }
             Change::Gateway(gateway) => self.mirroring.apply_gateway(gateway),
             Change::Shadows(service, shadows) => self.mirroring.put_shadows(service, shadows),
@@ -244,6 +250,7 @@ impl State {
         for key in &services {
             touched |= self.mirroring.update_service(key, self.objects.service(key));
             touched |= self.update_probed_service(key);
+            touched |= self.update_metered_service(key);
             self.update_history(key, changed_at);
             self.update_listed_pods(key, now);
             // What the first sync brings may have changed just now, for all that is known.

@@ -51,12 +51,19 @@ pub struct Settings {
     /// Whether pod probes are run.
     pub probes: bool,
     pub mirroring: bool,
+    #[doc(hidden)]
+    pub adaptive_weights: bool,
 }
 
 impl Settings {
     /// Whether this node's Pods must be watched.
     pub fn needs_pods(&self) -> bool {
-        self.probes || self.mirroring
+        self.probes || self.needs_cgroup()
+    }
+
+    /// Whether programs are attached to the pods' cgroup.
+    pub(crate) fn needs_cgroup(&self) -> bool {
+        self.mirroring || self.adaptive_weights
     }
 
     /// Whether there is a service proxy that answers the ports that the agent leaves alone.
@@ -83,10 +90,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pods_are_watched_only_for_probes_or_mirroring() {
+    fn pods_are_watched_only_for_the_features_that_need_them() {
         assert!(!Settings::default().needs_pods());
         assert!(Settings { probes: true, ..Settings::default() }.needs_pods());
         assert!(Settings { mirroring: true, ..Settings::default() }.needs_pods());
+        assert!(Settings { adaptive_weights: true, ..Settings::default() }.needs_pods());
     }
 
     #[test]

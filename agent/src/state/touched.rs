@@ -11,7 +11,7 @@ pub struct Touched {
     pub(crate) services: HashSet<Key>,
     /// Whether the verdict of every Service with a health port may have changed too.
     pub(crate) every_health_port: bool,
-    /// Whether the pod probes to run, the mirror's plan or a route's status may have changed.
+    /// Whether the pod probes to run, the mirror's or the meter's plan, or a route's status may have changed.
     pub(crate) plans: bool,
 }
 

@@ -57,6 +57,8 @@ pub(crate) enum Effect {
     DrainChanged(Option<Drain>),
     /// A pod probe has taken one of a Service's endpoints out of the count.
     Vetoed(Key, IpAddr),
+    /// One of a Service's endpoints has lost most of its weight by how it performs.
+    Degraded(Key, IpAddr),
     /// A Service has another verdict. `None` means that it has no health port any more.
     VerdictChanged(Key, Option<Cause>),
     /// Ask one of the service proxy's ports about a Service, in place of any earlier question to that port.
@@ -82,6 +84,7 @@ struct Entry {
     peers: Vec<Box<str>>,
     problems: Vec<Problem>,
     vetoed: Vec<IpAddr>,
+    degraded: Vec<IpAddr>,
     next_deadline: Option<Instant>,
     /// A port is left to the service proxy only because the proxy has never been asked about it.
     awaits_first_reply: bool,
@@ -106,6 +109,7 @@ impl Entry {
             // An Event must be about an object.
             problems: if service.object().is_some() { assessment.problems(state, service) } else { Vec::new() },
             vetoed: families().flat_map(|family| family.own.vetoes.removed.iter().copied()).collect(),
+            degraded: families().flat_map(|family| family.own.degraded.clone()).collect(),
             next_deadline: if has_port { assessment.next_deadline() } else { None },
             awaits_first_reply: families().any(awaits_first_reply),
         };
@@ -289,6 +293,7 @@ fn compare(key: &Key, old: &Entry, new: &Entry, service_exists: bool, effects: &
         effects.push(Effect::ServiceProblem(key.clone(), problem.clone()));
     }
     effects.extend(added(&old.vetoed, &new.vetoed).map(|address| Effect::Vetoed(key.clone(), *address)));
+    effects.extend(added(&old.degraded, &new.degraded).map(|address| Effect::Degraded(key.clone(), *address)));
 }
 
 /// The effect that records which ports these decisions drain, unless the state has that already.

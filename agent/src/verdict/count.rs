@@ -1,8 +1,13 @@
 //! A Service's local endpoints in one IP family, by the agent's own knowledge.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Instant};
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
 use super::{
+    adaptive::{self, DEGRADED_BELOW},
     floor::Vetoes,
     weight::{self, Weight},
 };
@@ -20,6 +25,8 @@ pub(crate) struct Count {
     /// The ready endpoints that the service proxy is not known to have rules for.
     pub unconfirmed: BTreeSet<IpAddr>,
     pub vetoes: Vetoes,
+    /// The endpoints that count, and have lost most of their weight by how they perform.
+    pub degraded: Vec<IpAddr>,
     /// When the count or the weight changes without any input.
     pub next_deadline: Option<Instant>,
 }
@@ -30,7 +37,12 @@ impl Count {
         match service {
             KnownService::Object(service) => Self::of_endpoints(state, service, family, proxy_is_away, now),
             KnownService::Inherited(service) => {
-                Self::fixed(service.offers.get(&family).map_or(Weight::of_no_endpoint(1.0, 1.0), inherited_weight))
+                let weight = service.offers.get(&family).map_or(Weight::of_no_endpoint(1.0, 1.0), inherited_weight);
+                let outage = state.freshness.outage().filter(|_| weight.is_ramping());
+                match outage.map(|outage| outage.since + LOWERED_WEIGHT_KEPT) {
+                    Some(until) if until <= now => Self::fixed(weight.with_count(weight.count)),
+                    next_deadline => Self { next_deadline, ..Self::fixed(weight) },
+                }
             }
         }
     }
@@ -50,13 +62,20 @@ impl Count {
         let counted = &with_rules - &vetoes.removed;
 
         let slow_start = service.options.slow_start;
-        let ramps = counted.iter().map(|address| weight::ramp(slow_start, history.ready_since(*address), now));
+        let ramp = |address: &IpAddr| weight::ramp(slow_start, history.ready_since(*address), now);
         // `sum` of no terms is -0, which would show in the weight's arithmetic.
-        let ramped_count = ramps.fold(0.0, |sum, ramp| sum + ramp);
-        let weight = Weight { count: counted.len() as u32, ramped_count, ..terms };
+        let ramped_count = counted.iter().map(ramp).fold(0.0, |sum, ramp| sum + ramp);
+        let factors = adaptive::factors(state, service, now);
+        let factor = |address: &IpAddr| factors.get(address).copied().unwrap_or(1.0);
+        let adapted_count: f64 = counted.iter().map(|address| ramp(address) * factor(address)).sum();
+        let performance = if ramped_count > 0.0 { adapted_count / ramped_count } else { 1.0 };
+        let weight = Weight { count: counted.len() as u32, ramped_count, performance, ..terms };
+
         let next_step = slow_start.filter(|_| weight.is_ramping()).map(|length| now + weight::ramp_step(length));
-        let next_deadline = next_step.into_iter().chain(vetoes.next_deadline).min();
-        Self { weight, ready: ready.len() as u32, unconfirmed, vetoes, next_deadline }
+        let factors_expire = state.performance.expires_at().filter(|_| !factors.is_empty());
+        let next_deadline = [next_step, vetoes.next_deadline, factors_expire].into_iter().flatten().min();
+        let degraded = counted.into_iter().filter(|address| factor(address) < DEGRADED_BELOW).collect();
+        Self { weight, ready: ready.len() as u32, unconfirmed, vetoes, degraded, next_deadline }
     }
 
     /// A count that rests on no endpoints of ours.
@@ -66,10 +85,14 @@ impl Count {
             ready: weight.count,
             unconfirmed: BTreeSet::new(),
             vetoes: Vetoes::default(),
+            degraded: Vec::new(),
             next_deadline: None,
         }
     }
 }
+
+/// How long an earlier agent's slow start or adaptive weight is kept without the API server, when nothing could raise it.
+const LOWERED_WEIGHT_KEPT: Duration = Duration::from_secs(30);
 
 /// The terms of the weight that an earlier agent answered with. Its memo has the node's factor multiplied in.
 fn inherited_weight(Offer { answer, memo, .. }: &Offer) -> Weight {

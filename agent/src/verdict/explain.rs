@@ -3,7 +3,7 @@
 use std::{fmt, time::Instant};
 
 use super::{
-    Condition, Reason, Scope, Verdict, checks,
+    Condition, Reason, Scope, Verdict, adaptive, checks,
     claim::{Claim, WhyLeft},
     confirmation::{Confirmation, Question},
     family::FamilyAssessment,
@@ -76,6 +76,7 @@ pub fn decide(state: &State, key: &Key, scope: Option<Scope>, now: Instant) -> D
         let slices = state.objects.slices(key).iter();
         let of_no_family = slices.filter(|slice| slice.family.is_none_or(|family| !service.families.contains(&family)));
         reasons.extend(of_no_family.map(|slice| slice_reason(state, service, slice, None, scope, now)));
+        reasons.extend(adaptive::explain(state, service, now));
         reasons.extend(mirror::explain(state, service));
     }
     reasons.extend(warnings(&problems, &node_problems(state)));

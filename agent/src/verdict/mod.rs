@@ -7,6 +7,7 @@ mod node;
 pub mod response;
 mod weight;
 
+pub(crate) mod adaptive;
 mod checks;
 pub mod mirror;
 pub mod probes;

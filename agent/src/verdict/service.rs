@@ -11,7 +11,7 @@ use super::{
     node::{Drain, NodeAssessment, ShortLease, ineffective_ignore},
 };
 use crate::{
-    model::{Family, Key, Lease, Offer, PREFIX, Problem, ProblemKind, quoted},
+    model::{Family, Key, Lease, Offer, PREFIX, Problem, ProblemKind, ServiceOptions, quoted},
     state::{KnownService, State},
 };
 
@@ -92,12 +92,12 @@ impl ServiceAssessment {
 
     /// What a user must fix on the Service.
     pub fn problems(&self, state: &State, service: KnownService) -> Vec<Problem> {
-        let options = service.object().map(|service| &service.options);
-        let mut problems = options.map(|options| options.problems.clone()).unwrap_or_default();
+        let no_options = ServiceOptions::default();
+        let options = service.object().map_or(&no_options, |service| &service.options);
+        let mut problems = options.problems.clone();
         problems.extend(self.claim.conflict_problem());
         if self.claim.answerable().is_some() {
-            let has_slow_start = options.is_some_and(|options| options.slow_start.is_some());
-            problems.extend(self.families.iter().flat_map(|family| family.weight.problems(has_slow_start)));
+            problems.extend(self.families.iter().flat_map(|family| family.weight.problems(options)));
             if service.is_ignored() && !state.settings.is_beside_proxy() {
                 problems.push(ineffective_ignore());
             }

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::{MAX_WEIGHT, Problem, ProblemKind};
+use crate::model::{MAX_WEIGHT, Problem, ProblemKind, ServiceOptions};
+
+/// The weight of one endpoint at which an adaptive weight's floor of a twentieth is 1.
+const ADAPTIVE_UNIT_MIN: f64 = 20.0;
 
 /// How far through slow start an endpoint is, from 0 to 1.
 pub(super) fn ramp(slow_start: Option<Duration>, ready_since: Option<Instant>, now: Instant) -> f64 {
@@ -28,11 +31,13 @@ pub(crate) struct Weight {
     pub per_endpoint: f64,
     /// The Node's `weight-factor`.
     pub factor: f64,
+    /// The mean of the endpoints' adaptive factors.
+    pub performance: f64,
 }
 
 impl Weight {
     pub fn of_no_endpoint(per_endpoint: f64, factor: f64) -> Self {
-        Self { count: 0, ramped_count: 0.0, per_endpoint, factor }
+        Self { count: 0, ramped_count: 0.0, per_endpoint, factor, performance: 1.0 }
     }
 
     /// The same terms for this many endpoints, none of them in slow start.
@@ -51,7 +56,7 @@ impl Weight {
     }
 
     fn exact(&self) -> f64 {
-        self.ramped_count * self.per_endpoint * self.factor
+        self.ramped_count * self.per_endpoint * self.factor * self.performance
     }
 
     /// The weight as it is sent: whole, capped, and at least 1 if there is an endpoint.
@@ -61,7 +66,7 @@ impl Weight {
 
     /// How the value comes about, for the explain tree.
     pub fn arithmetic(&self) -> String {
-        let Self { count, ramped_count, per_endpoint, factor } = *self;
+        let Self { count, ramped_count, per_endpoint, factor, performance } = *self;
         let endpoints =
             if self.is_ramping() { format!("{ramped_count:.2} of {count} (slow start)") } else { count.to_string() };
         let (exact, value) = (self.exact(), self.value());
@@ -74,18 +79,24 @@ impl Weight {
         } else {
             format!("{exact:.2}, rounded to {value}")
         };
-        format!("{endpoints} × {per_endpoint} per endpoint × {factor} for the node = {result}")
+        let adaptive = if performance < 1.0 { format!(" × {performance:.3} for performance") } else { String::new() };
+        format!("{endpoints} × {per_endpoint} per endpoint × {factor} for the node{adaptive} = {result}")
     }
 
     /// The settings that rounding or the cap defeats. The messages name no node, so that the cluster gets one Event.
-    pub fn problems(&self, has_slow_start: bool) -> Vec<Problem> {
+    pub fn problems(&self, options: &ServiceOptions) -> Vec<Problem> {
         let unit = self.of_one_endpoint();
         let total = f64::from(self.count) * unit;
         let rounding_error = (total.round().max(1.0) - total).abs();
         let mut messages = Vec::new();
-        if has_slow_start && unit < 2.0 {
+        if options.slow_start.is_some() && unit < 2.0 {
             messages.push(
                 "slow-start has little or no effect while an endpoint weighs less than 2: raise weight-per-endpoint",
+            );
+        }
+        if options.adaptive_weight && unit < ADAPTIVE_UNIT_MIN {
+            messages.push(
+                "adaptive-weight has too few steps while an endpoint weighs less than 20: raise weight-per-endpoint",
             );
         }
         if unit != 1.0 && total > f64::from(MAX_WEIGHT) {

@@ -32,6 +32,9 @@ agentCheckPort: 0
 
 probes:
   enabled: false
+# For Services with nodepulse.io/adaptive-weight: see docs/adaptive-weights.md.
+adaptiveWeights:
+  enabled: false
 mirroring:
   enabled: false
   # The Deployment that writes the status of HTTPRoutes and GRPCRoutes. Annotations do not need it.
@@ -53,7 +56,7 @@ privileged: true
 
 hostPaths:
   bpffs: /sys/fs/bpf
-  # Mounted for mirroring alone.
+  # Mounted for adaptive weights and mirroring alone.
   cgroup: /sys/fs/cgroup
 
 # Reaches the API server directly, rather than through the `kubernetes` Service and the proxy behind it.

@@ -1,10 +1,13 @@
-//! Packets at a pod's socket, through both of the tap's hooks.
+//! Packets at a pod's socket, through the hooks of the tap and of the meter.
 
 #![no_main]
 
+#[path = "../../../agent-common/tests/meter_memory/mod.rs"]
+mod meter_memory;
 #[path = "../../../agent-common/tests/tap_memory/mod.rs"]
 mod tap_memory;
 
+use meter_memory::{MeterMemory, with_flags};
 use nodepulse_common::sample::{Kind, RING_BYTES};
 use tap_memory::{EVERY_REQUEST, Entry, SocketBuffer, TapMemory, from_pod, to_pod};
 
@@ -26,7 +29,30 @@ fn request(tap: &TapMemory, next_expected: u32, received: usize, ack: u32, paylo
     }
 }
 
+/// Each piece starts with its direction and its pause, its flags, and the pod's sequence number.
+fn meter(input: &[u8]) {
+    let mut meter = MeterMemory::default();
+    meter.ingress(input.into());
+    meter.egress(input.into());
+    let mut from_client = 1;
+    for piece in input.split(|byte| *byte == 0xfe) {
+        let [choices, flags, seq, payload @ ..] = piece else { continue };
+        let pod_seq = FIRST_SEQ.wrapping_add((*seq).into());
+        meter.now += 1 << (choices >> 2 & 31) << 10;
+        if choices & 1 == 0 {
+            meter.ingress(with_flags(to_pod(0, pod_seq, payload), *flags));
+            from_client += 1;
+        } else {
+            meter.egress(with_flags(from_pod(pod_seq, 0, payload), *flags));
+        }
+    }
+    let counts = meter.counts.take();
+    let exchanges: u32 = counts.exchanges.iter().sum();
+    assert!(counts.failures <= exchanges && exchanges <= from_client && counts.timed() <= from_client.into());
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    meter(input);
     let tap = TapMemory::new(EVERY_REQUEST);
     tap.ingress(&SocketBuffer { bytes: input.into(), next_expected: None });
     tap.egress(input.into());

@@ -15,6 +15,8 @@ use std::{collections::BTreeMap, net::SocketAddr, thread::sleep, time::Duration}
 use nodepulse_lab::{Agent, Lab, Node, Pod, Process, eventually, objects::*, throughout};
 use serde_json::Value;
 
+use crate::cgroup_links;
+
 /// The agent's flags for mirroring, at a rate that limits no test.
 const MIRRORING: &str = "--enable-mirroring --mirror-rate 1000000";
 
@@ -78,11 +80,6 @@ impl MirrorLab {
 fn mirrored(rate: &str) -> Value {
     let annotation = if rate.contains('/') { "mirror-fraction" } else { "mirror-percent" };
     cluster_ip("web").annotated("mirror-to", "shadow:80").annotated(annotation, rate)
-}
-
-/// The number of programs that the agent has attached to a cgroup. The tap has two.
-fn cgroup_links(agent: &Agent) -> usize {
-    agent.descriptors().iter().filter(|info| info.contains("link_type:\tcgroup")).count()
 }
 
 /// Waits until the tap is attached, or until it is detached.

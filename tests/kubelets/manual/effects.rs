@@ -79,6 +79,10 @@ pub const EFFECTS: &[(&str, RunAndCheck)] = &[
         cluster.run(command);
         cluster.await_answers([(200, 1); 3]);
     }),
+    ("adaptive-weight=true", lowers_a_failing_pods_weight),
+    ("kubectl nodepulse top", |cluster, command| {
+        fleet::prints(cluster, command, &["LATENCY FACTOR web-", "% - 0.", "worker-2"]);
+    }),
     ("weight-per-endpoint=10", |cluster, command| {
         cluster.run(command);
         cluster.await_answers([(200, 10), (200, 10), (503, 0)]);
@@ -292,6 +296,17 @@ fn probes_the_pods(cluster: &mut ManualCluster, command: &str) {
         eventually_slowly(&path, status, || worker.lb.get(worker.v4(MONITOR_PORT), &path).unwrap().status);
     }
     cluster.web.await_rollout(&cluster.kubernetes);
+}
+
+fn lowers_a_failing_pods_weight(cluster: &mut ManualCluster, command: &str) {
+    cluster.run(command);
+    eventually_slowly("the first node's answer", Ok((200, 5)), || {
+        let worker = cluster.first();
+        (0..20).for_each(|_| drop(worker.lb.get(worker.v4(NODE_PORT), "/status/500")));
+        worker.lb.health_check(worker.v4(HEALTH_PORT))
+    });
+    let other = &cluster.kubernetes.workers[1];
+    assert_eq!(other.lb.health_check(other.v4(HEALTH_PORT)), Ok((200, 100)));
 }
 
 fn mirrors_by_annotation(cluster: &mut ManualCluster, command: &str) {

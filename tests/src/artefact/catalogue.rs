@@ -48,7 +48,7 @@ impl Artefact {
         let name_starts: &[&str] = match self {
             // Cargo compiles these along with the tests anyway.
             Self::Agent | Self::Workload => return true,
-            Self::Plugin => &["fleet::", "mirror::compare::the_plugin", "manual::every_recipe"],
+            Self::Plugin => &["adaptive::top_", "fleet::", "mirror::compare::the_plugin", "manual::every_recipe"],
             Self::NextLayoutAgent => &[
                 "old_kernels::",
                 "restarts::a_failed_upgrade",

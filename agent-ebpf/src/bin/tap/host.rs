@@ -14,9 +14,7 @@ use nodepulse_common::{
     sample::{Kind, MAX_TAPS, PORT_CLASSES, RING_BYTES, Record, RequestState, Thresholds, port_class},
     tap::{self, Followed, Host, Payload},
 };
-use nodepulse_ebpf::bounded;
-
-use crate::packet::SocketBuffer;
+use nodepulse_ebpf::{bounded, socket_buffer::SocketBuffer};
 
 /// How each tapped pod port is sampled.
 #[map(name = "np_taps")]

@@ -3,16 +3,12 @@
 #![no_std]
 #![no_main]
 
-mod packet;
-
 mod host;
 
 use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
 use host::Kernel;
 use nodepulse_common::tap;
-use packet::SocketBuffer;
-
-const LET_THROUGH: i32 = 1;
+use nodepulse_ebpf::socket_buffer::{LET_THROUGH, SocketBuffer};
 
 #[cgroup_skb(ingress)]
 fn nodepulse_in(context: SkBuffContext) -> i32 {

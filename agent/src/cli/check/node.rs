@@ -6,7 +6,7 @@ use super::{Finding, Level};
 use crate::{
     cli::flags::Run,
     http::client::Url,
-    kernel::{self, Datapath, Programs, Tap},
+    kernel::{self, Datapath, Meter, Programs, Tap},
     model::{Link, LinkKind},
     source::{network, proxy_health},
     state::Settings,
@@ -42,10 +42,19 @@ pub(super) async fn findings(flags: &Run, settings: &Settings, node_addresses: &
         Finding::of("kernel", kernel(&programs), if_failed),
         Finding::of("capabilities", capabilities(), if_failed),
         Finding::of("bpffs", bpffs(flags), if_failed),
-        Finding::of("cgroup v2", cgroup.clone(), if settings.mirroring { Level::Fail } else { Level::Warn }),
+        Finding::of("cgroup v2", cgroup.clone(), if settings.needs_cgroup() { Level::Fail } else { Level::Warn }),
     ];
-    if let Some(root) = cgroup.ok().filter(|_| settings.mirroring) {
-        findings.push(Finding::of("tap", tap(Path::new(&root)), Level::Fail));
+    if let Ok(root) = cgroup.as_ref().map(Path::new) {
+        if settings.mirroring {
+            findings.push(Finding::of("tap", has_loaded(Tap::load(root), "--enable-mirroring"), Level::Fail));
+        }
+        if settings.adaptive_weights {
+            findings.push(Finding::of(
+                "meter",
+                has_loaded(Meter::load(root), "--enable-adaptive-weights"),
+                Level::Fail,
+            ));
+        }
     }
 
     match network::read().await {
@@ -100,11 +109,11 @@ fn kernel(programs: &anyhow::Result<Programs>) -> Result<String, String> {
     }
 }
 
-/// Whether the kernel takes the tap's programs, which are loaded and not attached.
-fn tap(cgroup: &Path) -> Result<String, String> {
-    match Tap::load(cgroup) {
+/// Whether the kernel has taken the programs that a `flag` needs. They are not attached.
+fn has_loaded<T>(programs: anyhow::Result<T>, flag: &str) -> Result<String, String> {
+    match programs {
         Ok(_) => Ok("the kernel takes its programs".into()),
-        Err(error) => Err(format!("{}: drop --enable-mirroring", format!("{error:#}").replace('\n', "; "))),
+        Err(error) => Err(format!("{}: drop {flag}", format!("{error:#}").replace('\n', "; "))),
     }
 }
 
@@ -129,7 +138,7 @@ fn bpffs(flags: &Run) -> Result<String, String> {
 }
 
 fn cgroup(flags: &Run) -> Result<String, String> {
-    let root = kernel::cgroup_root(flags.mirroring.cgroup_root.as_deref());
+    let root = kernel::cgroup_root(flags.cgroup_root.as_deref());
     root.map(|root| root.display().to_string()).map_err(|error| error.to_string())
 }
 

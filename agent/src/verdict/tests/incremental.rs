@@ -190,6 +190,7 @@ impl Published {
                 | Effect::Vetoed(..)
                 | Effect::VerdictChanged(..)
                 | Effect::ServiceProblem(..)
+                | Effect::Degraded(..)
                 | Effect::NodeProblem(_) => {}
             }
         }

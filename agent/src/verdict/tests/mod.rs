@@ -1,5 +1,6 @@
 //! Verdicts over time, with the clock in the test's hands.
 
+mod adaptive;
 mod addresses;
 mod floors;
 mod handback;

@@ -3,7 +3,7 @@
 use super::*;
 
 /// `web` with one endpoint and these annotations, beside these Pods.
-fn with_pods(annotations: &str, pods: &[serde_json::Value]) -> World {
+pub(super) fn with_pods(annotations: &str, pods: &[serde_json::Value]) -> World {
     let mut world = World::new(Mode::Standalone);
     world.sync(1, annotations);
     let pods = pods.iter().map(|pod| Pod::try_from(&serde_json::from_value(pod.clone()).unwrap()).unwrap());
@@ -14,7 +14,7 @@ fn with_pods(annotations: &str, pods: &[serde_json::Value]) -> World {
 const PROBED: &str = "nodepulse.io/probe-period: 1s";
 
 /// A Pod at the endpoint's address, whose container declares these probes.
-fn pod(namespace: &str, name: &str, kinds: &[ProbeKind]) -> serde_json::Value {
+pub(super) fn pod(namespace: &str, name: &str, kinds: &[ProbeKind]) -> serde_json::Value {
     let mut container = json!({ "name": "app" });
     for kind in kinds {
         container[format!("{}Probe", kind.name())] = json!({ "tcpSocket": { "port": 80 } });

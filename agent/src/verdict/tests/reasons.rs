@@ -73,7 +73,7 @@ fn a_weight_says_how_it_was_rounded_and_warns_only_if_that_matters() {
     ] {
         let weight = Weight::of_no_endpoint(per_endpoint, factor).with_count(count);
         assert!(weight.arithmetic().ends_with(&format!("= {result}")), "{}", weight.arithmetic());
-        assert_eq!(weight.problems(false).len(), warnings, "{weight:?}");
+        assert_eq!(weight.problems(&ServiceOptions::default()).len(), warnings, "{weight:?}");
     }
 }
 

@@ -36,6 +36,14 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The observing agent on {{ $labels.node }} would answer differently from the proxy.
+      - alert: NodepulsePodStandsOut
+        expr: >-
+          nodepulse_adaptive_factor
+          < on (namespace, service) group_left () max by (namespace, service) (nodepulse_adaptive_factor) / 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod of {{ $labels.namespace }}/{{ $labels.service }} on {{ $labels.node }} fails more or is slower than those on another node.
       - alert: NodepulseMirrorLosesRequests
         expr: >-
           sum by (namespace, service) (rate(nodepulse_mirror_outcomes_total{outcome=~".*_full|rate_limited|no_shadow|shadow_.*"}[5m]))

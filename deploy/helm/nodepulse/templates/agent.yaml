@@ -1,8 +1,10 @@
 {{- if not .Values.cleanup }}
 {{- $agent := list . "agent" }}
 {{- $values := .Values }}
-{{- if and $values.observe (or $values.mirroring.enabled (eq $values.mode "standalone")) }}
-{{- fail "observe compares with a service proxy and attaches nothing: it goes with neither mode=standalone nor mirroring" }}
+{{- $isAdaptive := ($values.adaptiveWeights).enabled }}
+{{- $needsCgroup := or $values.mirroring.enabled $isAdaptive }}
+{{- if and $values.observe (or $needsCgroup (eq $values.mode "standalone")) }}
+{{- fail "observe compares with a service proxy and attaches nothing: it goes with neither mode=standalone nor mirroring nor adaptiveWeights" }}
 {{- end }}
 {{- if and (ne $values.mode "standalone") (eq $values.datapath "userspace") }}
 {{- fail "datapath=userspace needs mode=standalone" }}
@@ -76,7 +78,7 @@ spec:
             - {{ printf "--%s=%v" $flag . | quote }}
             {{- end }}
             {{- end }}
-            {{- range $flag, $on := dict "observe" (and $values.observe (not $isCanary)) "enable-probes" $values.probes.enabled "enable-mirroring" $values.mirroring.enabled }}
+            {{- range $flag, $on := dict "observe" (and $values.observe (not $isCanary)) "enable-probes" $values.probes.enabled "enable-adaptive-weights" $isAdaptive "enable-mirroring" $values.mirroring.enabled }}
             {{- if $on }}
             - --{{ $flag }}
             {{- end }}
@@ -88,7 +90,7 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: NODEPULSE_PIN_DIR, value: /host/bpf/nodepulse}
-            {{- if $values.mirroring.enabled }}
+            {{- if $needsCgroup }}
             - {name: NODEPULSE_CGROUP_ROOT, value: /host/cgroup}
             {{- end }}
             {{- if $values.apiServer.host }}
@@ -109,12 +111,12 @@ spec:
           # Not below /sys, where container runtimes' AppArmor profiles forbid writing.
           volumeMounts:
             - {name: bpffs, mountPath: /host/bpf}
-            {{- if $values.mirroring.enabled }}
+            {{- if $needsCgroup }}
             - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
             {{- end }}
       volumes:
         - {name: bpffs, hostPath: {path: {{ quote $values.hostPaths.bpffs }}, type: Directory}}
-        {{- if $values.mirroring.enabled }}
+        {{- if $needsCgroup }}
         - {name: cgroup, hostPath: {path: {{ quote $values.hostPaths.cgroup }}, type: Directory}}
         {{- end }}
 {{- end }}
@@ -133,7 +135,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if or $values.probes.enabled $values.mirroring.enabled }}
+  {{- if or $values.probes.enabled $needsCgroup }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

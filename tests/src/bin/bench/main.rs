@@ -8,12 +8,15 @@ mod chart;
 mod load;
 mod report;
 
+mod keep_alive;
 mod program_time;
 
+mod adaptive;
 mod bystanders;
 mod churn;
 mod fleet;
 mod grpc;
+mod metering;
 mod mirroring;
 mod probes;
 mod readers;
@@ -38,6 +41,8 @@ const PARTS: &[(&str, Part)] = &[
     ("scale", scale::run),
     ("readers", readers::run),
     ("probes", probes::run),
+    ("adaptive", adaptive::run),
+    ("metering", metering::run),
     ("mirroring", mirroring::run),
     ("grpc", grpc::run),
     ("rules", rules::run),

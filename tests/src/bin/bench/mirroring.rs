@@ -1,43 +1,18 @@
 //! Production's throughput while it is mirrored, by the tap and by nginx's own `mirror`.
 
-use std::{
-    net::SocketAddr,
-    thread,
-    time::{Duration, Instant},
-};
+use std::net::SocketAddr;
 
-use nodepulse_lab::{Agent, Lab, Node, Pod, client::Connection, eventually, nginx, objects::*};
+use nodepulse_lab::{Agent, Lab, Node, Pod, eventually, nginx, objects::*};
 
 use crate::{
+    keep_alive::{PLAIN, throughput},
     load,
     report::{Bound, Report, Samples},
 };
 
-const CLIENTS: usize = 8;
 const ROUNDS: usize = 41;
-const BURST: Duration = Duration::from_millis(500);
-const PLAIN: &str = "keepalive_requests 1000000; server { listen 8080; location / { empty_gif; } }";
 /// The shadow answers without a body, since nginx drops its connection to a mirror that sends one.
 const SHADOW: &str = "keepalive_requests 1000000; server { listen 8080; return 204; }";
-
-/// Requests a second, over connections that are kept alive. The clients have one CPU, and production the other.
-fn throughput(to: SocketAddr) -> f64 {
-    let started = Instant::now();
-    let client = || {
-        load::pin_thread(0);
-        let mut connection = Connection::open(to);
-        let mut count = 0;
-        while started.elapsed() < BURST {
-            assert_eq!(connection.status(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n"), 200);
-            count += 1;
-        }
-        count
-    };
-    let counts = thread::scope(|scope| {
-        [(); CLIENTS].map(|()| scope.spawn(client)).map(|client| client.join().expect("a client"))
-    });
-    f64::from(counts.iter().sum::<u32>()) / started.elapsed().as_secs_f64()
-}
 
 /// Starts an agent that mirrors a share of one pod's requests to another.
 pub fn mirror(node: &Node, [web, shadow]: [&Pod; 2], percent: &str, compares_bodies: bool) -> Agent {

@@ -6,8 +6,10 @@
 //! `prompt` not at all.
 //!
 //! `/ready` is for a readiness probe. It fails from a request for `/ready/off` until one for `/ready/on`.
+//! `/work` takes one of a few [workers].
 
 mod grpc;
+mod workers;
 
 use std::{
     convert::Infallible,
@@ -93,7 +95,7 @@ async fn serve(mut stream: TcpStream, mode: &'static str) -> std::io::Result<()>
     connection.map_err(std::io::Error::other)
 }
 
-/// Answers with the body's length, and with the status that `/status/N` asks for.
+/// Answers with the body's length, and with the status that `/status/N` asks for, or the milliseconds of `/sleep/N` late.
 async fn respond(request: Request<Incoming>, mode: &str) -> Response<Body> {
     if mode == "hang" {
         return std::future::pending().await;
@@ -116,10 +118,20 @@ async fn respond(request: Request<Incoming>, mode: &str) -> Response<Body> {
     if let Some(switch) = head.uri.path().strip_prefix("/ready/") {
         READY.store(switch == "on", Ordering::Relaxed);
     }
+    if let Some(order) = head.uri.path().strip_prefix("/work") {
+        let (status, text) = workers::respond(order).await;
+        return reply(status, text);
+    }
+    if let Some(milliseconds) = head.uri.path().strip_prefix("/sleep/") {
+        tokio::time::sleep(Duration::from_millis(milliseconds.parse().expect("a time"))).await;
+    }
     let status = match head.uri.path() {
         "/ready" if !READY.load(Ordering::Relaxed) => "503",
         path => path.strip_prefix("/status/").unwrap_or("200"),
     };
-    let text = body.map_or(0, |body| body.len()).to_string();
+    reply(status, body.map_or(0, |body| body.len()).to_string())
+}
+
+fn reply(status: &str, text: String) -> Response<Body> {
     Response::builder().status(status).body(Body::new(Full::<Bytes>::from(text))).expect("a response")
 }

@@ -12,7 +12,11 @@ use aya_ebpf::{
 };
 use bytemuck::Pod;
 use nodepulse_common::tap::Packet;
-use nodepulse_ebpf::read_in_place;
+
+use crate::read_in_place;
+
+/// What a program returns so that the packet goes on.
+pub const LET_THROUGH: i32 = 1;
 
 /// The hook's `sk_buff` as a [`Packet`].
 pub struct SocketBuffer {

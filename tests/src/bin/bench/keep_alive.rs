@@ -1,0 +1,35 @@
+//! As many requests as nginx can serve, on connections that are kept alive.
+
+use std::{
+    net::SocketAddr,
+    thread,
+    time::{Duration, Instant},
+};
+
+use nodepulse_lab::client::Connection;
+
+use crate::load;
+
+const CLIENTS: usize = 8;
+const BURST: Duration = Duration::from_millis(500);
+/// The directives of an nginx that does the least for a request.
+pub const PLAIN: &str = "keepalive_requests 1000000; server { listen 8080; location / { empty_gif; } }";
+
+/// Requests a second, over connections that are kept alive. The clients have one CPU, and production the other.
+pub fn throughput(to: SocketAddr) -> f64 {
+    let started = Instant::now();
+    let client = || {
+        load::pin_thread(0);
+        let mut connection = Connection::open(to);
+        let mut count = 0;
+        while started.elapsed() < BURST {
+            assert_eq!(connection.status(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n"), 200);
+            count += 1;
+        }
+        count
+    };
+    let counts = thread::scope(|scope| {
+        [(); CLIENTS].map(|()| scope.spawn(client)).map(|client| client.join().expect("a client"))
+    });
+    f64::from(counts.iter().sum::<u32>()) / started.elapsed().as_secs_f64()
+}
