@@ -6,7 +6,7 @@ use crate::figures::{Figures, figure, items, text};
 
 /// The measures that are drawn, and which way is better.
 const PANELS: [(&str, &str); 3] =
-    [("probes", "more"), ("p99 with eight busy loops", "less"), ("memory, full size", "less")];
+    [("health checks", "more"), ("p99 with eight busy loops", "less"), ("memory, full size", "less")];
 /// The width of the column of labels, in pixels.
 const LABELS: f64 = 210.0;
 /// The width of the longest bar, in pixels.

@@ -4,6 +4,20 @@ use std::{collections::BTreeMap, fmt::Write, fs, path::Path};
 
 use serde_json::{Value, json};
 
+/// How the names of the targets start that the page leads with.
+const HEADLINES: [&str; 10] = [
+    "checks/s at TC, over kube-proxy's",
+    "p99 with eight busy loops",
+    "last endpoint to first 503",
+    "memory at full size, over kube-proxy's",
+    "failed requests in rollouts",
+    "a node at half speed, HTTP: p99",
+    "a node that fails half: % of its share lost",
+    "production's throughput while metered",
+    "production's throughput at 1% mirrored with bodies",
+    "a gRPC server's throughput",
+];
+
 /// The results of some parts. Each target and measure names its part.
 #[derive(Default)]
 pub struct Figures {
@@ -50,13 +64,10 @@ impl Figures {
 
     /// The figures as Markdown, which also reads well in a terminal.
     pub fn table(&self) -> String {
-        let range = |low: &Value, high: &Value| format!("{} to {}", text(low), text(high));
-        let targets = self.targets.iter().map(|target| {
-            let interval = target["interval"].as_array().map(|ends| format!(" ({})", range(&ends[0], &ends[1])));
-            let measured = text(&target["measured"]) + &interval.unwrap_or_default();
-            let result = if target["met"] == true { "met" } else { "**missed**" };
-            vec![text(&target["name"]), measured, text(&target["wanted"]), result.into()]
-        });
+        format!("{}\n{}\n{}", self.machine_lines(), target_table(&self.targets), self.measure_table())
+    }
+
+    fn measure_table(&self) -> String {
         let measures = self.measures.iter().flat_map(|measure| {
             items(&measure["values"]).iter().enumerate().map(move |(at, value)| {
                 let name = (at == 0).then(|| format!("{} ({})", text(&measure["name"]), text(&measure["unit"])));
@@ -64,9 +75,7 @@ impl Figures {
                 vec![name.unwrap_or_default(), text(&value["of"]), text(&value["median"]), range.unwrap_or_default()]
             })
         });
-        let targets = columns(["target", "measured", "wanted", "result"], targets);
-        let measures = columns(["measure", "of", "median", "range"], measures);
-        format!("{}\n{targets}\n{measures}", self.machine_lines())
+        columns(["measure", "of", "median", "range"], measures)
     }
 
     /// A line for each machine, which names its parts if there are several.
@@ -80,15 +89,33 @@ impl Figures {
         parts.iter().map(line).collect()
     }
 
-    /// Replaces the figures in a page.
+    /// Replaces the figures in a page, which has marks around the headlines and around all others.
     pub fn publish(&self, page: &Path) {
         const MARK: &str = "<!-- figures -->\n";
-        let text = fs::read_to_string(page).expect("the page");
-        let [before, _, after] = text.split(MARK).collect::<Vec<_>>()[..] else {
-            panic!("the page lacks its two marks")
+        let is_headline = |target: &Value| HEADLINES.iter().any(|start| text(&target["name"]).starts_with(start));
+        let (headlines, others): (Vec<_>, Vec<_>) = self.targets.iter().cloned().partition(is_headline);
+        let headlines = format!("{}\n{}", self.machine_lines(), target_table(&headlines));
+        let others = format!("{}\n{}", target_table(&others), self.measure_table());
+        let old = fs::read_to_string(page).expect("the page");
+        let [before, _, between, _, after] = old.split(MARK).collect::<Vec<_>>()[..] else {
+            panic!("the page lacks its four marks")
         };
-        fs::write(page, format!("{before}{MARK}{}{MARK}{after}", self.table())).expect("writing the page");
+        fs::write(page, [before, &headlines, between, &others, after].join(MARK)).expect("writing the page");
     }
+}
+
+fn target_table(targets: &[Value]) -> String {
+    let row = |target: &Value| {
+        let interval = target["interval"].as_array().map(|ends| format!(" ({})", range(&ends[0], &ends[1])));
+        let measured = text(&target["measured"]) + &interval.unwrap_or_default();
+        let result = if target["met"] == true { "met" } else { "**missed**" };
+        vec![text(&target["name"]), measured, text(&target["wanted"]), result.into()]
+    };
+    columns(["target", "measured", "wanted", "result"], targets.iter().map(row))
+}
+
+fn range(low: &Value, high: &Value) -> String {
+    format!("{} to {}", text(low), text(high))
 }
 
 pub fn items(list: &Value) -> &[Value] {

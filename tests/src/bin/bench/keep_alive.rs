@@ -11,7 +11,8 @@ use nodepulse_lab::client::Connection;
 use crate::load;
 
 const CLIENTS: usize = 8;
-const BURST: Duration = Duration::from_millis(500);
+/// Short, since a virtual machine's speed drifts by more than the differences that are sought.
+const BURST: Duration = Duration::from_millis(60);
 /// The directives of an nginx that does the least for a request.
 pub const PLAIN: &str = "keepalive_requests 1000000; server { listen 8080; location / { empty_gif; } }";
 

@@ -26,6 +26,8 @@ mod rules;
 mod scale;
 mod test_runs;
 
+mod inputs;
+
 use std::{env, fs, path::PathBuf, process::ExitCode};
 
 use figures::Figures;
@@ -40,6 +42,7 @@ const PARTS: &[(&str, Part)] = &[
     ("churn", churn::run),
     ("scale", scale::run),
     ("readers", readers::run),
+    ("inputs", inputs::run),
     ("probes", probes::run),
     ("adaptive", adaptive::run),
     ("metering", metering::run),
@@ -71,14 +74,15 @@ fn main() -> ExitCode {
         let new = report.figures(name);
         println!("{}", new.table());
         figures.replace_part(name, new, &all);
-    }
 
-    fs::write(folder.join("bench.json"), format!("{:#}\n", figures.json())).expect("writing the JSON");
-    if let Some(chart) = chart::draw(&figures) {
-        fs::write(folder.join("bench.svg"), chart).expect("writing the chart");
-    }
-    if is_published {
-        figures.publish(&folder.join("performance.md"));
+        // After each part, so that a later one's failure loses nothing.
+        fs::write(folder.join("bench.json"), format!("{:#}\n", figures.json())).expect("writing the JSON");
+        if let Some(chart) = chart::draw(&figures) {
+            fs::write(folder.join("bench.svg"), chart).expect("writing the chart");
+        }
+        if is_published {
+            figures.publish(&folder.join("performance.md"));
+        }
     }
     eprintln!("==> The JSON and the chart are in {}", folder.display());
     ExitCode::SUCCESS

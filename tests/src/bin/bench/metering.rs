@@ -10,7 +10,7 @@ use crate::{
     report::{Bound, Report, Samples},
 };
 
-const ROUNDS: usize = 81;
+const ROUNDS: usize = 401;
 
 pub fn run(report: &mut Report) {
     let lab = Lab::new();

@@ -10,7 +10,7 @@ use crate::{
     report::{Bound, Report, Samples},
 };
 
-const ROUNDS: usize = 41;
+const ROUNDS: usize = 301;
 /// The shadow answers without a body, since nginx drops its connection to a mirror that sends one.
 const SHADOW: &str = "keepalive_requests 1000000; server { listen 8080; return 204; }";
 

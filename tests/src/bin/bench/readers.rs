@@ -30,7 +30,7 @@ const LIMIT: Duration = Duration::from_secs(600);
 
 /// The Service with this number, and its slice of five endpoints. One in ten has a health port, and one in forty has an
 /// endpoint on this node.
-fn background(n: u32) -> [Value; 2] {
+pub fn background(n: u32) -> [Value; 2] {
     let name = format!("s{n}");
     let endpoint = |e: u32| {
         // These are names in objects; nothing is ever sent to them.

@@ -95,18 +95,18 @@ pub fn run(report: &mut Report) {
     });
     let [tc_rate, _, verbose_rate, nginx_rate, proxy_rate] = medians(&rate);
     let [.., proxy_cpu] = medians(&cpu);
-    report.target("probes/s at TC, over kube-proxy's", tc_rate / proxy_rate, Bound::AtLeast(5.0));
-    report.target("probes/s at TC, over nginx's", tc_rate / nginx_rate, Bound::AtLeast(2.0));
-    report.target("`?verbose` probes/s, over kube-proxy's plain ones", verbose_rate / proxy_rate, Bound::AtLeast(2.0));
+    report.target("checks/s at TC, over kube-proxy's", tc_rate / proxy_rate, Bound::AtLeast(5.0));
+    report.target("checks/s at TC, over nginx's", tc_rate / nginx_rate, Bound::AtLeast(2.0));
+    report.target("`?verbose` checks/s, over kube-proxy's plain ones", verbose_rate / proxy_rate, Bound::AtLeast(2.0));
 
     let [at_tc, _] =
         [Hook::Tc, Hook::Xdp].map(|hook| time_in_programs(report, &lab, &cluster, hook, nginx.node, proxy_cpu));
     // On a veth our programs run inside the client's own system calls, so the rest of the time is the client's.
     let ceiling = ("the client's own ceiling", Samples::one(1e6 / (1e6 / tc_rate - at_tc)));
-    report.measure("probes", "per second", [ceiling].into_iter().chain(rate));
+    report.measure("health checks", "per second", [ceiling].into_iter().chain(rate));
     report.measure("p50", "µs", p50);
     report.measure("p99", "µs", p99);
-    report.measure("process CPU for a probe", "µs", cpu);
+    report.measure("process CPU for a check", "µs", cpu);
 
     let [busy] = interleaved([&tc, &xdp, &nginx, &proxy], |peer| [p99_under_load(peer)]);
     report.target(
@@ -154,10 +154,10 @@ fn time_in_programs(
     }
     let name = format!("time in the programs at {}", hook.name().to_uppercase());
     report.target_with_interval(&format!("{name}, as % of kube-proxy's process CPU"), &share, Bound::AtMost(1.0));
-    report.target_with_interval(&format!("{name}, over 0.1.0's"), &ratio, Bound::AtMost(0.5));
+    report.target_with_interval(&format!("{name}, over the first release's"), &ratio, Bound::AtMost(0.5));
     let median = ours.median();
-    let values = [("nodepulse", ours), ("nodepulse 0.1.0", released), ("four runs of an empty program", floor)];
-    report.measure(&format!("{name}, for a probe"), "µs", values);
+    let values = [("nodepulse", ours), ("the first release", released), ("four runs of an empty program", floor)];
+    report.measure(&format!("{name}, for a check"), "µs", values);
     median
 }
 
@@ -201,6 +201,6 @@ fn node_cpu(report: &mut Report, lab: &Lab, peers: [&Peer; 4]) {
         // What the lab's other processes would have used, and one tick of the idle counter.
         [seconds * 1e6 / count, (2.0 * background.abs() + 0.01) * 1e6 / count]
     });
-    report.measure("node CPU for a probe, softirq included", "µs", cpu);
+    report.measure("node CPU for a check, softirq included", "µs", cpu);
     report.measure("that method's error, at most", "µs", error);
 }

@@ -2,10 +2,13 @@
 
 use std::{net::SocketAddr, time::Instant};
 
-use nodepulse_lab::{Lab, client::Connection, eventually, gateway, nginx, objects::*, shop::Shops};
+use nodepulse_lab::{Lab, client::Connection, gateway, nginx, objects::*, shop::Shops};
 use serde_json::json;
 
-use crate::report::{Bound, Report, Samples};
+use crate::{
+    mirroring::await_copies,
+    report::{Bound, Report, Samples},
+};
 
 const DISTINCT: usize = 1_000_000;
 const BATCH: usize = 1000;
@@ -73,8 +76,9 @@ fn memory_while_comparing(lab: &Lab) -> [f64; 2] {
                 connection.status(format!("GET /{word} HTTP/1.1\r\nHost: shop\r\n\r\n").as_bytes());
             }
             sent += BATCH;
+            // A client is quicker than a comparison, and the shadow's queue holds one batch.
+            await_copies(&agent);
         }
-        eventually("the copies are done", true, || pairs() == pairs());
         agent.resident() as f64 / f64::from(1 << 20)
     })
 }

@@ -72,7 +72,7 @@ fn rates(report: &mut Report, rig: &mut Rig, foreign: &mut ForeignPrograms) {
         syns.add(f64::from(CONNECTIONS) / (of_syns - harness).as_secs_f64());
     }
     let name = format!("on one core, with no client, at {}", rig.hook.name().to_uppercase());
-    report.measure(&name, "per second", [("probes", health_checks), ("SYNs", syns)]);
+    report.measure(&name, "per second", [("health checks", health_checks), ("SYNs", syns)]);
 }
 
 /// Plays one health check, and gives the time of each of its four segments.
@@ -172,8 +172,12 @@ fn unsampled_segments(report: &mut Report) {
         theirs.add(earlier);
         ratio.add(own / earlier);
     }
-    report.target_with_interval("the tap's time for an unsampled segment, over 0.1.0's", &ratio, Bound::AtMost(0.5));
-    let values = [("nodepulse", ours), ("nodepulse 0.1.0", theirs), ("the harness", harness)];
+    report.target_with_interval(
+        "the tap's time for an unsampled segment, over the first release's",
+        &ratio,
+        Bound::AtMost(0.5),
+    );
+    let values = [("nodepulse", ours), ("the first release", theirs), ("the harness", harness)];
     report.measure("the tap, for an unsampled segment", "ns", values);
 }
 

@@ -13,7 +13,9 @@ use site::{Balancing, CAPACITY, SERVICE_MS, Site};
 
 use crate::report::{Bound, Report, Samples};
 
+/// How long adaptive weights are given before they are measured, and how long the peers' queues are.
 const SETTLING: Duration = Duration::from_secs(90);
+const PEERS_SETTLING: Duration = Duration::from_secs(15);
 const MEASURING: Duration = Duration::from_secs(60);
 
 /// Does something to a site, and gives two figures.
@@ -37,13 +39,17 @@ fn shares(site: &Site, seconds: u64) -> [f64; 3] {
     of_mean(increase(|| site.connections(), || sleep(Duration::from_secs(seconds))))
 }
 
+fn settling(site: &Site) -> Duration {
+    if site.balancing == Balancing::Adaptive { SETTLING } else { PEERS_SETTLING }
+}
+
 /// Runs `script` while the site gets requests, and gives their latencies once it has settled.
 fn under_load<T>(site: &Site, rate: f64, script: impl FnOnce() -> T) -> (Samples, T) {
-    let frontend = site.frontend;
+    let (frontend, settling) = (site.frontend, settling(site));
     thread::scope(|scope| {
-        let load = scope.spawn(|| arrivals::send(frontend, rate, SETTLING + MEASURING));
+        let load = scope.spawn(|| arrivals::send(frontend, rate, settling + MEASURING));
         let result = script();
-        (arrivals::latencies(&load.join().expect("the load"), SETTLING), result)
+        (arrivals::latencies(&load.join().expect("the load"), settling), result)
     })
 }
 
@@ -51,9 +57,10 @@ fn under_load<T>(site: &Site, rate: f64, script: impl FnOnce() -> T) -> (Samples
 fn with_a_slow_node(site: &Site) -> [f64; 2] {
     site.ask(0, &format!("time/{}", 2 * SERVICE_MS + 1));
     let (latencies, busy) = under_load(site, 0.8 * 2.5 * CAPACITY, || {
-        sleep(SETTLING);
+        sleep(settling(site));
         increase(|| site.busy(), || sleep(MEASURING))
     });
+    assert!(busy.iter().all(|seconds| *seconds > 0.0), "the requests do not reach the workers");
     [latencies.quantile(0.99), of_mean(busy).into_iter().fold(0.0, f64::max) - 100.0]
 }
 
@@ -111,10 +118,11 @@ fn report_slow_node(report: &mut Report, protocol: &str, outcomes: [[f64; 2]; 3]
 }
 
 pub fn run(report: &mut Report) {
-    for (protocol, is_tls) in [("HTTP", false), ("TLS", true)] {
-        let peers = [Balancing::Static, Balancing::LeastConnections, Balancing::Adaptive];
-        report_slow_node(report, protocol, play(is_tls, peers.map(|balancing| (balancing, with_a_slow_node as _))));
-    }
+    let peers = [Balancing::Static, Balancing::LeastConnections, Balancing::Adaptive];
+    let scripts = peers.map(|balancing| (balancing, with_a_slow_node as Script));
+    report_slow_node(report, "HTTP", play(false, scripts));
+    // The handshakes of three sites at once would take more than two cores.
+    report_slow_node(report, "TLS", scripts.map(|script| play(true, [script])[0]));
     let [[spared, back], [at_first, lastingly]] =
         play(false, [(Balancing::Adaptive, with_a_failing_node), (Balancing::Adaptive, with_all_failing)]);
     report.target("a node that fails half: % of its share lost after 10 s", 100.0 - spared, Bound::AtLeast(80.0));

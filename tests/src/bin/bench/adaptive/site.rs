@@ -21,6 +21,7 @@ pub enum Balancing {
 
 pub struct Site {
     pub frontend: SocketAddr,
+    pub balancing: Balancing,
     statistics: SocketAddr,
     _haproxy: Process,
     backends: [Backend; 3],
@@ -71,7 +72,7 @@ impl Site {
              default-server weight 100 agent-port 10292 agent-inter 2s agent-send \"default/web 100;\"\n{}",
             backends.each_ref().map(server).concat()
         );
-        let site = Self { frontend, statistics, _haproxy: haproxy(&lab.lb, &config), backends };
+        let site = Self { frontend, balancing, statistics, _haproxy: haproxy(&lab.lb, &config), backends };
         eventually("HAProxy listens", true, || lab.lb.get(statistics, "/;csv").is_ok());
         for node in 0..3 {
             site.ask(node, &format!("time/{SERVICE_MS}"));
