@@ -22,9 +22,6 @@ jobs:
           # The lint and the upgrade tests build parts of the released commit.
           fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          micromamba-binary-path: /usr/local/bin/micromamba
       - uses: Swatinem/rust-cache@v2
       # A cgroup that holds processes hands down no controller, and the lab's kubelets need them.
       - name: Enable the cgroup controllers
@@ -45,9 +42,6 @@ jobs:
       options: --privileged
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          micromamba-binary-path: /usr/local/bin/micromamba
       - uses: Swatinem/rust-cache@v2
       - run: cargo xtask test-arm64
       - run: cargo xtask image --target amd64,arm64

@@ -24,7 +24,7 @@ pub fn run() -> anyhow::Result<()> {
     ]))?;
     shell::run(shell::command("actionlint").arg(".github/workflows/ci.yaml"))?;
     step("ruff and mypy");
-    const SCRIPTS: [&str; 2] = ["tests/src/shop.py", "tests/src/grpc_shop.py"];
+    const SCRIPTS: [&str; 3] = ["xtask/src/setup/conda_install.py", "tests/src/shop.py", "tests/src/grpc_shop.py"];
     shell::run(shell::command("ruff").args(["check", "--no-cache"]).args(SCRIPTS))?;
     shell::run(shell::command("ruff").args(["format", "--check", "--no-cache", "--line-length=120"]).args(SCRIPTS))?;
     shell::run(shell::command("mypy").args(["--strict", "--cache-dir=/dev/null"]).args(SCRIPTS))?;

@@ -29,9 +29,13 @@ fn update() -> anyhow::Result<()> {
 pub fn install(packages: &[&str]) -> anyhow::Result<()> {
     step(&format!("Installing with apt: {}", packages.join(" ")));
     update()?;
+    let new_services = new_services(packages, is_service);
     let mut apt = shell::root_command(&[("DEBIAN_FRONTEND", "noninteractive".into())])?;
-    shell::run(apt.args(["apt-get", "install", "-y", "--no-install-recommends"]).args(packages))?;
-    for (_, service) in SERVICES.iter().filter(|(package, _)| packages.contains(package)) {
+    // Removing or upgrading one of the user's packages would stop or restart its service.
+    shell::run(
+        apt.args(["apt-get", "install", "-y", "--no-install-recommends", "--no-remove", "--no-upgrade"]).args(packages),
+    )?;
+    for service in new_services {
         step(&format!("Turning off the {service} service, which the lab does not use"));
         // Without systemd this fails, and nothing was started either.
         let _ =
@@ -40,9 +44,29 @@ pub fn install(packages: &[&str]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The services that these packages bring, and that the user does not have from any source.
+fn new_services(packages: &[&str], exists: impl Fn(&str) -> bool) -> Vec<&'static str> {
+    let brought = SERVICES.iter().filter(|(package, _)| packages.contains(package));
+    brought.map(|(_, service)| *service).filter(|service| !exists(service)).collect()
+}
+
+fn is_service(name: &str) -> bool {
+    shell::command("systemctl").args(["cat", name]).output().is_ok_and(|output| output.status.success())
+}
+
 /// The address of the machine's repository that has this label, if it has one.
 pub fn mirror(label: &str) -> anyhow::Result<Option<String>> {
     update()?;
     let arguments = ["indextargets", "--format", "$(REPO_URI)", &format!("Label: {label}")];
     Ok(shell::output(shell::command("apt-get").args(arguments))?.lines().next().map(Into::into))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_service_that_the_user_had_is_not_turned_off() {
+        assert_eq!(new_services(&["prometheus", "haproxy", "git"], |service| service == "prometheus"), ["haproxy"]);
+    }
 }

@@ -1,4 +1,4 @@
-//! Installing what is missing: first the usual way (rustup, apt), then with micromamba if that is there.
+//! Installing what is missing: first the usual way (rustup, apt), then from conda-forge.
 
 mod apt;
 mod conda;
@@ -149,7 +149,7 @@ fn rustup_or_conda(component: &str, folder: &str) -> anyhow::Result<()> {
     }
     let version = toolchain::rustc(&["--version"]);
     let version = version.split(' ').nth(1).unwrap_or_default();
-    let missing = || format!("{component} {version} is missing: neither rustup nor micromamba could install it");
+    let missing = || format!("{component} {version} is missing: neither rustup nor conda-forge has it");
     let prefix = conda::install(&format!("{component}={version}")).with_context(missing)?;
     let from = prefix.join("lib/rustlib").join(folder);
     let to = toolchain::sysroot().join("lib/rustlib");
@@ -185,11 +185,9 @@ fn programs(wanted: impl Fn(&Tool) -> bool) -> anyhow::Result<()> {
     {
         eprintln!("{error:#}");
     }
-    if has("micromamba") {
-        for tool in missing() {
-            if let Some(package) = tool.conda {
-                conda::install_program(package, tool.program)?;
-            }
+    for tool in missing() {
+        if let Some(Err(error)) = tool.conda.map(|package| conda::install_program(package, tool.program)) {
+            eprintln!("{error:#}");
         }
     }
 
@@ -198,9 +196,6 @@ fn programs(wanted: impl Fn(&Tool) -> bool) -> anyhow::Result<()> {
         format!("\n  {program}, from {}", sources.into_iter().flatten().collect::<Vec<_>>().join(" or "))
     };
     let still_missing: String = missing().map(describe).collect();
-    ensure!(
-        still_missing.is_empty(),
-        "these programs are missing:{still_missing}\nPut them on PATH. With micromamba there, those of conda-forge install themselves."
-    );
+    ensure!(still_missing.is_empty(), "these programs are missing:{still_missing}\nPut them on PATH.");
     Ok(())
 }
