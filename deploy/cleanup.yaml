@@ -18,9 +18,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: nodepulse
-        app.kubernetes.io/instance: "nodepulse"
         app.kubernetes.io/component: cleanup
+        app.kubernetes.io/instance: nodepulse
+        app.kubernetes.io/name: nodepulse
     spec:
       automountServiceAccountToken: false
       hostNetwork: true

@@ -65,11 +65,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: nodepulse
-        app.kubernetes.io/instance: "nodepulse"
         app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: nodepulse
+        app.kubernetes.io/name: nodepulse
       annotations:
-        # The pods that the cluster autoscaler evicts from a node ask the agent when they may end.
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: nodepulse

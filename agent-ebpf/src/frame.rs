@@ -16,6 +16,8 @@ use aya_ebpf::{
 use bytemuck::Pod;
 use nodepulse_common::wire::{Frame, checksum::Sum};
 
+#[expect(deprecated, reason = "a former name")]
+pub use crate::compat::bounce;
 use crate::{bounded, read_in_place};
 
 /// `PACKET_HOST` in `linux/if_packet.h`.
@@ -40,19 +42,17 @@ pub trait Packet {
 }
 
 /// A hook's packet as a [`Frame`].
-pub struct HookFrame<'a, P> {
-    pub packet: &'a P,
-}
+pub struct HookFrame<'a, P>(pub &'a P);
 
 impl<P: Packet> Frame for HookFrame<'_, P> {
     #[inline(always)]
     fn size(&self) -> u32 {
-        self.packet.size()
+        self.0.size()
     }
 
     #[inline(always)]
     fn is_for_us(&self) -> bool {
-        self.packet.is_for_us()
+        self.0.is_for_us()
     }
 
     #[inline(always)]
@@ -62,7 +62,7 @@ impl<P: Packet> Frame for HookFrame<'_, P> {
 
     #[inline(always)]
     fn read_header<T: Pod>(&self, offset: u32) -> Option<T> {
-        let (start, end) = self.packet.linear();
+        let (start, end) = self.0.linear();
         // SAFETY: the bounds are the packet's.
         unsafe { read_in_place(start, end, offset) }.or_else(|| self.read(offset))
     }
@@ -72,7 +72,7 @@ impl<P: Packet> Frame for HookFrame<'_, P> {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the helper fills all of `value` if it succeeds, and any bytes make a valid `Pod`.
         unsafe {
-            self.packet.load(offset, value.as_mut_ptr().cast(), size_of::<T>() as u32)?;
+            self.0.load(offset, value.as_mut_ptr().cast(), size_of::<T>() as u32)?;
             Some(value.assume_init())
         }
     }
@@ -80,29 +80,29 @@ impl<P: Packet> Frame for HookFrame<'_, P> {
     #[inline(always)]
     fn read_bytes<const N: usize>(&self, offset: u32, into: &mut [u8; N], len: u32) -> Option<()> {
         // SAFETY: the length is at most `N`.
-        unsafe { self.packet.load(offset, into.as_mut_ptr().cast(), bounded::<N>(len)) }
+        unsafe { self.0.load(offset, into.as_mut_ptr().cast(), bounded::<N>(len)) }
     }
 
     #[inline(always)]
     fn resize(&mut self, len: u32) -> Option<()> {
-        self.packet.resize(len)
+        self.0.resize(len)
     }
 
     #[inline(always)]
     fn write<T: Pod>(&mut self, offset: u32, value: &T) -> Option<()> {
         // SAFETY: a `Pod` has no padding, so all of its bytes can be read.
-        unsafe { self.packet.store(offset, core::ptr::from_ref(value).cast(), size_of::<T>() as u32) }
+        unsafe { self.0.store(offset, core::ptr::from_ref(value).cast(), size_of::<T>() as u32) }
     }
 
     #[inline(always)]
     fn write_bytes<const N: usize>(&mut self, offset: u32, from: &[u8; N], len: u32) -> Option<()> {
         // SAFETY: the length is at most `N`.
-        unsafe { self.packet.store(offset, from.as_ptr().cast(), bounded::<N>(len)) }
+        unsafe { self.0.store(offset, from.as_ptr().cast(), bounded::<N>(len)) }
     }
 
     #[inline(always)]
     fn write_checksum(&mut self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
-        self.packet.store_checksum(offset, pseudo, segment)
+        self.0.store_checksum(offset, pseudo, segment)
     }
 }
 
@@ -162,7 +162,7 @@ impl Packet for XdpContext {
 
     #[inline(always)]
     fn store_checksum(&self, offset: u32, pseudo: Sum, segment: Sum) -> Option<()> {
-        HookFrame { packet: self }.write(offset, &segment.word(pseudo.fold().into()).finish())
+        HookFrame(self).write(offset, &segment.word(pseudo.fold().into()).finish())
     }
 }
 

@@ -6,6 +6,8 @@ pub mod frame;
 #[doc(hidden)]
 pub mod socket_buffer;
 
+mod compat;
+
 /// The verifier refuses any program that can reach this.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
@@ -29,7 +31,7 @@ pub fn bounded<const N: usize>(len: u32) -> u32 {
 /// `start` and `end` are the bounds of that part.
 #[expect(unsafe_code, reason = "a packet is reached through a raw pointer")]
 #[inline(always)]
-pub unsafe fn read_in_place<T: bytemuck::Pod>(start: usize, end: usize, offset: u32) -> Option<T> {
+unsafe fn read_in_place<T: bytemuck::Pod>(start: usize, end: usize, offset: u32) -> Option<T> {
     let at = start + offset as usize;
     if at + size_of::<T>() > end {
         core::hint::cold_path();

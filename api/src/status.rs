@@ -5,11 +5,14 @@ use serde::{Deserialize, Serialize};
 use crate::{MirrorStatus, NodePortStatus, PortStatus};
 
 /// What is answered on one node, and where.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     /// `None` when the status was read from the pinned maps, with no agent running.
     pub agent: Option<Agent>,
+    /// An agent runs, and cannot tell its own status yet.
+    #[serde(default, rename = "starting", skip_serializing_if = "std::ops::Not::not")]
+    pub is_starting: bool,
     /// `None` without kernel programs.
     pub lease_left_seconds: Option<f64>,
     pub interfaces: Vec<Attachment>,

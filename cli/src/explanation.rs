@@ -5,7 +5,7 @@ use std::fmt::Write;
 use nodepulse_api::{Explanation, Leaving, PortDetail, VerdictHistory};
 
 use crate::{
-    terminal::{plain, seconds, table},
+    terminal::{label, plain, seconds, table},
     trees,
 };
 
@@ -34,7 +34,7 @@ fn describe_history(VerdictHistory { observed_seconds, changes }: &VerdictHistor
         return format!("\nNo change of verdict in the {} that the agent has run.\n", seconds(*observed_seconds));
     }
     let rows = changes.iter().map(|change| {
-        [format!("{} ago", seconds(change.age_seconds)), change.verdict.word().into(), change.reason.clone()]
+        [format!("{} ago", seconds(change.age_seconds)), label(change.verdict).into(), change.reason.clone()]
     });
     format!("\n{}", table(["CHANGED", "TO", "REASON"], rows))
 }
@@ -48,11 +48,11 @@ fn describe_port(text: &mut String, PortDetail { status, kernel, proxy }: &PortD
     let _ = match &status.last_health_check {
         Some(last) => writeln!(
             text,
-            "  last probe     from {}, {} ago ({} in all)",
+            "  last check     from {}, {} ago ({} in all)",
             last.source,
             seconds(last.age_seconds),
             status.health_checks
         ),
-        None => writeln!(text, "  last probe     none yet"),
+        None => writeln!(text, "  last check     none yet"),
     };
 }

@@ -1,6 +1,8 @@
 //! What the commands `nodepulse` and `kubectl nodepulse` share. None of it is stable.
 
 #[doc(hidden)]
+pub mod names;
+#[doc(hidden)]
 pub mod terminal;
 #[doc(hidden)]
 pub mod values;

@@ -35,6 +35,16 @@ pub fn plain_lines(text: &str) -> String {
     text.lines().map(plain).collect::<Vec<_>>().join("\n")
 }
 
+/// A verdict in a word for people. Headers and JSON have [`Verdict::word`].
+pub fn label(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Bound => "ok",
+        Verdict::Empty => "empty",
+        Verdict::Neg => "n/a",
+        Verdict::Fail => "fail",
+    }
+}
+
 /// Text in its verdict's colour.
 pub fn paint(verdict: Verdict, text: &str) -> String {
     let colour = match verdict {

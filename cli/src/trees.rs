@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use nodepulse_api::{MirrorStatus, Reason};
 
-use crate::terminal::{paint, plain};
+use crate::terminal::{label, paint, plain};
 
 pub fn draw(tree: &Reason) -> String {
     let mut text = String::new();
@@ -14,7 +14,7 @@ pub fn draw(tree: &Reason) -> String {
 
 /// Draws a node after `lead`, and its children after `indent`.
 fn draw_node(text: &mut String, node: &Reason, lead: &str, indent: &str) {
-    let verdict = paint(node.verdict, &format!("[{}]", node.verdict.word()));
+    let verdict = paint(node.verdict, &format!("[{}]", label(node.verdict)));
     let _ = writeln!(text, "{lead}{verdict} {}: {}", plain(&node.name), plain(&node.reason));
     for (at, child) in node.children.iter().enumerate() {
         let (branch, below) = if at + 1 == node.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };

@@ -4,15 +4,13 @@ use std::process::ExitCode;
 
 use nodepulse_cli::{
     diff::{self, EXIT_CODES},
+    names::{self, ServiceName},
     values::Format,
 };
 use nodepulse_diff::{Report, Tally};
 use serde::Serialize;
 
-use crate::{
-    fleet::{Fleet, Missing},
-    names::{self, ServiceName},
-};
+use crate::fleet::{Fleet, Missing};
 
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]

@@ -9,7 +9,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use nodepulse_cli::{
-    terminal,
+    names, terminal,
     values::Output,
     waiting::{self, EXIT_CODES, Ending, IfServing, Limits, Wait},
 };
@@ -17,7 +17,6 @@ use serde_json::json;
 
 use crate::{
     fleet::Fleet,
-    names,
     options::{Options, api_error},
 };
 

@@ -6,15 +6,13 @@ use anyhow::ensure;
 use nodepulse_api::{Explanation, Leaving, Verdict};
 use nodepulse_cli::{
     explanation,
+    names::{self, ServiceName},
     terminal::{self, paint, plain, seconds, table},
     values::Output,
 };
 use serde::Serialize;
 
-use crate::{
-    fleet::{Fleet, Missing, count_of_nodes},
-    names::{self, ServiceName},
-};
+use crate::fleet::{Fleet, Missing, count_of_nodes};
 
 /// How many of a group's nodes the text lists.
 const ROWS: usize = 10;
@@ -134,7 +132,7 @@ fn render(Report { service, groups, missing }: &Report) -> String {
 fn render_group(text: &mut String, Group { verdict, reason, nodes }: &Group) {
     let share = nodes.iter().filter_map(|node| node.share).reduce(|sum, share| sum + share);
     let share = share.map(|share| format!(", {} of the traffic", percent(share))).unwrap_or_default();
-    let word = paint(*verdict, &format!("[{}]", verdict.word()));
+    let word = paint(*verdict, &format!("[{}]", terminal::label(*verdict)));
     let _ = writeln!(text, "\n{word} {} ({}{share})", plain(reason), count_of_nodes(nodes.len()));
     let rows = table(["NODE", "WEIGHT", "SHARE", "SINCE"], nodes.iter().take(ROWS).map(row));
     text.extend(rows.lines().map(|line| format!("  {line}\n")));

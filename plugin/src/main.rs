@@ -1,6 +1,5 @@
 //! `kubectl nodepulse`: asks the agents of all nodes at once. It needs no server, since it port-forwards to each.
 
-mod names;
 mod options;
 
 mod agent;

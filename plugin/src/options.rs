@@ -7,9 +7,10 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use nodepulse_cli::values::{Format, Output, duration};
-
-use crate::names::name;
+use nodepulse_cli::{
+    names::name,
+    values::{Format, Output, duration},
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]

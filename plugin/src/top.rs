@@ -5,15 +5,13 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use anyhow::ensure;
 use nodepulse_api::{EndpointPerformance, Explanation, Performance, Verdict};
 use nodepulse_cli::{
+    names::{self, ServiceName},
     terminal::{self, plain, table},
     values::Output,
 };
 use serde::Serialize;
 
-use crate::{
-    fleet::{Fleet, Missing, count_of_nodes},
-    names::{self, ServiceName},
-};
+use crate::fleet::{Fleet, Missing, count_of_nodes};
 
 #[derive(clap::Args)]
 pub struct Flags {

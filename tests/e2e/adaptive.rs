@@ -272,3 +272,18 @@ fn top_lists_the_pods_of_all_nodes_with_the_worst_first() {
     let pieces = [&worst, "% - 0.05\n", "without --enable-adaptive-weights): node-003", "No agent on 1 node: node-004"];
     assert_has(&fleet::text_of(&fleet, "top web"), &pieces);
 }
+
+#[test]
+fn a_meter_that_cannot_start_is_tried_again_and_measures_the_cluster_policy_too() {
+    let lab = Lab::new();
+    let site = Site::new(&lab);
+    site.node.set_manifests(&site.objects(cluster_ip("web").annotated("adaptive-weight", "true")));
+    let root = lab.folder("cgroups");
+    let agent = site.node.agent(&format!("{ADAPTIVE} --cgroup-root {}", root.display()));
+    eventually("the fault is shown", true, || site.explain().contains("[fail] adaptive weight: "));
+    std::os::unix::fs::symlink(site.node.cgroup(), root.join("unified")).unwrap();
+    eventually("the factor", Some(0.05), || {
+        site.send(&lab.lb, "/status/500");
+        agent.find_metric("adaptive_factor", &[])
+    });
+}

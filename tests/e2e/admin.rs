@@ -89,10 +89,10 @@ fn the_tree_gives_a_reason_at_every_level() {
             "bound health port: 30000",
             "bound IPv4: 1 ready endpoint on this node",
             "bound weight: 1 × 1 per endpoint × 1 for the node = 1",
-            "bound slice web-a: 1 ready here, 0 elsewhere",
+            "bound slice web-a: 1 ready here, 0 elsewhere, on port 8080",
             "bound 198.19.9.1 (pod web-0): ready",
             "empty 198.19.9.2: terminating",
-            "empty slice web-b: port unusable",
+            "empty slice web-b: no port: its pods may lack the one that the Service's targetPort names",
         ]
     );
     assert!(tree("inner").contains(&"neg health port: none: its type is not LoadBalancer".into()));

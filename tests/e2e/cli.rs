@@ -1,9 +1,11 @@
 //! The commands `status`, `explain` and `check`.
 
+use std::os::unix::fs::MetadataExt;
+
 use nodepulse_lab::{Artefact, Cluster, Lab, Node, objects::*, tool};
 use serde_json::Value;
 
-use crate::{PORT, WITHOUT_PROXY, proxy::beside_kube_proxy, web, web_node};
+use crate::{PORT, WITHOUT_PROXY, assert_has, proxy::beside_kube_proxy, web, web_node};
 
 /// Runs a command of the CLI, and gives its exit code and all that it printed.
 fn run(node: &Node, arguments: &str) -> (i32, String) {
@@ -24,14 +26,15 @@ fn status_shows_a_table_and_reads_the_pins_when_the_agent_is_down() {
     for _ in 0..3 {
         assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));
     }
+    assert_eq!(std::fs::metadata(&node.pin_dir).unwrap().mode() & 0o777, 0o700, "only root may read the pins");
     let live = node.cli_text("status");
     drop(agent);
     let down = node.cli_text("status");
     for text in [&live, &down] {
         for row in [
-            "SERVICE FAMILY PORT VERDICT ENDPOINTS WEIGHT PROBES",
-            "default/web IPv4 30000 bound 2 2 3",
-            "default/web IPv6 30000 bound 2 2 0",
+            "SERVICE FAMILY PORT VERDICT ENDPOINTS WEIGHT CHECKS",
+            "default/web IPv4 30000 ok 2 2 3",
+            "default/web IPv6 30000 ok 2 2 0",
             "eth0 tcx native",
             "Lease:",
         ] {
@@ -47,12 +50,19 @@ fn status_shows_a_table_and_reads_the_pins_when_the_agent_is_down() {
 fn explain_exits_by_the_verdict_and_has_colour_only_on_a_terminal() {
     let (_lab, node) = web_node();
     let drained = self::node(&node).annotated("drain", "true");
-    node.set_manifests(&[web(2).as_slice(), &[cluster_ip("idle"), drained]].concat());
+    node.set_manifests(
+        &[web(2).as_slice(), &[cluster_ip("idle"), cluster_ip("idle").with("metadata.namespace", "services"), drained]]
+            .concat(),
+    );
     let _agent = node.agent(WITHOUT_PROXY);
     for (arguments, code, first) in [
-        ("default/web --scope cluster", 0, "[bound] default/web: 2 ready endpoints in the cluster"),
+        ("default/web --scope cluster", 0, "[ok] default/web: 2 ready endpoints in the cluster"),
+        ("idle", 3, "[empty] default/idle"),
+        ("svc/idle", 3, "[empty] default/idle"),
+        ("-n services service/idle", 3, "[empty] services/idle"),
+        ("services/idle", 3, "[empty] services/idle"),
         ("default/idle", 3, "[empty] default/idle"),
-        ("default/absent", 4, "[neg] default/absent: no such Service"),
+        ("default/absent", 4, "[n/a] default/absent: no such Service"),
         ("default/web", 5, "[fail] default/web: node drained by nodepulse.io/drain"),
     ] {
         let (exit, text) = run(&node, &format!("explain {arguments}"));
@@ -70,7 +80,7 @@ fn explain_exits_by_the_verdict_and_has_colour_only_on_a_terminal() {
         .unwrap()
         .stdout;
     let shown = String::from_utf8_lossy(&shown);
-    assert!(shown.contains("\u{1b}[31m[fail]") && shown.contains("\u{1b}[32m[bound]"), "{shown}");
+    assert!(shown.contains("\u{1b}[31m[fail]") && shown.contains("\u{1b}[32m[ok]"), "{shown}");
 }
 
 #[test]
@@ -83,7 +93,7 @@ fn explain_shows_the_kernels_map_the_proxys_answer_and_the_last_health_check() {
     for row in [
         "kernel's map 200, localEndpoints 2, weight 20",
         "service proxy 200, localEndpoints 2, weight 2",
-        "last probe from 198.18.1.1,",
+        "last check from 198.18.1.1,",
     ] {
         assert!(has_row(&text, row), "{row}:\n{text}");
     }
@@ -122,4 +132,52 @@ fn check_names_each_failure_with_its_remedy_and_changes_nothing() {
     fails(None, "", "permissions", "may not watch endpointslices: add that to the agent's ClusterRole");
     cluster.kill_api();
     fails(None, "", "API server", "check the address");
+}
+
+#[test]
+fn check_names_the_slips_in_manifests_and_a_port_that_is_taken() {
+    let lab = Lab::new();
+    let node = lab.node();
+    let misspelt =
+        service("typo", PORT + 1).with("spec.healthCheckNodePort", Value::Null).with("spec.healthCheckPort", 1);
+    node.set_manifests(&[service("web", PORT), ready("web", 1), misspelt]);
+    let _other = node.host.run(|| std::net::TcpListener::bind(node.v4(PORT))).unwrap();
+    let (code, report) = run(&node, &format!("check {} --node-name worker1 --interface eth9", node.manifests_flag()));
+    let slips = ["spec.healthCheckPort: unknown field", "but on \"worker-1\": check --node-name"];
+    assert_has(&report, &slips);
+    assert!(code == 1 && has_row(&report, "FAIL default/web another server holds port 30000"), "{report}");
+    assert!(has_row(&report, "FAIL interfaces there is no Ethernet interface named \"eth9\""), "{report}");
+}
+
+#[test]
+fn check_without_flags_checks_those_of_the_running_agent() {
+    let (_lab, node) = web_node();
+    let agent = node.start_agent(&format!("{} --interface eth9", node.manifests_flag()));
+    agent.await_log("eth9");
+    let (code, report) = run(&node, "check");
+    assert!(code == 1 && has_row(&report, "FAIL running agent not ready [-] datapath"), "{report}");
+    assert!(has_row(&report, "FAIL interfaces") && !report.contains("another server"), "{report}");
+    assert_eq!(run(&node, &format!("check {}", node.manifests_flag())).0, 0);
+}
+
+#[test]
+fn status_tells_an_agent_that_is_starting_from_one_that_is_down() {
+    let (_lab, node) = web_node();
+    let _first = node.agent(&format!("{WITHOUT_PROXY} --admin-addr 127.0.0.1:10299"));
+    // It waits for the first to leave the pins.
+    let _second = node.start_agent(&format!("{} {WITHOUT_PROXY}", node.manifests_flag()));
+    nodepulse_lab::eventually("the status", true, || has_row(&node.cli_text("status"), "Agent: starting"));
+    assert!(node.cli_text("status -o json").contains("\"starting\": true"));
+}
+
+#[test]
+fn explain_tells_a_selector_that_matches_nothing_from_a_wrong_port() {
+    let (_lab, node) = web_node();
+    let without_ports = |slice: Value| slice.with("ports", Value::Null);
+    let slices =
+        [without_ports(slice("none", "web", &[])), without_ports(slice("named", "web", &[endpoint("198.19.9.1")]))];
+    node.set_manifests(&[web(1).as_slice(), &slices].concat());
+    let _agent = node.agent(WITHOUT_PROXY);
+    let reasons = ["slice none: no endpoints", "slice named: no port", "1 ready here, 0 elsewhere, on port 8080"];
+    assert_has(&node.cli_text("explain web"), &reasons);
 }

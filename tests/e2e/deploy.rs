@@ -109,6 +109,43 @@ fn a_release_of_the_released_chart_goes_from_observing_to_a_canary_to_all_nodes(
 }
 
 #[test]
+fn the_usual_settings_of_a_daemon_set_reach_its_pods_and_leave_the_canary_its_nodes() {
+    let lab = Lab::new();
+    let cluster = Cluster::start(&lab, &lab.node());
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let pool = |name| json!({ "key": "pool", "operator": "In", "values": [name] });
+    let required = |terms: [Value; 2]| {
+        let terms = terms.map(|expressions| json!({ "matchExpressions": expressions }));
+        json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } } })
+    };
+    let values = json!({
+        "observe": true, "canary": true, "holdNodeRemoval": { "enabled": true },
+        "affinity": required([json!([pool("a")]), json!([pool("b")])]),
+        "podLabels": { "team": 7, "app.kubernetes.io/name": "other" }, "podAnnotations": { "note": "a: \"b\"\n" },
+        "extraEnv": [{ "name": "RUST_LOG", "value": "debug" }],
+        "image": { "digest": digest }, "seLinuxOptions": { "type": "spc_t" },
+    });
+    let values = lab.file("values.json", values.to_string());
+    cluster.shell(&format!("helm install nodepulse {CHART} -n kube-system -f {}", values.display()));
+
+    for (name, operator) in [("nodepulse", Some("NotIn")), ("nodepulse-canary", Some("In")), ("nodepulse-hold", None)] {
+        let set = cluster.must("GET", &format!("/apis/apps/v1/namespaces/kube-system/daemonsets/{name}"), &Value::Null);
+        let (metadata, pod) = (&set["spec"]["template"]["metadata"], &set["spec"]["template"]["spec"]);
+        let canary =
+            operator.map(|operator| json!({ "key": "nodepulse.io/canary", "operator": operator, "values": ["true"] }));
+        let term = |name| [pool(name)].into_iter().chain(canary.clone()).collect();
+        assert_eq!(pod["affinity"], required([term("a"), term("b")]));
+        assert_eq!([&metadata["labels"]["team"], &metadata["annotations"]["note"]], ["7", "a: \"b\"\n"]);
+        let container = &pod["containers"][0];
+        assert_eq!(container["image"], format!("nodepulse@{digest}"));
+        if operator.is_some() {
+            assert_eq!(container["env"].as_array().unwrap().last().unwrap()["name"], "RUST_LOG");
+            assert_eq!(container["securityContext"]["seLinuxOptions"]["type"], "spc_t");
+        }
+    }
+}
+
+#[test]
 fn every_value_becomes_flags_that_the_agent_takes() {
     let (_lab, node) = web_node();
     let values = "--set mode=standalone,datapath=tc,logFormat=json,lease=1m,nodeHealthPort=10256,agentCheckPort=10292,proxyHealthUrl=none \
@@ -146,7 +183,7 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
     let probed = container("app").with("readinessProbe", json!({ "httpGet": { "port": 8080 } }));
     cluster.apply(&[
         service("web", PORT)
-            .annotated("weight-per-endpoint", "10")
+            .annotated("weight-per-endpoint", "20")
             .annotated("probe-period", "1s")
             .annotated("adaptive-weight", "true"),
         pod_object("web", &web_pod, &[probed]),
@@ -186,11 +223,13 @@ fn the_image_runs_as_the_chart_says_in_both_privilege_settings_and_leaves_no_tra
         for path in own_probes.into_iter().chain(["/probes/default/web/app/readyz"]) {
             eventually(path, Some(200), || monitor(path).ok().map(|reply| reply.status));
         }
-        eventually("the weighted answer", Ok((200, 10)), answer);
+        eventually("the weighted answer", Ok((200, 20)), answer);
         assert!(Maps::open(pins).unwrap().count(Hook::Tc, Outcome::Healthy) > 0);
-        assert_eq!(lab.lb.get(node.v4(PORT), "/?verbose").unwrap().json()["weight"], 10);
+        assert_eq!(lab.lb.get(node.v4(PORT), "/?verbose").unwrap().json()["weight"], 20);
         assert!(agent.exec("nodepulse status").contains("default/web"));
-        assert_all_ok(&agent.exec("nodepulse check --enable-probes --enable-mirroring --enable-adaptive-weights"));
+        let report = agent.exec("nodepulse check");
+        assert_all_ok(&report);
+        crate::assert_has(&report, &["tap ", "meter ", "running agent "]);
 
         let route = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
         let route = route.annotated("mirror-compare", "status");

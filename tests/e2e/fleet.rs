@@ -68,7 +68,7 @@ fn releases_may_be_mixed_and_every_node_is_accounted_for() {
     assert_has(&explained, &["[empty] no ready endpoint on this node (1 node, 0.0% of the traffic)"]);
     assert!(json_of(&fleet, "explain web")["groups"][2]["nodes"][0]["sinceSeconds"].is_f64());
     assert_has(&text_of(&fleet, "explain web --node node-002"), &["├─", "ago empty no ready endpoint on this node"]);
-    assert_has(&text_of(&fleet, "explain web --node node/node-001"), &["[bound] default/web"]);
+    assert_has(&text_of(&fleet, "explain web --node node/node-001"), &["[ok] default/web"]);
 
     let drained = text_of(&fleet, "drain node-001 --wait --fallback 1s");
     assert_has(&drained, &["the agent may be too old", "not known to be released"]);

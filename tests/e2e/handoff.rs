@@ -225,3 +225,13 @@ fn handoffs_pass_a_host_that_masquerades_or_has_a_stateful_firewall() {
         assert_eq!(node.host.sh("nft list ruleset"), before);
     }
 }
+
+#[test]
+fn a_request_line_without_a_version_gets_a_400_and_no_reset() {
+    let (lab, node) = web_node();
+    let agent = node.agent(WITHOUT_PROXY);
+    for pieces in [&[&b"GET /\r\n"[..]][..], &[client::PROXY_V1, b"GET /\r\n"], &[b"GET ", b"/\n"]] {
+        assert_eq!(lab.lb.send(node.v4(PORT), pieces).unwrap().status, 400);
+    }
+    assert_eq!(agent.metric("refusals_total", &["stalled"]), 0.0);
+}

@@ -1,10 +1,13 @@
 //! Interfaces and addresses are followed as they come and go.
 
+use std::net::SocketAddr;
+
 use nodepulse_common::outcome::{Hook, Outcome};
 use nodepulse_lab::{
     Lab, Node,
     client::{CLOUD, OPTIONS, VERBOSE},
     eventually,
+    objects::{Edit, node, ready, service},
 };
 use serde_json::{Value, json};
 
@@ -142,4 +145,35 @@ fn a_bond_is_answered() {
             ["bond1"]
         );
     });
+}
+
+#[test]
+fn among_more_addresses_than_the_map_takes_the_nodes_own_is_answered_and_changes_are_followed() {
+    let (lab, node) = web_node();
+    let batch = |link: &str, second: u32, count: u32| {
+        let lines: String =
+            (0..count).map(|n| format!("address add 10.{second}.{}.{}/32 dev {link}\n", n / 250, n % 250)).collect();
+        node.host.sh(&format!("ip link add {link} type bridge"));
+        node.host.sh(&format!("ip -batch {}", lab.file("batch", lines).display()));
+    };
+    batch("kube-ipvs0", 96, 1000);
+    // These sort before the node's own.
+    for second in 0..17 {
+        batch(&format!("many{second}"), second, 1000);
+    }
+    let balancer = SocketAddr::from(([198, 18, 50, 1], PORT));
+    let web = service("web", PORT).with("status.loadBalancer.ingress", json!([{ "ip": balancer.ip() }]));
+    node.set_manifests(&[web, ready("web", 2), self::node(&node)]);
+    let agent = node.agent(&format!("{WITHOUT_PROXY} --interface eth0"));
+    let answer = |at| lab.lb.health_check(at);
+    assert_eq!(answer(node.v4(PORT)), Ok((200, 2)));
+    agent.await_log("some of the node's addresses are not answered at");
+
+    node.host.sh("ip link del many0");
+    lab.lb.sh(&format!("ip route add {} via {}", balancer.ip(), node.v4(0).ip()));
+    node.host.sh(&format!("ip address add {}/32 dev kube-ipvs0", balancer.ip()));
+    eventually("a Service's new address", Ok((200, 2)), || answer(balancer));
+    let held = agent.metric("map_entries", &[]);
+    node.host.sh(&format!("ip address del {}/32 dev kube-ipvs0", balancer.ip()));
+    eventually("it goes again", held - 1.0, || agent.metric("map_entries", &[]));
 }

@@ -1,10 +1,17 @@
 //! `--manifests`, from outside. The forms that files come in are tested beside the reader.
 
-use std::{fs, os::unix::fs::symlink, time::Duration};
+use std::{
+    fs,
+    io::Write,
+    os::unix::fs::symlink,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
 
 use nodepulse_lab::{Lab, eventually, objects::*, throughout};
 
-use crate::{PORT, REFUSED};
+use crate::{PORT, REFUSED, WITHOUT_PROXY, web, web_node};
 
 const EXAMPLE: &str = include_str!("../../examples/web.yaml");
 
@@ -62,4 +69,44 @@ fn a_folder_is_followed_as_a_config_map_volume_changes_it() {
     eventually("the swap is noticed", Ok((200, 4)), check);
     fs::remove_file(folder.join("more/web.YML")).unwrap();
     eventually("a deleted file's objects go", REFUSED, check);
+}
+
+#[test]
+fn an_edit_is_applied_though_its_first_read_fails() {
+    let (lab, node) = web_node();
+    let agent = node.agent(WITHOUT_PROXY);
+    let limit = |descriptors: u32| node.host.sh(&format!("prlimit --pid {} --nofile={descriptors}:", agent.pid()));
+    limit(3);
+    node.set_manifests(&web(5));
+    agent.await_log("Too many open files");
+    limit(1024);
+    eventually("the edit is applied", Ok((200, 5)), || lab.lb.health_check(node.v4(PORT)));
+}
+
+#[test]
+fn a_file_that_keeps_changing_holds_up_no_other_and_is_not_read_half_written() {
+    let lab = Lab::new();
+    let node = lab.node();
+    let folder = lab.folder("manifests");
+    // So many that polling alone would take half a minute.
+    (0..19_000).for_each(|n| fs::write(folder.join(format!("{n}.yaml")), "").unwrap());
+    let write = |name: &str, text: String| fs::write(folder.join(name), text).unwrap();
+    write("service.json", service("web", PORT).to_string());
+    write("slice.json", ready("web", 1).to_string());
+    let _agent = node.start_agent(&format!("--manifests {}", folder.display())).ready();
+
+    let mut service = fs::File::create(folder.join("service.json")).unwrap();
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in (0..9000).take_while(|_| !is_done.load(Relaxed)) {
+                service.write_all(b"# more is to come\n").unwrap();
+                thread::sleep(Duration::from_millis(10));
+            }
+        });
+        write("slice.json", ready("web", 3).to_string());
+        eventually("the edit is applied", Ok((200, 3)), || lab.lb.health_check(node.v4(PORT)));
+        is_done.store(true, Relaxed);
+    });
+    eventually("the finished file is read", REFUSED, || lab.lb.health_check(node.v4(PORT)));
 }

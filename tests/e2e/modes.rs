@@ -28,7 +28,7 @@ fn without_bpf_only_auto_in_standalone_mode_carries_on() {
         }
         let agent = start(capabilities, flags).ready();
         assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));
-        assert!(agent.log().contains("so hyper answers everything") && agent.log().contains(cause));
+        assert!(agent.log().contains("so the agent answers every health check itself") && agent.log().contains(cause));
     }
     assert!(
         start(None, &format!("{WITHOUT_PROXY} --datapath userspace")).await_failure().contains("add --mode standalone")

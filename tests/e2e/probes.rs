@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use nodepulse_lab::{
-    Agent, Cluster, KubeProxy, Lab, Pod, Process, eventually, nginx, objects::*, throughout, tls_directives,
+    Agent, Cluster, FakeApi, KubeProxy, Lab, Pod, Process, eventually, nginx, objects::*, throughout, tls_directives,
 };
 use serde_json::{Value, json};
 
@@ -119,6 +119,8 @@ fn each_probe_gets_the_result_that_kubelet_would() {
     );
     let _server = nginx(&pod.host, &config);
     let headers = json!([{ "name": "Host", "value": "shop.test" }, { "name": "X-Token", "value": "secret" }]);
+    let unknown =
+        "not run: it is of an unknown kind, or has a setting such as `protocol` or `mode` that the agent lacks";
     let rows = [
         (get("/399"), 200, "passing: HTTP 399"),
         (get("400"), 503, "failing: HTTP 400"),
@@ -136,6 +138,9 @@ fn each_probe_gets_the_result_that_kubelet_would() {
         (get("/").with("httpGet.port", "other"), 404, "not run: the container has no port named \"other\""),
         (get("/").with("httpGet.scheme", "HTTPS"), 503, "failing: the TLS handshake failed"),
         (json!({ "tcpSocket": { "port": 8081 } }), 503, "failing: connection refused"),
+        (get("/399").with("httpGet.protocol", "HTTP1"), 200, "passing: HTTP 399"),
+        (get("/399").with("httpGet.protocol", "HTTP2"), 404, unknown),
+        (json!({ "grpc": { "port": 9090, "mode": "TLS" } }), 404, unknown),
         (json!({ "exec": { "command": ["true"] } }), 404, "not run: it is an exec probe, which only kubelet can run"),
         (
             get("/").with("httpGet.host", neighbour.v4.to_string()),
@@ -233,9 +238,10 @@ fn a_probe_that_never_passed_removes_nothing_and_a_veto_lapses_if_kubelet_disagr
         ));
     };
     let app = container("app").with("readinessProbe", get("/").with("periodSeconds", 1));
-    node.set_manifests(&objects(&pod, pod_object("a", &pod, &[app])));
+    let api = FakeApi::start(&lab, &node);
+    api.apply(&objects(&pod, pod_object("a", &pod, &[app])));
     block("tcp dport 8080 reject with tcp reset;");
-    let agent = node.agent(PROBING);
+    let agent = node.agent_on_fake(&api, PROBING);
     let answer = || lab.lb.health_check(node.v4(PORT));
     await_result(&agent, "a/app/readyz", 503, "failing: connection refused");
     throughout(SECOND, "a blocked probe", Ok((200, 1)), answer);
@@ -246,6 +252,34 @@ fn a_probe_that_never_passed_removes_nothing_and_a_veto_lapses_if_kubelet_disagr
     eventually("the veto", Ok((503, 0)), answer);
     eventually("it lapses", Ok((200, 1)), answer);
     assert!(node.cli_text("explain default/web").contains("kubelet has had time to agree"));
+}
+
+/// The unit's own command line is run, with the unit's capabilities, which are those of every agent in the lab.
+#[test]
+fn in_the_example_for_bare_metal_a_dead_backend_stays_out() {
+    let (lab, node, pod, mut server) = one_pod();
+    let folder = lab.folder("etc");
+    let backend = include_str!("../../examples/bare-metal/backend.yaml").replace("172.17.0.2", &pod.v4.to_string());
+    fs::write(folder.join("backend.yaml"), backend).unwrap();
+    let unit = include_str!("../../examples/bare-metal/nodepulse.service");
+    let flags = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/local/bin/nodepulse run ")).unwrap();
+    let start =
+        || node.start_agent(&flags.replace("%H", "host-1").replace("/etc/nodepulse", folder.to_str().unwrap())).ready();
+    let agent = start();
+    await_result(&agent, "backend/server/readyz", 200, "passing: HTTP 200");
+    assert!(!agent.log().contains("WARN"), "{}", agent.log());
+
+    let answer = || lab.lb.health_check(node.v4(30080));
+    server.kill();
+    eventually("the veto", Ok((503, 0)), answer);
+    // A kubelet would have had 8 s.
+    throughout(10 * SECOND, "it holds", Ok((503, 0)), answer);
+    drop(agent);
+    let agent = start();
+    await_result(&agent, "backend/server/readyz", 503, "failing: connection refused");
+    eventually("the next agent's veto", Ok((503, 0)), answer);
+    let _server = pod.workload("");
+    eventually("the backend is back", Ok((200, 1)), answer);
 }
 
 #[test]

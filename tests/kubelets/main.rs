@@ -2,4 +2,5 @@
 
 mod differential;
 mod manual;
+mod probes;
 mod rollouts;

@@ -25,7 +25,6 @@ mod agent;
 mod background_server;
 mod cluster;
 mod container;
-pub mod differential;
 mod dns;
 mod fake_api;
 #[doc(hidden)]
@@ -42,6 +41,7 @@ pub mod rollouts;
 pub mod shop;
 pub mod vm;
 
+pub mod differential;
 pub mod rig;
 mod workload;
 

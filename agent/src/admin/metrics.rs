@@ -124,7 +124,7 @@ fn health_ports(scrape: &mut Scrape, ports: &[PortStatus]) {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
     scrape.gauges(
         "service_last_probe_timestamp_seconds",
-        "When a health port was last probed",
+        "When a health port was last checked",
         ports.iter().filter_map(|port| Some((of(port), now - port.last_health_check.as_ref()?.age_seconds))),
     );
 }
@@ -141,7 +141,7 @@ fn traffic(scrape: &mut Scrape, view: &View) {
     let hyper = [("200", &telemetry.healthy), ("503", &telemetry.unhealthy)]
         .map(|(code, counter)| (labels([("datapath", "userspace"), ("code", code)]), counter.get()));
     let health_checks = kernel("code", |outcome| matches!(outcome, Outcome::Healthy | Outcome::Unhealthy));
-    scrape.counters("probes", "Probes answered", health_checks.chain(hyper));
+    scrape.counters("probes", "Health checks answered", health_checks.chain(hyper));
     scrape.counters(
         "passes",
         "Segments for a health port that were left alone",
@@ -149,7 +149,7 @@ fn traffic(scrape: &mut Scrape, view: &View) {
     );
     let drops = kernel("reason", |outcome| outcome.fate() == Fate::Drop && !outcome.is_handoff());
     scrape.counters("drops", "Segments of our own connections that got no reply", drops);
-    scrape.counters("handoffs", "Requests handed from the kernel to hyper", kernel("reason", Outcome::is_handoff));
+    scrape.counters("handoffs", "Requests handed from the kernel to the agent", kernel("reason", Outcome::is_handoff));
     let refusals = Refusal::ALL.map(|(refusal, name)| (labels([("reason", name)]), telemetry.refused(refusal)));
     scrape.counters("refusals", "Connections and ports that the agent gave up on", refusals);
 }

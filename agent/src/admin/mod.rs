@@ -4,6 +4,7 @@ mod view;
 
 mod bulk;
 mod metrics;
+mod pinned;
 mod released;
 mod shadows;
 
@@ -11,9 +12,10 @@ mod routes;
 
 use std::{convert::Infallible, sync::Arc};
 
-pub use routes::{Api, Audience};
+pub use pinned::status_from_pins;
+pub use routes::{Api, Audience, STARTING};
 use tokio::net::TcpListener;
-pub use view::{Sources, last_health_check};
+pub use view::Sources;
 
 use crate::http::{self, Server};
 

@@ -19,7 +19,8 @@ use crate::{
     verdict::{self, Check, Scope, Verdict, probes, release::Leaver},
 };
 
-const STARTING: &str = "starting: loading the programs, or waiting for another agent to leave the pin directory";
+pub const STARTING: &str =
+    "starting: reading the manifests, loading the programs, or waiting for another agent to leave the pin directory";
 /// The engine takes a step every second. One that has taken none for this long is stuck.
 const STUCK: Duration = Duration::from_secs(10);
 

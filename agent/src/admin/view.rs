@@ -68,6 +68,7 @@ impl View {
         keys.sort();
         let services = keys.iter().filter_map(|key| state.known_service(key));
         Status {
+            is_starting: false,
             agent: Some(Agent {
                 version: env!("CARGO_PKG_VERSION").into(),
                 node: state.settings.node_name.clone(),
@@ -162,13 +163,13 @@ impl View {
 
     fn kernels_answer(&self, service: &Key, port: Port) -> String {
         let Some(maps) = self.maps() else { return "no programs are loaded".into() };
-        let Some(answer) = maps.answer(port) else { return "nothing: probes pass".into() };
+        let Some(answer) = maps.answer(port) else { return "nothing: health checks pass by".into() };
         if answer.service != *service {
             format!("the answer of {}", answer.service)
         } else if maps.lease_left().is_zero() {
-            format!("{answer}, but the lease has ended: probes pass")
+            format!("{answer}, but the lease has ended: health checks pass by")
         } else if maps.is_handed_back(port) {
-            format!("{answer}, but the port is handed back: probes pass")
+            format!("{answer}, but the port is handed back: health checks pass by")
         } else {
             answer.to_string()
         }

@@ -8,16 +8,14 @@ use nodepulse_cli::{
 };
 use nodepulse_diff::Report;
 
-use super::flags::Admin;
-use crate::model::Key;
+use super::{admin_client::Admin, service::ServiceArgument};
 
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXIT_CODES}\n\n\
 Examples:\n  nodepulse diff default/web\n  nodepulse diff default/web -o html > web.html"))]
 pub struct Flags {
-    /// The Service whose requests are mirrored
-    #[arg(value_name = "NAMESPACE/NAME")]
-    service: Key,
+    #[command(flatten)]
+    service: ServiceArgument,
     #[arg(short, long, env = "NODEPULSE_OUTPUT", default_value = "text", help = "How to print")]
     output: Format,
     #[command(flatten)]
@@ -25,7 +23,8 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
-    let tallies = flags.admin.fetch(&format!("/v1/shadows/{}", flags.service)).await?;
-    let report = Report::new(flags.service.to_string(), tallies);
+    let service = flags.service.key(&flags.admin).await?;
+    let tallies = flags.admin.fetch(&format!("/v1/shadows/{service}")).await?;
+    let report = Report::new(service.to_string(), tallies);
     diff::print(&report, flags.output, &report, "")
 }

@@ -5,19 +5,17 @@ use std::process::ExitCode;
 use nodepulse_api::Explanation;
 use nodepulse_cli::{explanation::render, terminal, values::Output};
 
-use super::flags::Admin;
-use crate::{
-    model::Key,
-    verdict::{Scope, Verdict},
-};
+use super::{admin_client::Admin, service::ServiceArgument};
+use crate::verdict::{Scope, Verdict};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 bound, 3 empty, 4 neg, 5 fail; 1 for an error and 2 for bad usage.\n\n\
-Examples:\n  nodepulse explain default/web\n  nodepulse explain kube-system/kube-dns --scope node -o json")]
+#[command(
+    after_help = "Exit codes: 0 ok, 3 no ready endpoint, 4 no such Service, 5 failing; 1 for an error and 2 for bad usage.\n\n\
+Examples:\n  nodepulse explain web\n  nodepulse explain -n kube-system svc/kube-dns --scope node -o json"
+)]
 pub struct Flags {
-    /// The Service
-    #[arg(value_name = "NAMESPACE/NAME")]
-    service: Key,
+    #[command(flatten)]
+    service: ServiceArgument,
     /// Whose endpoints count [default: node for the Local policy, cluster otherwise]
     #[arg(long, env = "NODEPULSE_SCOPE")]
     scope: Option<Scope>,
@@ -33,7 +31,8 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
         Some(Scope::Node) => "?scope=node",
         Some(Scope::Cluster) => "?scope=cluster",
     };
-    let explanation: Explanation = flags.admin.fetch(&format!("/v1/services/{}{query}", flags.service)).await?;
+    let service = flags.service.key(&flags.admin).await?;
+    let explanation: Explanation = flags.admin.fetch(&format!("/v1/services/{service}{query}")).await?;
     match flags.output {
         Output::Json => terminal::print_json(&explanation)?,
         Output::Text => terminal::print(&render(&explanation))?,

@@ -2,21 +2,22 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
-use bytes::Bytes;
+use anyhow::ensure;
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use ipnet::IpNet;
 use nodepulse_cli::values::duration;
 use nodepulse_common::layout::MAX_SOURCES;
-use serde::de::DeserializeOwned;
 
-use super::values::{label, node_name, range, rate, size, socket_address, taint};
+use super::{
+    admin_client::Admin,
+    values::{label, node_name, range, rate, size, socket_address, taint},
+};
 use crate::{
     engine::Leases,
-    http::client::{self, Url},
+    http::client::Url,
     kernel::{Datapath, Policy},
     mirror::Limits,
-    model::{NodePortAddresses, quoted},
+    model::NodePortAddresses,
     state::{Mode, Settings},
 };
 
@@ -46,7 +47,7 @@ pub struct Run {
     #[arg(long, env = "NODEPULSE_MODE")]
     mode: Option<Mode>,
 
-    /// Where probes are answered
+    /// Where health checks are answered
     #[arg(long, env = "NODEPULSE_DATAPATH", default_value = "auto")]
     pub datapath: Datapath,
 
@@ -138,7 +139,7 @@ struct LettingGo {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Active probes")]
+#[command(next_help_heading = "Pod probes")]
 pub struct Probes {
     /// Run the probes that local pods declare, for Services with nodepulse.io/probe-period
     #[arg(long, env = "NODEPULSE_ENABLE_PROBES", value_parser = BoolishValueParser::new())]
@@ -180,30 +181,6 @@ pub struct Logging {
     /// How log lines are written; RUST_LOG sets the level
     #[arg(long, env = "NODEPULSE_LOG_FORMAT", default_value = "text")]
     pub log_format: LogFormat,
-}
-
-#[derive(Args)]
-pub struct Admin {
-    /// The address of the agent's admin API
-    #[arg(long, env = "NODEPULSE_ADMIN_ADDR", value_name = "ADDR", default_value = "127.0.0.1:10290", value_parser = socket_address)]
-    pub admin_addr: SocketAddr,
-}
-
-impl Admin {
-    pub async fn get(&self, path: &str, timeout: Duration) -> anyhow::Result<hyper::Response<Bytes>> {
-        let url = Url { authority: self.admin_addr.to_string(), path: path.into() };
-        let response = client::get(&url, timeout, 64 << 20).await;
-        response.with_context(|| format!("no agent answers at {} (--admin-addr)", self.admin_addr))
-    }
-
-    /// Fetches one of the agent's JSON routes.
-    pub async fn fetch<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        let (response, address) = (self.get(path, Duration::from_secs(10)).await?, self.admin_addr);
-        let (status, body) = (response.status(), response.body());
-        ensure!(status == 200, "the agent at {address} says: {}", quoted(String::from_utf8_lossy(body).trim()));
-        serde_json::from_slice(body)
-            .with_context(|| format!("what answers at {address} is not this version of the agent"))
-    }
 }
 
 #[derive(Args)]
@@ -251,6 +228,7 @@ impl Run {
             quiet_period: self.letting_go.quiet_period,
             probes: self.probes.enable_probes,
             mirroring: self.mirroring.enable_mirroring,
+            reads_manifests: self.manifests.is_some(),
             adaptive_weights: self.enable_adaptive_weights,
         };
         let standalone = settings.mode == Mode::Standalone;

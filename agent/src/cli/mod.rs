@@ -2,11 +2,13 @@
 
 mod values;
 
+mod admin_client;
 mod flags;
 mod logging;
 mod signals;
 mod threads;
 
+mod service;
 mod tapping;
 
 mod check;
@@ -57,7 +59,7 @@ enum Command {
     Hold(wait::AgentFlags),
     /// Copy this program into a folder, for another container's preStop hook
     Copy(copy::Flags),
-    /// Check that this node can run the agent with these flags; changes nothing
+    /// Check that this node can run the agent with these flags, or else with the running agent's; changes nothing
     Check(Box<flags::Run>),
     /// Detach the programs and remove the pinned maps
     Cleanup(cleanup::Flags),

@@ -111,10 +111,10 @@ async fn start(
         serving: threads::start("serve")?,
     };
 
-    // A broken manifest or kubeconfig ends the agent before it has touched anything.
-    let mut objects = ObjectSource::open(flags, &wiring.settings).await?;
     let (releases, release_questions) = Releases::channel();
     wiring.start_admin(releases)?;
+    // A broken manifest or kubeconfig ends the agent before it has touched anything.
+    let mut objects = ObjectSource::open(flags, &wiring.settings).await?;
     let responder = if flags.observe || flags.datapath == Datapath::Userspace {
         None
     } else {
@@ -295,7 +295,10 @@ fn load_responder(flags: &Run, pins: anyhow::Result<PinDir>) -> anyhow::Result<O
     match pins.and_then(|pins| Responder::load(pins, flags.policy())) {
         Ok(responder) => Ok(Some(responder)),
         Err(error) if flags.may_fall_back() => {
-            warn!(cause = format!("{error:#}"), "the kernel programs cannot be loaded, so hyper answers everything");
+            warn!(
+                cause = format!("{error:#}"),
+                "the kernel programs cannot be loaded, so the agent answers every health check itself"
+            );
             Ok(None)
         }
         Err(error) => Err(error.context("cannot load the kernel programs")),

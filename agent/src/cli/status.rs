@@ -1,7 +1,5 @@
 //! `nodepulse status`.
 
-use std::path::Path;
-
 use nodepulse_api::{Agent, Attachment, NodePortStatus, PortStatus, Status};
 use nodepulse_cli::{
     terminal::{self, paint, plain, seconds, table},
@@ -9,12 +7,10 @@ use nodepulse_cli::{
     values::Output,
 };
 
-use super::flags::{Admin, Pins};
+use super::{admin_client::Admin, flags::Pins};
 use crate::{
-    admin::last_health_check,
-    kernel::{Maps, pinned_attachments},
-    model::{Family, Offer},
-    verdict::{self, Reason, Verdict},
+    admin::status_from_pins,
+    verdict::{Reason, Verdict},
 };
 
 #[derive(clap::Args)]
@@ -32,7 +28,12 @@ pub struct Flags {
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let status = match flags.admin.fetch("/v1/status").await {
         Ok(status) => status,
-        Err(agent) => from_pins(&flags.pins.pin_dir).map_err(|pins| anyhow::anyhow!("{agent:#}; and {pins:#}"))?,
+        Err(_) if flags.admin.is_starting().await => {
+            Status { is_starting: true, ..status_from_pins(&flags.pins.pin_dir).unwrap_or_default() }
+        }
+        Err(agent) => {
+            status_from_pins(&flags.pins.pin_dir).map_err(|pins| anyhow::anyhow!("{agent:#}; and {pins:#}"))?
+        }
     };
     match flags.output {
         Output::Json => terminal::print_json(&status),
@@ -40,60 +41,16 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     }
 }
 
-fn from_pins(pin_dir: &Path) -> anyhow::Result<Status> {
-    let maps = Maps::open(pin_dir)?;
-    let lease_left = maps.lease_left();
-    let port = |offer: Offer| {
-        let (port, answer) = (offer.port, &offer.answer);
-        let traffic = maps.traffic(port);
-        let answered = !lease_left.is_zero() && !maps.is_handed_back(port);
-        PortStatus {
-            namespace: answer.service.namespace().into(),
-            name: answer.service.name().into(),
-            ip_family: Family::of_port(port).into(),
-            port: port.number,
-            verdict: verdict::stored_verdict(&offer, answered),
-            answered,
-            local_endpoints: answer.local_endpoints,
-            weight: answer.weight,
-            health_checks: traffic.map_or(0, |traffic| traffic.count),
-            last_health_check: traffic.map(last_health_check),
-        }
-    };
-    let mut ports: Vec<_> = maps.offers().into_iter().map(port).collect();
-    ports.sort_by(|a, b| (&a.namespace, &a.name, a.ip_family).cmp(&(&b.namespace, &b.name, b.ip_family)));
-    Ok(Status {
-        agent: None,
-        lease_left_seconds: Some(lease_left.as_secs_f64()),
-        interfaces: pinned_attachments(pin_dir),
-        ports,
-        node_health_port: node_port_from_pins(&maps),
-        mirrors: Vec::new(),
-    })
-}
-
-fn node_port_from_pins(maps: &Maps) -> Option<NodePortStatus> {
-    let stored = maps.node_port()?;
-    let traffic = maps.traffic_of_number(stored.number);
-    let is_answered = !maps.lease_left().is_zero() && !stored.is_handed_back;
-    Some(NodePortStatus {
-        port: stored.number,
-        healthz: Some(stored.healthz),
-        livez: Some(stored.livez),
-        reason: stored.is_drained.then(|| "node drained".into()),
-        why_not_in_kernel: (!is_answered).then(|| "its lease has ended".into()),
-        health_checks: traffic.map_or(0, |traffic| traffic.count),
-        last_health_check: traffic.map(last_health_check),
-    })
-}
-
 fn render(status: &Status) -> String {
     let mut text = match &status.agent {
         Some(agent) => agent_lines(agent),
+        None if status.is_starting => {
+            format!("Agent: {}; this is what the pinned maps hold\n", paint(Verdict::Neg, "starting"))
+        }
         None => format!("Agent: {}; this is what the pinned maps hold\n", paint(Verdict::Fail, "down")),
     };
     match status.lease_left_seconds {
-        Some(0.0) => text += "Lease: ended; every probe passes\n",
+        Some(0.0) => text += "Lease: ended; the kernel answers nothing\n",
         Some(left) => text += &format!("Lease: {} left\n", seconds(left.ceil())),
         None => {}
     }
@@ -105,7 +62,7 @@ fn render(status: &Status) -> String {
     if status.ports.is_empty() {
         text += "No Service has a health port.\n";
     } else {
-        let header = ["SERVICE", "FAMILY", "PORT", "VERDICT", "ENDPOINTS", "WEIGHT", "PROBES", "LAST"];
+        let header = ["SERVICE", "FAMILY", "PORT", "VERDICT", "ENDPOINTS", "WEIGHT", "CHECKS", "LAST"];
         text += &table(header, status.ports.iter().map(port_row));
     }
     if let Some(port) = &status.node_health_port {
@@ -143,7 +100,7 @@ fn node_port_lines(port: &NodePortStatus) -> String {
     }
     text + &match &port.why_not_in_kernel {
         Some(why) => format!("  not answered by the kernel: {}\n", plain(why)),
-        None => format!("  the kernel has answered {} probe(s)\n", port.health_checks),
+        None => format!("  the kernel has answered {} health check(s)\n", port.health_checks),
     }
 }
 
@@ -162,7 +119,7 @@ fn port_row(port: &PortStatus) -> [String; 8] {
         format!("{}/{}", port.namespace, port.name),
         port.ip_family.name().into(),
         format!("{}{}", port.port, if port.answered { "" } else { " (passed)" }),
-        port.verdict.word().into(),
+        terminal::label(port.verdict).into(),
         port.local_endpoints.to_string(),
         port.weight.to_string(),
         port.health_checks.to_string(),

@@ -18,7 +18,7 @@ impl ValueEnum for Mode {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         let (name, help) = match self {
             Self::BesideProxy => {
-                ("beside-proxy", "A service proxy owns the health ports; probes are taken on the wire")
+                ("beside-proxy", "A service proxy owns the health ports; health checks are taken on the wire")
             }
             Self::Standalone => {
                 ("standalone", "Nothing else serves the health ports, so the agent also listens on them")

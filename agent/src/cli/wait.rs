@@ -4,7 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use nodepulse_cli::waiting::{EXIT_CODES, IfServing, Limits, QUERY, Wait, say};
 
-use super::{flags::Admin, signals, values::pod};
+use super::{admin_client::Admin, signals, values::pod};
 use crate::{model::Key, verdict::release::Leaver};
 
 /// How long the agent may take over one reply, which it holds for a second.

@@ -44,6 +44,11 @@ impl Outputs {
         self.reporter.report(node_subject(state), problem);
     }
 
+    /// Without a `service`, the problem is the Node's.
+    pub(super) fn remind_of_problem(&self, state: &State, service: Option<&Key>, problem: &Problem) {
+        self.reporter.remind(service.map_or_else(|| node_subject(state), |key| service_subject(state, key)), problem);
+    }
+
     /// `drain` is `None` if the node is no longer drained.
     pub(super) fn report_drain(&mut self, state: &State, drain: Option<&Drain>, now: Instant) {
         if !state.settings.observe {

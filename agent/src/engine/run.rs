@@ -17,6 +17,7 @@ use super::{Outputs, Publisher, observer::Observer};
 use crate::{
     kernel::Maps,
     model::{HookStatus, Input, Key, Port, ProxyReply},
+    report::events::REMINDER_PERIOD,
     snapshot::Snapshot,
     source::Stamped,
     state::{Settings, State, Touched},
@@ -27,6 +28,8 @@ use crate::{
 const BATCH: usize = 256;
 /// How long the process stays after it has handed its ports back, for the requests that are on their way to hyper.
 const LINGER: Duration = Duration::from_millis(300);
+/// Each node finds the same problems, and sends Events for only so many of them at a time.
+const REMINDERS_MAX: usize = 32;
 
 pub struct Engine {
     state: State,
@@ -44,6 +47,7 @@ pub struct Engine {
     has_published: bool,
     /// What was last logged as keeping the agent from answering.
     blocker: Option<String>,
+    reminded_at: Instant,
 }
 
 impl Engine {
@@ -63,6 +67,7 @@ impl Engine {
             plan_version: 0,
             has_published: false,
             blocker: None,
+            reminded_at: now,
         };
         engine.apply(first_inputs, now);
         engine
@@ -145,6 +150,7 @@ impl Engine {
         self.share(self.snapshot());
         if renew {
             self.log_blocker(now);
+            self.remind_of_problems(now);
         }
         Ok(())
     }
@@ -204,6 +210,15 @@ impl Engine {
             info!(health_ports = self.decisions.ports().len(), "{doing}");
         }
         Ok(())
+    }
+
+    fn remind_of_problems(&mut self, now: Instant) {
+        if now >= self.reminded_at + REMINDER_PERIOD {
+            self.reminded_at = now;
+            for (service, problem) in fastrand::choose_multiple(self.decisions.problems(), REMINDERS_MAX) {
+                self.outputs.remind_of_problem(&self.state, service, problem);
+            }
+        }
     }
 
     fn log_blocker(&mut self, now: Instant) {

@@ -6,7 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::watch;
+use k8s_openapi::api::core::v1::Event;
+use tokio::sync::{mpsc, watch};
 
 use super::{Engine, Leases, Outputs, Publisher};
 use crate::{
@@ -24,6 +25,7 @@ struct Rig {
     engine: Engine,
     snapshots: Snapshots,
     peers: watch::Receiver<BTreeSet<Box<str>>>,
+    events: mpsc::Receiver<Event>,
     telemetry: Telemetry,
     now: Instant,
 }
@@ -71,16 +73,12 @@ impl Rig {
         let (peer_sender, peers) = watch::channel(BTreeSet::new());
         let (inputs, _) = source::channel();
         let (poller, _) = ProxyPortPoller::new(inputs);
-        let outputs = Outputs {
-            snapshots: snapshot_sender,
-            poller,
-            reporter: Reporter::default(),
-            peers: peer_sender,
-            telemetry: telemetry.clone(),
-        };
+        let (reporter, events) = Reporter::queueing();
+        let outputs =
+            Outputs { snapshots: snapshot_sender, poller, reporter, peers: peer_sender, telemetry: telemetry.clone() };
         let publisher = Publisher::new(None, None, Leases { long, short: None }, Vec::new(), telemetry.clone());
         let engine = Engine::new(Settings { node_name: "here".into(), ..settings }, publisher, None, outputs);
-        let mut rig = Self { engine, snapshots, peers, telemetry, now: Instant::now() };
+        let mut rig = Self { engine, snapshots, peers, events, telemetry, now: Instant::now() };
         rig.step([Input::Network(Network::default())]);
         rig
     }
@@ -192,4 +190,17 @@ fn only_an_observer_counts_differences_from_the_proxy() {
         let snapshot = rig.step([proxy_counts(2)]);
         assert_eq!((snapshot.differences as u64, rig.telemetry.differences.get()), (differences, differences));
     }
+}
+
+#[test]
+fn a_problem_that_lasts_gets_a_new_event_before_the_last_one_expires() {
+    let mut rig = Rig::new(standalone());
+    let misspelt = b"kind: Service\nmetadata: {name: web, annotations: {nodepulse.io/wieght: 1}}\nspec: {}";
+    rig.step([Input::Synced(manifests::parse(misspelt, "here").unwrap())]);
+    let first = rig.events.try_recv().unwrap();
+    rig.wait(1700 * SECOND);
+    assert!(rig.events.try_recv().is_err());
+    rig.wait(200 * SECOND);
+    let second = rig.events.try_recv().unwrap();
+    assert!(second.message == first.message && second.metadata.name != first.metadata.name);
 }

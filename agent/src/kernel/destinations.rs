@@ -1,6 +1,9 @@
 //! A map of addresses for each port, and a copy of what it holds.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
 
 use anyhow::Context;
 use aya::maps::{self, MapData};
@@ -14,6 +17,7 @@ pub(super) type DestinationMap = maps::HashMap<MapData, Plain<Destination>, u8>;
 #[derive(Default)]
 pub(super) struct Destinations {
     pub by_port: HashMap<Port, Vec<IpAddr>>,
+    count: usize,
 }
 
 impl Destinations {
@@ -22,25 +26,29 @@ impl Destinations {
         for Plain(Destination { address, port }) in map.keys().flatten() {
             held.entry(port).or_default().push(address.to_ip(port.version));
         }
-        Self { by_port: held }
+        Self { count: held.values().map(Vec::len).sum(), by_port: held }
     }
 
     pub fn count(&self) -> usize {
-        self.by_port.values().map(Vec::len).sum()
+        self.count
     }
 
     /// Gives a port these addresses and no others.
     pub fn set(&mut self, map: &mut DestinationMap, port: Port, addresses: &[IpAddr]) -> anyhow::Result<()> {
         let key = |ip: IpAddr| Plain(Destination { address: ip.into(), port });
+        let wanted: HashSet<_> = addresses.iter().collect();
         let held = self.by_port.entry(port).or_default();
-        for gone in held.extract_if(.., |ip| !addresses.contains(ip)) {
+        for gone in held.extract_if(.., |ip| !wanted.contains(ip)) {
+            self.count -= 1;
             map.remove(&key(gone))?;
         }
+        let mut present: HashSet<_> = held.iter().copied().collect();
         for &ip in addresses {
-            if !held.contains(&ip) {
+            if present.insert(ip) {
                 let written = map.insert(key(ip), 1, 0);
                 written.with_context(|| format!("no room among the kernel's {MAX_DESTINATIONS} addresses"))?;
                 held.push(ip);
+                self.count += 1;
             }
         }
         if held.is_empty() {

@@ -34,6 +34,15 @@ impl Flows {
         Ok(())
     }
 
+    /// Leaves a connection to its socket, though the responder has not seen its request's head end.
+    pub fn stop_collecting(&mut self, tuple: Tuple, ours: u32) -> anyhow::Result<()> {
+        let Plain(flow) = self.flows.get(&Plain(tuple), 0)?;
+        if flow.ours == ours && flow.stage == Stage::COLLECTING {
+            self.flows.insert(Plain(tuple), Plain(Flow { stage: Stage::HANDED_OFF, ..flow }), 0)?;
+        }
+        Ok(())
+    }
+
     /// Takes a handoff back: when the peer sends its request's last piece again, the responder gives the plain answer.
     pub fn answer_in_kernel(&mut self, tuple: Tuple, ours: u32, is_head: bool, is_livez: bool) -> anyhow::Result<()> {
         let Plain(flow) = self.flows.get(&Plain(tuple), 0)?;

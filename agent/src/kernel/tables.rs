@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use ipnet::IpNet;
 use nodepulse_common::{
     layout::{Answer, Control, IpVersion, Lease, MAX_DESTINATIONS, MAX_PORTS, Port, Secret, Source},
@@ -24,6 +24,9 @@ use super::{
     trie::{TrieKey, source_key},
 };
 use crate::model::{self, Family, NodeFacts, NodeOffer, Offer};
+
+/// How many addresses the map takes. The rest of its room is for one that the node gets later.
+const ADDRESSES_MAX: usize = MAX_DESTINATIONS as usize - 64;
 
 /// How long after a renewal of the lease the programs go on putting connections in slots. It is two periods of renewal.
 const SLOTS_LEASE: Duration = Duration::from_secs(2);
@@ -181,10 +184,13 @@ impl Tables {
 
     /// Sets the addresses at which every health port is answered.
     pub fn set_addresses(&mut self, addresses: &[IpAddr]) -> anyhow::Result<()> {
-        [IpVersion::V4, IpVersion::V6].into_iter().try_for_each(|version| {
-            let own: Vec<_> = addresses.iter().copied().filter(|ip| IpVersion::of(*ip) == version).collect();
-            self.set_destinations(Port { number: 0, version }, &own)
-        })
+        let (kept, left_out) = addresses.split_at(addresses.len().min(ADDRESSES_MAX));
+        for version in [IpVersion::V4, IpVersion::V6] {
+            let own: Vec<_> = kept.iter().copied().filter(|ip| IpVersion::of(*ip) == version).collect();
+            self.set_destinations(Port { number: 0, version }, &own)?;
+        }
+        ensure!(left_out.is_empty(), "the node has over {ADDRESSES_MAX} addresses");
+        Ok(())
     }
 
     /// Sets the source addresses whose health checks are answered. No ranges means all.
@@ -238,12 +244,18 @@ impl Tables {
     }
 
     fn set_destinations(&mut self, port: Port, addresses: &[IpAddr]) -> anyhow::Result<()> {
-        let mut held = self.destinations.by_port.get(&port).into_iter().flatten();
-        let removes_any = held.any(|ip| !addresses.contains(ip));
-        let written = self.destinations.set(&mut self.maps.destinations, port, addresses);
+        let held = self.destinations.by_port.get(&port).map_or(&[][..], Vec::as_slice);
+        let is_growing_service = port.number != 0 && addresses.len() > held.len();
+        let room =
+            if is_growing_service { ADDRESSES_MAX.saturating_sub(self.destinations.count()) } else { usize::MAX };
+        let kept = &addresses[..addresses.len().min(held.len().saturating_add(room))];
+        let wanted: HashSet<_> = kept.iter().collect();
+        let removes_any = held.iter().any(|ip| !wanted.contains(ip));
+        let written = self.destinations.set(&mut self.maps.destinations, port, kept);
         if removes_any {
             self.note_removal()?;
         }
+        ensure!(kept.len() == addresses.len(), "no room among the kernel's {MAX_DESTINATIONS} addresses");
         written
     }
 

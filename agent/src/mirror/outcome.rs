@@ -46,9 +46,13 @@ pub enum Outcome {
     ShadowFailed,
 
     // Only over HTTP/2.
+    #[doc(hidden)]
     SentOpen,
+    #[doc(hidden)]
     UnknownHeaders,
+    #[doc(hidden)]
     OpenStream,
+    #[doc(hidden)]
     Cancelled,
 }
 

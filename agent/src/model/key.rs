@@ -58,6 +58,11 @@ impl Key {
         Ok(Self(Arc::new(Parts { namespace: namespace.into(), name: name.into() })))
     }
 
+    #[cfg(test)]
+    pub(crate) fn copies(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
     pub fn namespace(&self) -> &str {
         &self.0.namespace
     }

@@ -45,6 +45,7 @@ pub use key::{Family, Key};
 #[doc(hidden)]
 pub use lease::{Inheritance, Lease, NodeFacts};
 pub use mirror::{AnnotatedMirror, Backend, MirrorOptions, NamedPort, PortRef, Rate, Restraint};
+pub(crate) use network::IPVS_LINK;
 pub use network::{Link, LinkKind, Network, NodePortAddresses};
 pub use node::Node;
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use std::{
 use ipnet::IpNet;
 
 /// The dummy link on which kube-proxy in IPVS mode puts every Service's addresses.
-const IPVS_LINK: &str = "kube-ipvs0";
+pub(crate) const IPVS_LINK: &str = "kube-ipvs0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkKind {

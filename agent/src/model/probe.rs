@@ -118,11 +118,20 @@ fn refuse_host(host: &Option<String>) -> Result<(), String> {
     }
 }
 
+/// kubelet reads a probe's path as a URL, and replaces any scheme and host in it.
+fn without_host(path: &str) -> &str {
+    let mut after_slashes = ["//", "http://", "https://"].into_iter().filter_map(|start| path.strip_prefix(start));
+    match after_slashes.next().filter(|rest| !rest.starts_with('/')) {
+        Some(rest) => &rest[rest.find(['/', '?', '#']).unwrap_or(rest.len())..],
+        None => path,
+    }
+}
+
 fn action(probe: &api::Probe, container: &api::Container) -> Result<ProbeAction, String> {
     let port = |port: &IntOrString| port_number(port, container);
     if let Some(get) = &probe.http_get {
         refuse_host(&get.host)?;
-        let path = get.path.as_deref().unwrap_or_default();
+        let path = without_host(get.path.as_deref().unwrap_or_default());
         let headers = get.http_headers.iter().flatten();
         Ok(ProbeAction::Http(HttpGet {
             tls: get.scheme.as_deref().is_some_and(|scheme| scheme.eq_ignore_ascii_case("https")),
@@ -141,7 +150,7 @@ fn action(probe: &api::Probe, container: &api::Container) -> Result<ProbeAction,
     } else if probe.exec.is_some() {
         Err("it is an exec probe, which only kubelet can run".into())
     } else {
-        Err("it is not httpGet, tcpSocket or grpc".into())
+        Err("it is of an unknown kind, or has a setting such as `protocol` or `mode` that the agent lacks".into())
     }
 }
 
@@ -174,4 +183,13 @@ pub struct ProbeResult {
     pub reason: String,
     /// When the run of the container began that this result is for.
     pub running_since: Option<SystemTime>,
+}
+
+impl ProbeResult {
+    /// How the `reason` starts if the agent cannot speak to the pod as kubelet does.
+    pub(crate) const NOT_RUN: &str = "not run: ";
+
+    pub(crate) fn is_not_run(&self) -> bool {
+        self.passing.is_none() && self.reason.starts_with(Self::NOT_RUN)
+    }
 }

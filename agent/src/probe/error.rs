@@ -15,6 +15,8 @@ pub enum ProbeError {
     Throttled(String),
     /// The agent could not make the attempt, as when the node is out of descriptors. That says nothing about the pod.
     NotAttempted(String),
+    /// The pod needs something that kubelet may have, and the agent lacks.
+    Unsupported(&'static str),
 }
 
 impl From<io::Error> for ProbeError {
@@ -31,6 +33,9 @@ impl From<io::Error> for ProbeError {
 
 impl From<hyper::Error> for ProbeError {
     fn from(error: hyper::Error) -> Self {
+        if error.is_parse_too_large() {
+            return Self::Unsupported("the response's head is too large");
+        }
         Self::NoAnswer(error.to_string())
     }
 }

@@ -8,9 +8,12 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use super::error::ProbeError;
 use crate::model::HttpGet;
 
-/// Characters that people write in URLs, though a URL cannot hold them.
-const NOT_IN_URLS: &AsciiSet =
-    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
+/// Go sends a query as it is written. These are what our HTTP library cannot send.
+const NOT_IN_QUERIES: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
+/// Characters that people write in paths, though a URL cannot hold them there.
+const NOT_IN_PATHS: &AsciiSet = &NOT_IN_QUERIES.add(b'\\').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
+/// For a declared path that is no URL, which kubelet sends as one long name.
+const NOT_IN_NAMES: &AsciiSet = &NOT_IN_PATHS.add(b'%').add(b'?').add(b'#');
 
 /// One request in a chain of redirects. It has no host, since every request goes to the pod.
 #[derive(Debug, PartialEq, Eq)]
@@ -25,8 +28,12 @@ pub struct Hop {
 
 impl Hop {
     pub fn first(probe: &HttpGet) -> Self {
-        let without_fragment = probe.path.split('#').next().unwrap_or_default();
-        let target = percent_encode(without_fragment.as_bytes(), NOT_IN_URLS).to_string();
+        let (path, query) = split(probe.path.as_bytes());
+        let target = if UriRef::parse(parseable(&path)).is_ok() {
+            path + &query
+        } else {
+            percent_encode(probe.path.as_bytes(), NOT_IN_NAMES).to_string()
+        };
         Self { tls: probe.tls, port: probe.port, target, uses_declared_host: true }
     }
 
@@ -34,9 +41,12 @@ impl Hop {
     pub fn redirect(&self, pod: IpAddr, location: &[u8]) -> Result<Option<Self>, ProbeError> {
         let unusable = || ProbeError::FailingStatus("a redirect with an unusable Location".into());
         let scheme = if self.tls { "https" } else { "http" };
-        let base = format!("{scheme}://{}{}", SocketAddr::new(pod, self.port), self.target);
-        let base = Uri::parse(base).map_err(|_| unusable())?;
-        let location = UriRef::parse(percent_encode(location, NOT_IN_URLS).to_string()).map_err(|_| unusable())?;
+        let (own_path, own_query) = split(self.target.as_bytes());
+        let base = format!("{scheme}://{}{own_path}", SocketAddr::new(pod, self.port));
+        let base = Uri::parse(parseable(&base)).map_err(|_| unusable())?;
+        let (location, query) = split(location);
+        let query = if location.is_empty() && query.is_empty() { own_query } else { query };
+        let location = UriRef::parse(parseable(&location)).map_err(|_| unusable())?;
         let url = location.resolve_against(&base).map_err(|_| unusable())?;
 
         let Some(authority) = url.authority() else { return Ok(None) };
@@ -52,10 +62,24 @@ impl Hop {
         Ok(Some(Self {
             tls,
             port: authority.port_to_u16().map_err(|_| unusable())?.unwrap_or(default_port),
-            target: url.query().map_or_else(|| path.into(), |query| format!("{path}?{query}")),
+            target: format!("{path}{query}"),
             uses_declared_host: self.uses_declared_host && !location.has_scheme(),
         }))
     }
+}
+
+/// A URL up to its query, and the query with its `?`. A fragment is dropped.
+fn split(url: &[u8]) -> (String, String) {
+    let url = url.split(|byte| *byte == b'#').next().unwrap_or_default();
+    let (path, query) = url.split_at(url.iter().position(|byte| *byte == b'?').unwrap_or(url.len()));
+    (percent_encode(path, NOT_IN_PATHS).to_string(), percent_encode(query, NOT_IN_QUERIES).to_string())
+}
+
+/// A URL with its brackets escaped, except those around an IPv6 address.
+fn parseable(url: &str) -> String {
+    let host_at = url.find("//").filter(|at| !url[..*at].contains('/')).map(|at| at + 2);
+    let path_at = host_at.map_or(0, |at| url[at..].find('/').map_or(url.len(), |len| at + len));
+    url[..path_at].to_owned() + &url[path_at..].replace('[', "%5B").replace(']', "%5D")
 }
 
 #[cfg(test)]
@@ -71,6 +95,8 @@ mod tests {
     #[test]
     fn a_redirect_within_the_pod_is_followed() {
         assert_eq!(next("10.0.0.5", "../up here?x=1#part"), Some((false, 8080, "/up%20here?x=1".into())));
+        assert_eq!(next("10.0.0.5", "/x[1]?c[]=100%#[]"), Some((false, 8080, "/x%5B1%5D?c[]=100%".into())));
+        assert_eq!(next("10.0.0.5", "#top"), Some((false, 8080, "/a/b?c".into())));
         assert_eq!(next("10.0.0.5", "https://10.0.0.5"), Some((true, 443, "/".into())));
         assert_eq!(next("fd00::5", "//[fd00::5]:9/z"), Some((false, 9, "/z".into())));
     }

@@ -74,6 +74,7 @@ async fn run_job(id: ProbeId, job: ProbeJob, first_delay: Duration, shared: Arc<
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut streak = Streak::default();
     let mut last_failure_had_status = false;
+    let mut has_passed = false;
     let mut reported = None;
     loop {
         ticks.tick().await;
@@ -91,6 +92,7 @@ async fn run_job(id: ProbeId, job: ProbeJob, first_delay: Duration, shared: Arc<
             continue;
         }
 
+        has_passed |= outcome.is_ok();
         let (attempt, reason) = match outcome {
             Ok(reason) => (ProbeAttempt::Passed, streak.add(true, reason, &job.probe)),
             Err(ProbeError::NoAnswer(reason)) => {
@@ -100,6 +102,15 @@ async fn run_job(id: ProbeId, job: ProbeJob, first_delay: Duration, shared: Arc<
             Err(ProbeError::FailingStatus(reason) | ProbeError::Throttled(reason)) => {
                 last_failure_had_status = true;
                 (ProbeAttempt::Failed, streak.add(false, reason, &job.probe))
+            }
+            // A pod that has passed does not need what the agent lacks, so it is broken.
+            Err(ProbeError::Unsupported(cause)) if has_passed => {
+                last_failure_had_status = false;
+                (ProbeAttempt::Failed, streak.add(false, cause.into(), &job.probe))
+            }
+            Err(ProbeError::Unsupported(cause)) => {
+                streak = Streak::default();
+                (ProbeAttempt::Skipped, format!("{}{cause}", ProbeResult::NOT_RUN))
             }
             Err(ProbeError::NotAttempted(cause)) => {
                 (ProbeAttempt::Skipped, format!("the agent could not make its last attempt: {cause}"))

@@ -10,7 +10,11 @@ use tokio_rustls::{
     TlsConnector,
     client::TlsStream,
     rustls::{
-        self, ClientConfig, DigitallySignedStruct, SignatureScheme,
+        self,
+        AlertDescription::{HandshakeFailure, IllegalParameter, InsufficientSecurity},
+        ClientConfig, DigitallySignedStruct,
+        Error::{AlertReceived, PeerIncompatible},
+        SignatureScheme,
         client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         crypto::{CryptoProvider, ring},
         pki_types::{CertificateDer, ServerName, UnixTime},
@@ -19,13 +23,15 @@ use tokio_rustls::{
 
 use super::error::ProbeError;
 
+/// HTTP/2's name in the handshake.
+pub const HTTP2: &[u8] = b"h2";
+
 static CONFIG: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::new(|| {
     let builder = ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
-    Ok(builder
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate))
-        .with_no_client_auth()
-        .into())
+    let mut config =
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate)).with_no_client_auth();
+    config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into()];
+    Ok(config.into())
 });
 
 #[expect(deprecated, reason = "kube's client brings ring already, and a pod probe has no secret to keep")]
@@ -36,7 +42,13 @@ fn provider() -> CryptoProvider {
 pub async fn handshake(stream: TcpStream, pod: IpAddr) -> Result<TlsStream<TcpStream>, ProbeError> {
     let config = CONFIG.clone().map_err(|error| ProbeError::NotAttempted(error.to_string()))?;
     let connected = TlsConnector::from(config).connect(pod.into(), stream).await;
-    connected.map_err(|_| ProbeError::NoAnswer("the TLS handshake failed".into()))
+    connected.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        // Go has CBC ciphers and the curve P-521, which rustls lacks.
+        Some(AlertReceived(HandshakeFailure | InsufficientSecurity | IllegalParameter) | PeerIncompatible(_)) => {
+            ProbeError::Unsupported("the pod takes none of the agent's TLS ciphers or curves")
+        }
+        _ => ProbeError::NoAnswer("the TLS handshake failed".into()),
+    })
 }
 
 #[derive(Debug)]

@@ -38,6 +38,9 @@ const BURST: u32 = 6;
 /// A Service gets one Event of each reason for all of its endpoints in this time, on whichever nodes.
 const ENDPOINT_WINDOW_SECONDS: i64 = 300;
 
+/// How often a problem that lasts gets a new Event.
+pub const REMINDER_PERIOD: Duration = Duration::from_secs(30 * 60);
+
 const NORMAL: &str = "Normal";
 const WARNING: &str = "Warning";
 
@@ -72,9 +75,23 @@ impl Reporter {
         (Self { queue: Some(sender), ..Self::default() }, run(client, receiver))
     }
 
+    /// A reporter whose Events go nowhere but to the receiver.
+    #[cfg(test)]
+    pub fn queueing() -> (Self, mpsc::Receiver<Event>) {
+        let (sender, receiver) = mpsc::channel(1000);
+        (Self { queue: Some(sender), ..Self::default() }, receiver)
+    }
+
     pub fn report(&self, subject: Subject, problem: &Problem) {
         warn!(kind = subject.kind, namespace = subject.namespace, name = subject.name, "{}", problem.message);
         let name = event_name(&subject, &problem.message);
+        self.send(event(name, subject, WARNING, problem.reason, problem.message.clone()));
+    }
+
+    /// Reports a problem again, since the API server keeps an Event for only an hour.
+    pub fn remind(&self, subject: Subject, problem: &Problem) {
+        let window = Timestamp::now().as_second() / REMINDER_PERIOD.as_secs() as i64;
+        let name = event_name(&subject, &format!("{} {window}", problem.message));
         self.send(event(name, subject, WARNING, problem.reason, problem.message.clone()));
     }
 
@@ -184,8 +201,8 @@ mod tests {
 
     /// The Events that one node queues.
     fn queued(report: impl FnOnce(&mut Reporter, Instant)) -> Vec<Event> {
-        let (sender, mut receiver) = mpsc::channel(1000);
-        report(&mut Reporter { queue: Some(sender), ..Reporter::default() }, Instant::now());
+        let (mut reporter, mut receiver) = Reporter::queueing();
+        report(&mut reporter, Instant::now());
         std::iter::from_fn(|| receiver.try_recv().ok()).collect()
     }
 

@@ -152,19 +152,25 @@ fn fails(kind: ConditionKind, Objection { reason, message }: Objection) -> Condi
 /// Writes a route's `status.parents`. The resource version in the patch keeps this from undoing another controller's
 /// write.
 async fn write(client: &Client, route: &Route, parents: Vec<Value>) -> Result<(), ApiError> {
-    let routes = DynamicObject::url_path(&gateway::resource(route.kind.name(), "v1"), Some(route.key.namespace()));
     let patch = json!({ "metadata": { "resourceVersion": route.resource_version }, "status": { "parents": parents } });
-    let patch = Request::new(routes).patch_subresource(
-        "status",
-        route.key.name(),
-        &PatchParams::default(),
-        &Patch::Merge(patch),
-    );
-    match request::send(client, patch.map_err(ApiError::caused_by)?).await {
-        Ok(_) => info!(kind = %route.kind, route = %route.key, "wrote a route's status"),
-        // The watch is about to bring the newer version, or the route's end.
-        Err(failure) if failure.is(StatusCode::NOT_FOUND) || failure.is(StatusCode::CONFLICT) => {}
-        Err(failure) => return Err(failure),
+    for version in gateway::KNOWN_VERSIONS {
+        let routes =
+            DynamicObject::url_path(&gateway::resource(route.kind.name(), version), Some(route.key.namespace()));
+        let request = Request::new(routes).patch_subresource(
+            "status",
+            route.key.name(),
+            &PatchParams::default(),
+            &Patch::Merge(&patch),
+        );
+        match request::send(client, request.map_err(ApiError::caused_by)?).await {
+            Ok(_) => info!(kind = %route.kind, route = %route.key, "wrote a route's status"),
+            // The version is not served, or else the watch is about to bring the route's end.
+            Err(failure) if failure.is(StatusCode::NOT_FOUND) => continue,
+            // The watch is about to bring the newer route.
+            Err(failure) if failure.is(StatusCode::CONFLICT) => {}
+            Err(failure) => return Err(failure),
+        }
+        break;
     }
     Ok(())
 }

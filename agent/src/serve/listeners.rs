@@ -3,20 +3,18 @@
 use std::{
     collections::HashMap,
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
-use socket2::{Domain, Socket, Type};
 use tokio::{net::TcpListener, runtime::Handle, time::sleep};
 use tracing::{info, warn};
 
-use super::HealthServer;
-use crate::{
-    descriptors, http,
-    model::{Family, Port},
-    tasks::TaskSet,
+use super::{
+    HealthServer,
+    socket::{listen, wildcard_address},
 };
+use crate::{descriptors, http, model::Port, tasks::TaskSet};
 
 /// How often an address that could not be bound is tried again.
 const BIND_RETRY: Duration = Duration::from_secs(1);
@@ -64,13 +62,6 @@ impl Listeners {
     }
 }
 
-fn wildcard_address(port: Port) -> IpAddr {
-    match Family::of_port(port) {
-        Family::V4 => Ipv4Addr::UNSPECIFIED.into(),
-        Family::V6 => Ipv6Addr::UNSPECIFIED.into(),
-    }
-}
-
 async fn accept_connections(
     first_attempt: io::Result<TcpListener>,
     address: SocketAddr,
@@ -100,26 +91,14 @@ async fn listen_when_possible(address: SocketAddr) -> TcpListener {
     }
 }
 
-/// Binds a listener. Unless it is for `one_family`, a listener at `[::]` takes IPv4 too.
-pub fn listen(address: SocketAddr, one_family: bool) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(one_family)?;
-        // A load-balancer IP has a route here, but is no address of the node.
-        socket.set_freebind_v6(one_family)?;
-    }
-    socket.bind(&address.into())?;
-    socket.listen(1024)?;
-    TcpListener::from_std(socket.into())
-}
-
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use tokio::{net::TcpStream, time::timeout};
 
     use super::*;
-    use crate::{serve::TrafficLog, snapshot, telemetry::Telemetry};
+    use crate::{model::Family, serve::TrafficLog, snapshot, telemetry::Telemetry};
 
     fn listeners(spare_descriptors: usize) -> Listeners {
         let (_, snapshots) = snapshot::channel();

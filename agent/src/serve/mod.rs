@@ -1,6 +1,7 @@
 //! Answers from userspace: what the kernel hands off, and the ports that the agent listens on.
 
 mod node_health;
+mod socket;
 mod traffic;
 
 mod health;
@@ -10,5 +11,6 @@ pub mod handoff;
 mod listeners;
 
 pub use health::HealthServer;
-pub use listeners::{Listeners, listen};
+pub use listeners::Listeners;
+pub use socket::{listen, wildcard_address};
 pub use traffic::TrafficLog;

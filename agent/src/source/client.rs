@@ -28,6 +28,7 @@ use tower::{BoxError, ServiceBuilder};
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the answer to an HTTP/2 ping may take. Pings also find a frozen server, even behind a TCP proxy.
 const PING_TIMEOUT: Duration = Duration::from_millis(2500);
+const _: () = assert!(KEEP_ALIVE_INTERVAL.saturating_add(PING_TIMEOUT).as_millis() <= 5000, "as the manual promises");
 /// How long TCP may go unacknowledged, which is all that there is to go by with a peer that lacks HTTP/2.
 const TCP_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long the DNS look-up and the TCP and TLS handshakes may take together.

@@ -12,7 +12,7 @@ use super::request::{self, ApiError, RESPONSE_TIMEOUT};
 use crate::model::gateway::GROUP;
 
 /// The versions that the agent can read, newest first.
-const KNOWN_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
+pub const KNOWN_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
 
 pub(super) struct Crd {
     /// The newest of the [`KNOWN_VERSIONS`] that is served.

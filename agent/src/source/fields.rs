@@ -2,6 +2,8 @@
 //!
 //! A field that `model` starts to use must be added here.
 
+use std::borrow::Cow;
+
 use k8s_openapi::{
     api::{core::v1 as core, discovery::v1 as discovery},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -18,6 +20,11 @@ pub(super) trait Kind: DeserializeOwned + 'static {
 
     fn field_tree() -> FieldTree {
         FieldTree::default().with_paths(METADATA).with_paths(Self::FIELDS)
+    }
+
+    /// The object without what would be misread, since its meaning depends on a field that the agent does not know.
+    fn supported_part(object: &Value) -> Cow<'_, Value> {
+        Cow::Borrowed(object)
     }
 }
 
@@ -97,6 +104,20 @@ impl Kind for core::Pod {
         "status.podIP",
         "status.podIPs",
     ];
+
+    fn supported_part(pod: &Value) -> Cow<'_, Value> {
+        let mut pod = pod.clone();
+        let lists = pod.get_mut("spec").and_then(Value::as_object_mut).into_iter().flat_map(|spec| spec.values_mut());
+        let containers = lists.filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut);
+        for probe in containers.flat_map(|container| container.values_mut()).filter_map(Value::as_object_mut) {
+            let is_set =
+                |value: Option<&Value>, default: &str| value.is_some_and(|value| !value.is_null() && value != default);
+            probe.retain(|_, action| {
+                !is_set(action.get("protocol"), "HTTP1") && !is_set(action.get("mode"), "Plaintext")
+            });
+        }
+        Cow::Owned(pod)
+    }
 }
 
 /// An object of a CRD.

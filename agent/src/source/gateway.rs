@@ -14,6 +14,7 @@ use tokio::{
 };
 use tracing::info;
 
+pub(crate) use super::crd::KNOWN_VERSIONS;
 use super::{
     Watcher,
     backoff::{Backoff, jitter, spread},

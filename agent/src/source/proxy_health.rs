@@ -10,6 +10,7 @@ use crate::{
 
 const PERIOD: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
+const _: () = assert!(PERIOD.saturating_add(TIMEOUT).as_millis() <= 3000, "as the manual promises");
 const BODY_MAX: usize = 64 * 1024;
 /// Without this header Cilium calls itself unhealthy while the API server is away, which would fail every node at once.
 const HEADERS: &[(&str, &str)] = &[("Require-K8s-Connectivity", "false")];

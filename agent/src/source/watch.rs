@@ -67,7 +67,7 @@ impl Watcher {
 }
 
 fn deserialize<K: Kind>(object: &Value) -> Result<K, Invalid> {
-    serde_path_to_error::deserialize(object).map_err(|error| {
+    serde_path_to_error::deserialize(&*K::supported_part(object)).map_err(|error| {
         // A parser's message can quote a whole value.
         let cause: String = error.inner().to_string().chars().take(300).collect();
         Invalid::new(error.path().to_string(), cause)

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use ipnet::IpNet;
+
 use super::{State, Touched};
 use crate::model::{Family, Network, NodePortAddresses};
 
@@ -13,6 +15,11 @@ pub(crate) struct Addresses {
     network: Option<Arc<Network>>,
     served: Option<Arc<[IpAddr]>>,
     local: Arc<[IpAddr]>,
+    /// [`Network::addresses`], sorted.
+    own: Arc<[IpAddr]>,
+    /// The local routes to one address, sorted, and those to a range. In IPVS mode each Service has one of the first.
+    routed: Arc<[IpAddr]>,
+    routed_ranges: Arc<[IpNet]>,
 }
 
 impl Addresses {
@@ -32,6 +39,24 @@ impl Addresses {
         &self.local
     }
 
+    /// Whether packets to `ip` are delivered to the node itself.
+    pub fn is_routed_here(&self, ip: IpAddr) -> bool {
+        self.routed.binary_search(&ip).is_ok() || self.routed_ranges.iter().any(|range| range.contains(&ip))
+    }
+
+    fn set_network(&mut self, network: Network) {
+        let sorted = |mut addresses: Vec<IpAddr>| {
+            addresses.sort();
+            addresses.into()
+        };
+        let is_single = |route: &IpNet| route.prefix_len() == route.max_prefix_len();
+        let (single, ranges): (Vec<_>, Vec<_>) = network.local_routes.iter().copied().partition(is_single);
+        (self.routed, self.routed_ranges) = (sorted(single.iter().map(IpNet::addr).collect()), ranges.into());
+        self.own = sorted(network.addresses().collect());
+        self.local = network.reachable_addresses().into();
+        self.network = Some(network.into());
+    }
+
     pub fn has_any(&self, family: Family) -> bool {
         self.local.iter().any(|ip| Family::of(*ip) == family)
     }
@@ -39,15 +64,20 @@ impl Addresses {
 
 impl State {
     pub(super) fn apply_network(&mut self, network: Network) -> Touched {
-        // Links come and go with every pod, and matter to no verdict. Local routes and the uplinks' addresses do.
-        let is_same =
-            |old: &Arc<Network>| old.local_routes == network.local_routes && old.addresses().eq(network.addresses());
-        let changed = !self.addresses.network().is_some_and(is_same);
-        if changed {
-            self.addresses.local = network.reachable_addresses().into();
-        }
-        self.addresses.network = Some(network.into());
-        let mut touched = Touched::every_health_port().and_plans().only_if(changed);
+        let old = self.addresses.clone();
+        self.addresses.set_network(network);
+        let new = &self.addresses;
+        // Links come and go with every pod, and matter to no verdict. The node's addresses matter to all.
+        let mut touched = if old.network.is_none() || old.own != new.own || old.local != new.local {
+            Touched::every_health_port().and_plans()
+        } else if old.routed != new.routed || old.routed_ranges != new.routed_ranges {
+            let has_changed = |ip: &IpAddr| old.is_routed_here(*ip) != new.is_routed_here(*ip);
+            let services = self.histories.keys().filter_map(|key| self.objects.service(key));
+            let affected = services.filter(|service| service.exposure.ingress.iter().any(has_changed));
+            Touched::services(affected.map(|service| service.key.clone())).and_plans()
+        } else {
+            Touched::nothing()
+        };
         touched |= self.update_served_addresses();
         touched
     }
@@ -68,7 +98,8 @@ impl State {
             return None;
         }
         let mut addresses: Vec<_> = self.addresses.network()?.addresses().filter(|ip| self.allows(*ip)).collect();
-        addresses.sort();
+        // If the kernel's map has no room for all, it gets the first.
+        addresses.sort_by_key(|ip| (!self.node_addresses().contains(ip), *ip));
         addresses.dedup();
         Some(addresses.into())
     }
@@ -114,10 +145,11 @@ impl State {
     /// Those of a Service's load-balancer IPs that are routed to this node itself. Google Cloud sends its health
     /// checks to them.
     pub(crate) fn routed_here(&self, ingress: &[IpAddr], family: Family) -> Vec<IpAddr> {
-        let Some(network) = self.addresses.network() else { return Vec::new() };
+        let addresses = &self.addresses;
         // Naming one of the node's own addresses does not lift `--node-port-addresses`.
-        let is_extra =
-            |ip: &IpAddr| network.is_local(*ip) && !ip.is_loopback() && !network.addresses().any(|own| own == *ip);
+        let is_extra = |ip: &IpAddr| {
+            addresses.is_routed_here(*ip) && !ip.is_loopback() && addresses.own.binary_search(ip).is_err()
+        };
         ingress.iter().copied().filter(|ip| Family::of(*ip) == family).filter(is_extra).collect()
     }
 
@@ -129,7 +161,11 @@ impl State {
         let on_uplinks = network.links.iter().filter(|link| link.is_uplink(named)).flat_map(|link| &link.addresses);
         let mut addresses = Vec::new();
         for ip in named.iter().copied().chain(on_uplinks.map(|net| net.addr())) {
-            if Family::of(ip) == family && network.is_local(ip) && !addresses.contains(&ip) && addresses.len() < MAX {
+            if Family::of(ip) == family
+                && self.addresses.is_routed_here(ip)
+                && !addresses.contains(&ip)
+                && addresses.len() < MAX
+            {
                 addresses.push(ip);
             }
         }

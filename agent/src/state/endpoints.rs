@@ -16,7 +16,8 @@ pub fn exclusion(service: &Service, slice: &Slice) -> Option<&'static str> {
         // A headless Service is resolved by DNS, which asks for neither.
         _ if service.headless => None,
         _ if slice.headless => Some("labelled headless"),
-        _ if !slice.has_port => Some("port unusable"),
+        _ if !slice.has_port && slice.local.is_empty() && slice.remote_ready == 0 => Some("no endpoints"),
+        _ if !slice.has_port => Some("no port: its pods may lack the one that the Service's targetPort names"),
         _ => None,
     }
 }

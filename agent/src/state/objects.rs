@@ -52,6 +52,11 @@ impl Objects {
         services
     }
 
+    /// The first by name of the Services that have this health port, which is the one that keeps it.
+    pub(crate) fn health_port_owner(&self, number: u16) -> Option<&Key> {
+        self.health_claims.get(&number)?.first()
+    }
+
     /// Other nodes that are known to have a ready endpoint. Their order is random for each process, and does not change
     /// as nodes come and go.
     pub(crate) fn other_nodes(&self) -> impl Iterator<Item = &str> {
@@ -115,9 +120,15 @@ impl Objects {
         }
     }
 
-    /// The Services whose health port has a number that this Service has a use for.
+    /// The Services whose health port is affected when this one, which is not in the maps, comes or goes. Those who have lost
+    /// a port to its owner are affected only if it gets another.
     fn health_ports_in_conflict(&self, service: &Service) -> impl Iterator<Item = Key> {
-        service.claims().filter_map(|number| self.health_claims.get(&number)).flatten().cloned()
+        let affected = |number| {
+            let keys = self.health_claims.get(&number)?;
+            let is_owner = service.health_port == Ok(number) && keys.first().is_some_and(|first| service.key < *first);
+            Some(keys.iter().take(if is_owner { usize::MAX } else { 1 }))
+        };
+        service.claims().filter_map(affected).flatten().cloned()
     }
 
     fn replace_services(&mut self, services: Vec<Service>) -> Vec<Key> {

@@ -75,7 +75,7 @@ impl Pods {
 impl State {
     /// The Pod behind one of a Service's local endpoints, or why the address may be neither dialled nor tapped.
     pub fn pod_at(&self, service: &Key, address: IpAddr) -> Result<&Pod, &'static str> {
-        if self.addresses.network().is_none_or(|network| network.is_local(address)) {
+        if self.addresses.network().is_none() || self.addresses.is_routed_here(address) {
             return Err("the address is the node's own, as a hostNetwork pod's is");
         }
         let claimants = self.pods.claims.get(&address).map_or(&[][..], Vec::as_slice);

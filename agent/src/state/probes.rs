@@ -12,6 +12,8 @@ use crate::model::{Key, Pod, ProbeId, ProbeKind, ProbeResult, Service};
 
 /// How much longer a veto may hold while the API server is away. By then the pod may have been replaced unseen.
 const STALE_GRACE: Duration = Duration::from_secs(300);
+/// The window where there is no kubelet to agree.
+const FOR_EVER: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
 
 #[derive(Clone, Default)]
 pub struct Probes {
@@ -130,12 +132,14 @@ impl State {
         let old = self.probes.status(&id);
         let old_veto = old.and_then(|old| old.veto);
         let has_passed = result.passing == Some(true) || old.is_some_and(|old| old.has_passed);
+        let is_bare_metal = self.settings.reads_manifests && !self.settings.is_beside_proxy();
         let veto = match (result.passing, old_veto) {
             (None, _) => old_veto,
             (Some(true), _) => None,
             (Some(false), Some(veto)) => Some(ProbeVeto { failure, ..veto }),
             // A probe that has never passed from here may fail for a reason that only this agent has.
-            (Some(false), None) if !has_passed => None,
+            // On bare metal nobody else runs it, though.
+            (Some(false), None) if !has_passed && !is_bare_metal => None,
             (Some(false), None) => self.new_veto(pod, &id, failure, now),
         };
 
@@ -153,7 +157,8 @@ impl State {
             return None;
         }
         let container = pod.containers.iter().find(|container| container.name == id.container)?;
-        let kubelet_window = container.probe(id.kind)?.kubelet_window();
+        let kubelet_window =
+            if self.settings.reads_manifests { FOR_EVER } else { container.probe(id.kind)?.kubelet_window() };
         let until_at_most = now + kubelet_window + STALE_GRACE;
         let until = if self.is_stale() { until_at_most } else { now + kubelet_window };
         Some(ProbeVeto { until, since: now, failure, kubelet_window, until_at_most })

@@ -53,6 +53,9 @@ pub struct Settings {
     pub mirroring: bool,
     #[doc(hidden)]
     pub adaptive_weights: bool,
+    /// There is no cluster, and so no kubelet.
+    #[doc(hidden)]
+    pub reads_manifests: bool,
 }
 
 impl Settings {

@@ -143,8 +143,7 @@ impl Choice<'_> {
     }
 
     fn lease(&self) -> Lease {
-        // A port that went back while the agent was held up is not taken again with what the agent knew before.
-        let stands_in_for_proxy = self.family.proxy.is_away && !self.node.short_lease_has_lapsed;
+        let stands_in_for_proxy = self.family.proxy.is_away && self.node.may_stand_in_for_proxy();
         if self.has_short_lease() && self.is_the_proxys_answer() && !stands_in_for_proxy {
             Lease::Short
         } else {

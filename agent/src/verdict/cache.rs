@@ -168,6 +168,13 @@ impl DecisionCache {
         self.awaiting_first_reply > 0 || asks_node_port && node_port.last().is_none() && !node_port.is_unreachable()
     }
 
+    /// Every problem that lasts, with its Service unless it is the Node's.
+    pub fn problems(&self) -> impl Iterator<Item = (Option<&Key>, &Problem)> {
+        let of_services =
+            self.entries.iter().flat_map(|(key, entry)| entry.problems.iter().map(move |problem| (Some(key), problem)));
+        self.node_problems.iter().map(|problem| (None, problem)).chain(of_services)
+    }
+
     /// The decision on every port that the agent answers.
     pub fn ports(&self) -> &HashMap<Port, PortDecision> {
         &self.ports

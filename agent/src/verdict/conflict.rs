@@ -21,26 +21,25 @@ impl Conflict {
         let answered_at = |ip: &IpAddr| {
             service.exposure.ingress.contains(ip) || state.addresses.served().is_some_and(|served| served.contains(ip))
         };
-        // Of two Services with one health port, the first by name keeps it.
-        Self::among(state.objects.claimants(number), number, |other| other.key < service.key, answered_at)
+        Self::among(state, number, |owner| *owner != service.key, answered_at)
     }
 
     /// The node-level port gives way to every Service.
     pub(super) fn with_node_port(state: &State, number: u16, answered_at: impl Fn(&IpAddr) -> bool) -> Option<Self> {
-        Self::among(state.objects.claimants(number), number, |_| true, answered_at)
+        Self::among(state, number, |_| true, answered_at)
     }
 
-    /// Another use of `number`. A claimant's health port is one if that claimant `comes_first`.
+    /// Another use of `number`. A health port is one if its owner `is_other`.
     fn among(
-        claimants: Vec<&Service>,
+        state: &State,
         number: u16,
-        comes_first: impl Fn(&Service) -> bool,
+        is_other: impl Fn(&Key) -> bool,
         answered_at: impl Fn(&IpAddr) -> bool,
     ) -> Option<Self> {
-        if let Some(owner) = claimants.iter().find(|other| other.health_port == Ok(number) && comes_first(other)) {
-            return Some(Self::HealthPort(owner.key.clone()));
+        if let Some(owner) = state.objects.health_port_owner(number).filter(|owner| is_other(owner)) {
+            return Some(Self::HealthPort(owner.clone()));
         }
-        claimants.into_iter().find_map(|Service { key, exposure, .. }| {
+        state.objects.claimants(number).into_iter().find_map(|Service { key, exposure, .. }| {
             if exposure.node_ports.contains(&number) {
                 return Some(Self::NodePort(key.clone()));
             }

@@ -127,7 +127,7 @@ impl fmt::Display for Cause {
             Self::ProxyUnhealthy => f.write_str("the service proxy is unhealthy"),
             Self::Drained(drain) => drain.fmt(f),
             Self::UnreadableSlice => {
-                f.write_str("an EndpointSlice cannot be read, so probes are left to the service proxy")
+                f.write_str("an EndpointSlice cannot be read, so health checks are left to the service proxy")
             }
             Self::OutdatedRules => {
                 f.write_str("the service proxy is away, and its rules lead to an endpoint that has gone")
@@ -204,7 +204,7 @@ fn confirmation_reason(family: &FamilyAssessment) -> Option<Reason> {
     let (verdict, reason) = match family.proxy.confirmation {
         Confirmation::NotNeeded => return None,
         Confirmation::Missing => {
-            let left = if family.drain.applies() { "" } else { "; probes are left to it" };
+            let left = if family.drain.applies() { "" } else { "; health checks are left to it" };
             (Verdict::Fail, format!("no answer for this Service{left}"))
         }
         Confirmation::Counts(counted) => {

@@ -95,6 +95,11 @@ pub(crate) struct NodeAssessment {
 }
 
 impl NodeAssessment {
+    /// A port that went back while the agent was held up is not taken again with what the agent knew before.
+    pub(super) fn may_stand_in_for_proxy(&self) -> bool {
+        !self.short_lease_has_lapsed
+    }
+
     pub fn new(state: &State, now: Instant) -> Self {
         let short_lease_has_lapsed = state.catch_up.withholds_short_lease(now);
         let short_lease = if short_lease_has_lapsed || state.freshness.outage().is_some() {

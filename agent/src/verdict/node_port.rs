@@ -116,8 +116,7 @@ fn lease_for_the_proxys_answer(state: &State, node: &NodeAssessment) -> Result<L
     if is_away && state.proxy_rules_may_be_outdated() {
         return Err(WhyNotInKernel::OutdatedRules);
     }
-    // A port that went back while the agent was held up is not taken again with what the agent knew before.
-    let stands_in_for_proxy = is_away && !node.short_lease_has_lapsed;
+    let stands_in_for_proxy = is_away && node.may_stand_in_for_proxy();
     Ok(if state.settings.has_short_lease && !stands_in_for_proxy { Lease::Short } else { Lease::Long })
 }
 

@@ -91,10 +91,11 @@ impl<'a> DeclaredProbe<'a> {
         if let Some(idle) = self.idle_verdict() {
             return idle;
         }
-        let Some(ProbeResult { passing, reason, .. }) = self.result() else {
+        let Some(result @ ProbeResult { passing, reason, .. }) = self.result() else {
             return (Verdict::Empty, "no result yet".into());
         };
         match passing {
+            None if result.is_not_run() => (Verdict::Neg, reason.clone()),
             None => (Verdict::Empty, format!("undecided: {reason}")),
             Some(false) => (Verdict::Empty, format!("failing: {reason}")),
             Some(true) => (Verdict::Bound, format!("passing: {reason}")),
@@ -105,7 +106,7 @@ impl<'a> DeclaredProbe<'a> {
         let veto = self.status()?.veto.filter(|veto| now < veto.until)?;
         let tolerated_until = if let Some(tolerance) = service.options.probe_tolerance {
             veto.since + tolerance
-        } else if self.state.is_stale() {
+        } else if self.state.is_stale() && !self.state.settings.reads_manifests {
             // Without the API server, kubelet's finding would reach no proxy either.
             veto.until
         } else {

@@ -28,8 +28,10 @@ pub(super) fn slice_reason(
     let endpoints: Vec<_> = slice.local.iter().map(with_probes).collect();
     let here = endpoints.iter().filter(|endpoint| endpoint.verdict == Verdict::Bound).count() as u32;
     let counted = here + if scope == Scope::Cluster { slice.remote_ready } else { 0 };
-    Reason::new(name, Verdict::of_count(counted), format!("{here} ready here, {} elsewhere", slice.remote_ready))
-        .with(endpoints)
+    let ports: Vec<_> = slice.local_ports.iter().map(|port| port.number.to_string()).collect();
+    let ports = if ports.is_empty() { String::new() } else { format!(", on port {}", ports.join(" and ")) };
+    let text = format!("{here} ready here, {} elsewhere{ports}", slice.remote_ready);
+    Reason::new(name, Verdict::of_count(counted), text).with(endpoints)
 }
 
 fn endpoint_reason(endpoint: &Endpoint, family: &FamilyAssessment) -> Reason {

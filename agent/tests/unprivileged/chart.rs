@@ -40,6 +40,7 @@ fn a_bad_value_is_refused_and_named() {
     for (value, complaint) in [
         ("mode=alone", "mode"),
         ("priviliged=false", "priviliged"),
+        ("image.digest=abc", "digest"),
         ("datapath=userspace", "needs mode=standalone"),
         ("holdNodeRemoval.enabled=true,holdNodeRemoval.tolerations[0].operator=Exists", "karpenter.sh/disrupted"),
         ("nodeHealthPort=10256,proxyHealthUrl=none", "proxyHealthUrl=none"),
@@ -57,6 +58,7 @@ fn permissions_and_mounts_come_only_with_the_feature_that_needs_them() {
     };
     assert_eq!(mentions(""), [false; 4]);
     assert_eq!(mentions("--set probes.enabled=true"), [true, false, false, false]);
+    assert_eq!(mentions("--set adaptiveWeights.enabled=true"), [true, false, false, true]);
     assert_eq!(mentions("--set mirroring.enabled=true"), [true; 4]);
 }
 

@@ -27,7 +27,7 @@ fn a_bad_value_says_what_is_accepted() {
         ("run --drain-on-label a:b", "KEY[=VALUE], such as"),
         ("run --node-name a,b", "lower-case letters"),
         ("run --node-health-port 0", "1..=65535"),
-        ("explain web", "NAMESPACE/NAME, such as default/web"),
+        ("explain Web", "lower-case letters"),
     ] {
         let output = nodepulse(arguments).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);

@@ -27,6 +27,7 @@ fn has_every_flag_with_its_default_and_no_other() {
     for command in ["run", "status", "explain", "diff", "wait", "hold", "cleanup", "route-status"] {
         let help = run(&mut nodepulse(&format!("{command} --help")));
         let options = help.split("\n\nExample").next().unwrap().replace("\n  -o, --", "\n      --");
+        let options = options.replace("\n  -n, --", "\n      --");
         for option in options.split("\n      --").skip(1) {
             let words: Vec<_> = option.split_whitespace().collect();
             let flag = format!("--{}", words[0]);

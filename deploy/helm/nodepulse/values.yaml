@@ -3,6 +3,8 @@ image:
   repository: nodepulse
   # Empty for the chart's appVersion.
   tag: ""
+  # Such as sha256:…; it takes the place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -21,6 +23,8 @@ nodeHealthPort: 0
 logFormat: text
 # For any other flag, such as --mirror-rate=200.
 extraArgs: []
+# For the agent's container, such as {name: RUST_LOG, value: debug}.
+extraEnv: []
 
 # While `observe` is true, the nodes with the label nodepulse.io/canary=true answer, and the others go on observing.
 canary: false
@@ -53,6 +57,8 @@ holdNodeRemoval:
 
 # With false, the agent gets CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN, and no other.
 privileged: true
+# With privileged: false on a node that enforces SELinux, such as {type: spc_t}.
+seLinuxOptions: {}
 
 hostPaths:
   bpffs: /sys/fs/bpf
@@ -67,6 +73,10 @@ apiServer:
 priorityClassName: system-node-critical
 nodeSelector:
   kubernetes.io/os: linux
+affinity: {}
+# For every pod of the chart.
+podLabels: {}
+podAnnotations: {}
 tolerations:
   - operator: Exists
 # There is no CPU limit, since a throttled agent would be late with every change.

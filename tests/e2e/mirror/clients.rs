@@ -163,5 +163,5 @@ fn a_tap_that_cannot_attach_is_tried_again() {
     await_reason(&setup, "cannot attach to the cgroup");
     drop(links);
     await_tap(&agent, true);
-    await_reason(&setup, "[bound] mirroring");
+    await_reason(&setup, "[ok] mirroring");
 }

@@ -121,6 +121,8 @@ fn five_planted_regressions_are_each_found_and_named() {
     assert_eq!(setup.codes(), DIFFERS);
     assert!(text.contains("403 → 404: 100") && text.contains("  shadow       4500\n"));
 
+    assert!(!["total", "/orders"].iter().any(|word| setup.agent.log().contains(word)), "nothing of it is logged");
+
     let monitor = |path| setup.lab.lb.get(setup.node.v4(MONITOR_PORT), path).unwrap();
     assert_eq!(monitor("/shadows/default/web").body, "differs\n");
     assert_eq!(["/v1/shadows/default/web", "/shadows/default/shadow"].map(|path| monitor(path).status), [404; 2]);

@@ -300,3 +300,17 @@ fn the_example_route_works_from_manifests() {
     assert_share(records.len(), 2000, 0.05);
     assert!(!agent.log().contains("service mesh"), "{}", agent.log());
 }
+
+#[test]
+fn a_status_is_written_where_only_v1beta1_is_served() {
+    let setup = MirrorLab::new();
+    let cluster = Cluster::start(&setup.lab, &setup.node);
+    cluster.install(&["HTTPRoute", "ReferenceGrant"].map(|kind| any_crd("gateway.networking.k8s.io", "v1beta1", kind)));
+    let route = route("old", json!([{ "filters": [mirror("shadow")] }]));
+    let route = route.with("apiVersion", "gateway.networking.k8s.io/v1beta1");
+    cluster.apply(&[cluster_ip("web"), cluster_ip("shadow"), route.clone()]);
+    let _writer = route_status(&setup, &cluster);
+    eventually("the route is accepted", json!("True"), || {
+        cluster.fetch(&route)["status"]["parents"][0]["conditions"][0]["status"].clone()
+    });
+}

@@ -72,7 +72,7 @@ pub const EFFECTS: &[(&str, RunAndCheck)] = &[
     ("examples/plugin-reader.yaml", fleet::lets_a_user_look),
     ("holdNodeRemoval.enabled=true", fleet::holds_a_node_until_released),
     ("nodepulse status", |cluster, command| assert!(cluster.run(command).contains("default/web"))),
-    ("nodepulse explain", |cluster, command| assert!(cluster.run(command).starts_with("[bound] default/web"))),
+    ("nodepulse explain", |cluster, command| assert!(cluster.run(command).starts_with("[ok] default/web"))),
     ("nodePortAddresses={primary}", answers_at_the_primary_address_alone),
     ("mode=standalone", answers_without_kube_proxy),
     ("assume-endpoints=1", |cluster, command| {

@@ -35,7 +35,7 @@ fn assert_balancer_has_let_go(cluster: &ManualCluster) {
 }
 
 pub fn explains_one_nodes_changes(cluster: &mut ManualCluster, command: &str) {
-    prints(cluster, command, &["[bound] default/web", "ago fail node drained by nodepulse.io/drain"]);
+    prints(cluster, command, &["[ok] default/web", "ago fail node drained by nodepulse.io/drain"]);
 }
 
 pub fn drains_until_released(cluster: &mut ManualCluster, command: &str) {

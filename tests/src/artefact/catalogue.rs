@@ -25,7 +25,8 @@ pub enum Artefact {
 
 /// How the names of the tests start that run the agent under real kubelets. They use [`Artefact::Image`], unless
 /// `LAB_AGENT` names a binary to make an image of.
-const KUBELET_TESTS: [&str; 3] = ["differential::no_more_requests_fail", "manual::every_recipe", "rollouts::"];
+const KUBELET_TESTS: [&str; 4] =
+    ["differential::no_more_requests_fail", "manual::every_recipe", "probes::the_agent_finds", "rollouts::"];
 
 impl Artefact {
     /// Its path within the folder of artefacts.

@@ -50,7 +50,7 @@ fn nodepulse_tc(context: TcContext) -> i32 {
 /// Runs the responder on a packet, and counts the outcome if the packet is for a health port.
 #[inline(always)]
 fn handle<C: Packet + Ingress>(context: &C) -> Fate {
-    let mut frame = HookFrame { packet: context };
+    let mut frame = HookFrame(context);
     let Some(port) = destination_port(&frame) else { return Fate::Pass };
     if !host::is_health_port(port) {
         // What XDP passes comes to TC too.

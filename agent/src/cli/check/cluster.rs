@@ -1,6 +1,6 @@
 //! Checks of the API server, or of the manifests that stand in for it.
 
-use std::{net::IpAddr, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
@@ -54,25 +54,24 @@ fn permissions(settings: &Settings) -> Vec<Permission> {
     permissions
 }
 
-/// The findings, and the Node's addresses.
-pub(super) async fn findings(flags: &Run, settings: &Settings) -> (Vec<Finding>, Vec<IpAddr>) {
+/// The findings, and what an agent would know of the objects.
+pub(super) async fn findings(flags: &Run, settings: &Settings) -> (Vec<Finding>, State) {
     let mut findings = Vec::new();
     let (subject, changes) = match &flags.manifests {
-        Some(path) => {
-            ("manifests", Manifests::open(path.clone(), settings.node_name.clone()).map(|(_, changes)| changes))
-        }
+        Some(path) => ("manifests", from_manifests(path, settings, &mut findings)),
         None => ("API server", from_api(flags, settings, &mut findings).await),
     };
     let changes = match changes {
         Ok(changes) => changes,
         Err(error) => {
             findings.insert(0, Finding::new(Level::Fail, subject, format!("{error:#}")));
-            return (findings, Vec::new());
+            return (findings, State::default());
         }
     };
 
     let (mut state, now) = (State::new(settings.clone()), std::time::Instant::now());
-    state.update([Input::Synced(changes)], now);
+    let network = source::network::read().await.map(Input::Network);
+    state.update(network.into_iter().chain([Input::Synced(changes)]), now);
     let mut keys: Vec<_> = state.objects.keys().collect();
     keys.sort();
     findings.insert(0, Finding::new(Level::Ok, subject, format!("{} Service(s)", keys.len())));
@@ -91,7 +90,13 @@ pub(super) async fn findings(flags: &Run, settings: &Settings) -> (Vec<Finding>,
         }
         findings.extend(advice.into_iter().map(|text| Finding::new(Level::Warn, service.key.to_string(), text)));
     }
-    (findings, state.node_addresses().to_vec())
+    (findings, state)
+}
+
+fn from_manifests(path: &Path, settings: &Settings, findings: &mut Vec<Finding>) -> anyhow::Result<Vec<Change>> {
+    let (manifests, changes) = Manifests::open(path.into(), settings.node_name.clone())?;
+    findings.extend(manifests.warnings().iter().map(|warning| Finding::new(Level::Warn, "manifests", warning)));
+    Ok(changes)
 }
 
 async fn from_api(flags: &Run, settings: &Settings, findings: &mut Vec<Finding>) -> anyhow::Result<Vec<Change>> {

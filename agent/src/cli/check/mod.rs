@@ -2,10 +2,12 @@
 
 mod cluster;
 mod node;
+mod running;
 
 use std::process::ExitCode;
 
 use nodepulse_cli::terminal::{self, paint, plain};
+use running::RunningAgent;
 
 use super::flags::Run;
 use crate::verdict::Verdict;
@@ -40,10 +42,20 @@ impl Finding {
 }
 
 pub async fn run(flags: Run) -> anyhow::Result<ExitCode> {
+    let agent = RunningAgent::find();
+    if let Some(agent) = &agent {
+        agent.lend_settings()?;
+    }
     let settings = flags.settings()?;
-    let (cluster, node_addresses) = cluster::findings(&flags, &settings).await;
-    let findings: Vec<_> =
-        node::findings(&flags, &settings, &node_addresses).await.into_iter().chain(cluster).collect();
+    let (cluster, state) = cluster::findings(&flags, &settings).await;
+    let mut findings = node::findings(&flags, &settings, state.node_addresses()).await;
+    findings.extend(cluster);
+    match agent {
+        Some(agent) if agent.has_our_settings() => findings.push(running::readiness(&flags.admin).await),
+        None if flags.admin.status_of("/livez").await.is_none() => findings.extend(node::held_ports(&state)),
+        // An agent holds the ports itself.
+        _ => {}
+    }
 
     let width = findings.iter().map(|finding| finding.subject.chars().count()).max().unwrap_or(0);
     let line = |Finding { level, subject, text }: &Finding| {

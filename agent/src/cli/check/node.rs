@@ -1,15 +1,21 @@
 //! Checks of the machine.
 
-use std::{fs, net::IpAddr, path::Path};
+use std::{
+    fs,
+    io::ErrorKind,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
 
 use super::{Finding, Level};
 use crate::{
     cli::flags::Run,
     http::client::Url,
     kernel::{self, Datapath, Meter, Programs, Tap},
-    model::{Link, LinkKind},
+    model::{Family, Key, Link, LinkKind},
+    serve::{self, wildcard_address},
     source::{network, proxy_health},
-    state::Settings,
+    state::{Settings, State},
 };
 
 /// Drivers that have native XDP in the kernels that take the XDP program.
@@ -63,7 +69,10 @@ pub(super) async fn findings(flags: &Run, settings: &Settings, node_addresses: &
         }
         Ok(network) => {
             let (targets, obstacles) = flags.policy().targets(&network, node_addresses);
-            findings.extend(obstacles.into_iter().map(|obstacle| Finding::new(if_failed, "interfaces", obstacle)));
+            // An agent that has loaded its programs is unready without an interface for them.
+            let has_programs = programs.is_ok() && !flags.observe && flags.datapath != Datapath::Userspace;
+            let level = if has_programs { Level::Fail } else { if_failed };
+            findings.extend(obstacles.into_iter().map(|obstacle| Finding::new(level, "interfaces", obstacle)));
             for target in targets {
                 let support =
                     network.links.iter().find(|link| link.index == target.index).map(xdp_support).unwrap_or_default();
@@ -94,6 +103,27 @@ pub(super) async fn findings(flags: &Run, settings: &Settings, node_addresses: &
         }
     }
     findings
+}
+
+/// The health ports that a standalone agent could not listen on.
+pub(super) fn held_ports(state: &State) -> Vec<Finding> {
+    let mut services = state.health_port_services();
+    services.sort();
+    let held = |key: &Key| {
+        let service = state.objects.service(key).filter(|_| !state.settings.is_beside_proxy())?;
+        let number = service.health_port.ok()?;
+        let is_held = |family: &Family| {
+            let addresses =
+                state.listen_addresses(*family).unwrap_or_else(|| vec![wildcard_address(family.port(number))]);
+            addresses.into_iter().any(|ip| {
+                serve::listen(SocketAddr::new(ip, number), true)
+                    .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+            })
+        };
+        let text = format!("another server holds port {number}: stop it, or beside a proxy use --mode beside-proxy");
+        service.families.iter().any(is_held).then(|| Finding::new(Level::Fail, key.to_string(), text))
+    };
+    services.iter().filter_map(held).collect()
 }
 
 /// Whether the kernel takes the TC program. Its version says little, since distributions add features to old ones.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use nodepulse_common::{
     layout::{PieceHeader, Tuple},
-    wire::mss,
+    wire::{mss, proxy},
 };
 
 use super::connection::Connection;
@@ -64,7 +64,7 @@ impl Collector {
 
         if is_orphan {
             Some(Action::Reset(self.unfinished.remove(&tuple)?, Refusal::HandoffOrphaned))
-        } else if last != 0 {
+        } else if last != 0 || has_bad_request_line(&connection.received) {
             Some(Action::Serve(self.unfinished.remove(&tuple)?))
         } else {
             None
@@ -90,6 +90,13 @@ impl Collector {
         };
         Some(Action::Reset(connection, refusal))
     }
+}
+
+/// Whether there is no point in waiting for a blank line, as after HTTP/0.9's `GET /`.
+fn has_bad_request_line(received: &[u8]) -> bool {
+    let is_bad = |error| error != httparse::Error::TooManyHeaders;
+    proxy::header(received) == proxy::Header::Absent
+        && httparse::Request::new(&mut []).parse(received).is_err_and(is_bad)
 }
 
 #[cfg(test)]

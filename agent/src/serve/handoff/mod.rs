@@ -111,6 +111,8 @@ impl Handoffs {
         self.collector.note_taken_over(connection);
         match action {
             Action::Serve(connection) => {
+                // A flow that has been evicted is the stack's anyway.
+                let _ = self.flows.stop_collecting(connection.tuple, connection.send_seq);
                 let port = connection.port();
                 let from = connection.peer().ip();
                 self.server.serve(TcpStream::from_std(socket.into())?, connection.received, port, from);

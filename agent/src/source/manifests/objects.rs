@@ -1,36 +1,35 @@
 //! Collecting the objects in manifests, through the same conversions as those from the API server.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
 use serde_json::Value;
 
-use super::{
-    syntax::{self, ManifestError},
-    typed::deserialize,
-};
+use super::{kinds::KnownKind, typed::deserialize};
 use crate::{
     model::{
         Change, Invalid, Key, Node, ObjectChange, Pod, Service, Shadow, Shadows, Slice,
-        gateway::{self, Gateway, Grant, Route, RouteKind},
+        gateway::{Gateway, Grant, Route, RouteKind},
         quoted,
     },
-    source::fields::CustomObject,
+    source::fields::{CustomObject, Kind},
 };
 
 /// The objects in the files that have been read so far.
 #[derive(Default)]
 pub struct ManifestObjects<'a> {
     node_name: &'a str,
-    /// Documents that are no Kubernetes objects are skipped. A folder may hold some, such as a chart's values.
-    skips_other_documents: bool,
     services: BTreeMap<Key, Service>,
     slices: BTreeMap<Key, SliceEntry>,
     pods: BTreeMap<Key, PodEntry>,
     routes: BTreeMap<(RouteKind, Key), Route>,
     grants: BTreeMap<Key, Grant>,
     node: Node,
-    warnings: Vec<String>,
+    names_this_node: bool,
+    /// A few of the other nodes that are named.
+    other_nodes: BTreeSet<String>,
+    /// Of the object that is being added.
+    warnings: Vec<Invalid>,
 }
 
 struct SliceEntry {
@@ -44,52 +43,31 @@ struct PodEntry {
     is_on_this_node: bool,
 }
 
-/// The kinds that are not skipped in silence.
-enum KnownKind {
-    Service,
-    EndpointSlice,
-    Endpoints,
-    Node,
-    Pod,
-    Route(RouteKind),
-    ReferenceGrant,
-}
-
-impl KnownKind {
-    /// Ignores case, so that a kind in the wrong case fails to deserialize and is not skipped.
-    fn recognise(kind: &str, api_version: Option<&str>) -> Option<Self> {
-        // Other groups have kinds of the same names, such as Knative's Service.
-        let group = api_version.and_then(|version| version.split_once('/')).map(|(group, _)| group);
-        match (kind.to_ascii_lowercase().as_str(), group) {
-            ("service", None) => Some(Self::Service),
-            ("endpointslice", None | Some("discovery.k8s.io")) => Some(Self::EndpointSlice),
-            ("endpoints", None) => Some(Self::Endpoints),
-            ("node", None) => Some(Self::Node),
-            ("pod", None) => Some(Self::Pod),
-            ("httproute", None | Some(gateway::GROUP)) => Some(Self::Route(RouteKind::Http)),
-            ("grpcroute", None | Some(gateway::GROUP)) => Some(Self::Route(RouteKind::Grpc)),
-            ("referencegrant", None | Some(gateway::GROUP)) => Some(Self::ReferenceGrant),
-            _ => None,
-        }
-    }
-}
-
 impl<'a> ManifestObjects<'a> {
-    pub fn new(node_name: &'a str, skips_other_documents: bool) -> Self {
-        Self { node_name, skips_other_documents, ..Self::default() }
+    pub fn new(node_name: &'a str) -> Self {
+        Self { node_name, ..Self::default() }
     }
 
-    pub fn add_file(&mut self, text: &str) -> Result<(), ManifestError> {
-        for mut document in syntax::documents(text)? {
-            let added = self.add(document.take(), None);
-            added
-                .map_err(|invalid| ManifestError { line: document.line(&invalid.field), cause: describe(&invalid) })?;
+    /// Gives the object's warnings.
+    pub fn add(&mut self, kind: KnownKind, value: Value) -> Result<Vec<Invalid>, Invalid> {
+        match kind {
+            KnownKind::Service => self.add_as(value, Self::add_service)?,
+            KnownKind::EndpointSlice => self.add_as(value, Self::add_slice)?,
+            KnownKind::Endpoints => self.warn("Endpoints are not read, only EndpointSlices".into()),
+            KnownKind::Node => self.add_as(value, Self::add_node)?,
+            KnownKind::Pod => self.add_as(value, Self::add_pod)?,
+            KnownKind::Route(kind) => self.add_as(value, |objects, route| objects.add_route(kind, route))?,
+            KnownKind::ReferenceGrant => self.add_as(value, Self::add_grant)?,
         }
-        Ok(())
+        Ok(std::mem::take(&mut self.warnings))
     }
 
-    pub fn take_warnings(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.warnings)
+    /// No API server would tell that the name is misspelt.
+    pub fn node_name_warning(&self) -> Option<String> {
+        let others: Vec<_> = self.other_nodes.iter().map(|name| quoted(name)).collect();
+        (!self.names_this_node && !others.is_empty()).then(|| {
+            format!("nothing is on {}, but on {}: check --node-name", quoted(self.node_name), others.join(", "))
+        })
     }
 
     /// A complete picture of the cluster.
@@ -136,64 +114,36 @@ impl<'a> ManifestObjects<'a> {
         by_service
     }
 
-    /// Adds an object or a list. The items of a `ServiceList` have no kind of their own, but an `implied_kind`.
-    fn add(&mut self, mut value: Value, implied_kind: Option<&str>) -> Result<(), Invalid> {
-        let Some(kind) = value["kind"].as_str().or(implied_kind).map(String::from) else {
-            return self.add_without_kind(value);
-        };
-        // Skipping these as other kinds would lose their objects in silence.
-        let is_malformed = !kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let is_misspelt_list = kind.eq_ignore_ascii_case("list") && kind != "List";
-        if is_malformed || is_misspelt_list {
-            return Err(Invalid::new("kind", format!("{} is not a kind, such as Service or List", quoted(&kind))));
-        }
-        if let Some(item_kind) = kind.strip_suffix("List")
-            && let Some(Value::Array(items)) = value.get_mut("items").map(Value::take)
-        {
-            return self.add_items("items", items, Some(item_kind).filter(|kind| !kind.is_empty()));
-        }
-
-        match KnownKind::recognise(&kind, value["apiVersion"].as_str()) {
-            Some(KnownKind::Service) => self.add_service(&deserialize(value)?)?,
-            Some(KnownKind::EndpointSlice) => self.add_slice(&deserialize(value)?)?,
-            Some(KnownKind::Endpoints) => self.warnings.push("Endpoints are not read, only EndpointSlices".into()),
-            Some(KnownKind::Node) => self.add_node(&deserialize(value)?),
-            Some(KnownKind::Pod) => self.add_pod(&deserialize(value)?)?,
-            Some(KnownKind::Route(kind)) => self.add_route(kind, &deserialize(value)?)?,
-            Some(KnownKind::ReferenceGrant) => self.add_grant(&deserialize(value)?)?,
-            None => {}
-        }
-        Ok(())
+    fn add_as<K: Kind>(
+        &mut self,
+        value: Value,
+        add: impl FnOnce(&mut Self, &K) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
+        let (object, unknown_fields) = deserialize(value)?;
+        self.warnings
+            .extend(unknown_fields.into_iter().map(|field| Invalid::new(field, "unknown field; it is ignored")));
+        add(self, &object)
     }
 
-    fn add_without_kind(&mut self, value: Value) -> Result<(), Invalid> {
-        match value {
-            Value::Null => Ok(()),
-            Value::Array(items) => self.add_items("", items, None),
-            other => {
-                let looks_like_an_object = other["apiVersion"].is_string() || other.get("metadata").is_some();
-                if looks_like_an_object || !self.skips_other_documents {
-                    return Err(Invalid::new("", "not a Kubernetes object: it has no `kind`"));
-                }
-                self.warnings.push("skipping what is not a Kubernetes object".into());
-                Ok(())
-            }
-        }
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(Invalid::new("", warning));
     }
 
-    /// Adds the items of the array at `field`, which goes into the path of any error.
-    fn add_items(&mut self, field: &str, items: Vec<Value>, implied_kind: Option<&str>) -> Result<(), Invalid> {
-        for (index, item) in items.into_iter().enumerate() {
-            self.add(item, implied_kind)
-                .map_err(|inner| Invalid::new(format!("{field}[{index}].{}", inner.field), inner.cause))?;
+    /// Notes a node's name, and says whether it is this node's.
+    fn is_this_node(&mut self, name: Option<&String>) -> bool {
+        let is_this_node = name.is_some_and(|name| name == self.node_name);
+        self.names_this_node |= is_this_node;
+        if !is_this_node && self.other_nodes.len() < 3 {
+            self.other_nodes.extend(name.cloned());
         }
-        Ok(())
+        is_this_node
     }
 
-    fn add_node(&mut self, object: &core::Node) {
-        if object.metadata.name.as_deref() == Some(self.node_name) {
+    fn add_node(&mut self, object: &core::Node) -> Result<(), Invalid> {
+        if self.is_this_node(object.metadata.name.as_ref()) {
             self.node = Node::from(object);
         }
+        Ok(())
     }
 
     fn add_grant(&mut self, CustomObject { metadata, rest }: &CustomObject) -> Result<(), Invalid> {
@@ -210,10 +160,10 @@ impl<'a> ManifestObjects<'a> {
         if let Err(why) = service.health_port
             && (names_port || service.local_policy)
         {
-            self.warnings.push(format!("Service {key} has no health port: {why}"));
+            self.warn(format!("Service {key} has no health port: {why}"));
         }
         if self.services.insert(key.clone(), service).is_some() {
-            self.warnings.push(format!("Service {key} is given twice; the later one counts"));
+            self.warn(format!("Service {key} is given twice; the later one counts"));
         }
         Ok(())
     }
@@ -221,12 +171,14 @@ impl<'a> ManifestObjects<'a> {
     fn add_slice(&mut self, object: &discovery::EndpointSlice) -> Result<(), Invalid> {
         let slice = Slice::new(object, self.node_name)?;
         let key = slice.key.clone();
+        for endpoint in &object.endpoints {
+            self.is_this_node(endpoint.node_name.as_ref());
+        }
         if slice.service.is_none() {
-            self.warnings
-                .push(format!("EndpointSlice {key} has no kubernetes.io/service-name label that names a Service"));
+            self.warn(format!("EndpointSlice {key} has no kubernetes.io/service-name label that names a Service"));
         }
         if self.slices.insert(key.clone(), SliceEntry { slice, ready_endpoints: Shadow::all_in(object) }).is_some() {
-            self.warnings.push(format!("EndpointSlice {key} is given twice; the later one counts"));
+            self.warn(format!("EndpointSlice {key} is given twice; the later one counts"));
         }
         Ok(())
     }
@@ -234,8 +186,7 @@ impl<'a> ManifestObjects<'a> {
     /// Adds a Pod, unless it has no status and therefore no address.
     fn add_pod(&mut self, object: &core::Pod) -> Result<(), Invalid> {
         if object.status.is_some() {
-            let is_on_this_node =
-                object.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(self.node_name);
+            let is_on_this_node = self.is_this_node(object.spec.as_ref().and_then(|spec| spec.node_name.as_ref()));
             let pod = Pod::try_from(object)?;
             self.pods.insert(pod.key.clone(), PodEntry { pod, is_on_this_node });
         }
@@ -248,29 +199,18 @@ impl<'a> ManifestObjects<'a> {
             let route = Route::of_kind(kind, metadata, rest)?;
             let objections = route.parents.iter().filter_map(|parent| parent.service.as_ref().err());
             for objection in objections.chain(route.rules.as_ref().err()) {
-                self.warnings.push(format!(
-                    "{kind} {} mirrors nothing: {}",
-                    route.key,
-                    fit_for_log(&objection.message)
-                ));
+                self.warn(format!("{kind} {} mirrors nothing: {}", route.key, fit_for_log(&objection.message)));
             }
-            self.warnings.extend(route.mesh_warning([]).map(|text| format!("{kind} {}: {text}", route.key)));
+            if let Some(text) = route.mesh_warning([]) {
+                self.warn(format!("{kind} {}: {text}", route.key));
+            }
             self.routes.insert((kind, route.key.clone()), route);
         }
         Ok(())
     }
 }
 
-fn describe(invalid: &Invalid) -> String {
-    let Invalid { field, cause } = invalid;
-    let cause = fit_for_log(cause);
-    match field.trim_matches('.') {
-        "" => cause,
-        field => format!("{}: {cause}", field.escape_debug()),
-    }
-}
-
 /// Shortens and escapes a message that is long or has control characters. A parser's can quote a whole value.
-fn fit_for_log(message: &str) -> String {
+pub fn fit_for_log(message: &str) -> String {
     if message.len() > 300 || message.contains(char::is_control) { quoted(message) } else { message.into() }
 }

@@ -1,7 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{files::FileIndex, parse, syntax};
+use super::{Reader, files::FileIndex, parse};
 
 const EXAMPLE: &str = include_str!("../../../../examples/web.yaml");
 
@@ -10,7 +10,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<String, String> {
 }
 
 fn example_objects() -> Vec<Value> {
-    syntax::documents(EXAMPLE).unwrap().into_iter().map(|document| document.value).collect()
+    serde_saphyr::from_multiple(EXAMPLE).unwrap()
 }
 
 #[test]
@@ -33,6 +33,7 @@ fn files_as_people_save_them_read_like_the_clean_one() {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     let others =
         "kind: Deployment\napiVersion: apps/v1\n---\nkind: Service\napiVersion: serving.knative.dev/v1\nspec: 5\n---\n";
+    let deep = format!(r#"{{"kind": "Job", "spec": {}{}}}"#, "[".repeat(200), "]".repeat(200));
     let variants: Vec<(&str, Vec<u8>)> = vec![
         ("CRLF", EXAMPLE.replace('\n', "\r\n").into()),
         ("a BOM", format!("\u{feff}{EXAMPLE}").into()),
@@ -42,6 +43,9 @@ fn files_as_people_save_them_read_like_the_clean_one() {
         ("Latin-1 in a comment", [b"# caf\xe9\n", EXAMPLE.as_bytes()].concat()),
         ("no final newline", EXAMPLE.trim_end().into()),
         ("empty documents", format!("---\n# nothing\n---\n{EXAMPLE}---\n...\n").into()),
+        ("a directive", format!("%YAML 1.2\n---\n{EXAMPLE}").into()),
+        ("a template of another kind", format!("kind: Job\nspec: {{{{ a }}\nspec: *b\n---\n{EXAMPLE}").into()),
+        ("a list with a deep object of another kind", format!("[{deep},{}", &json!(objects).to_string()[1..]).into()),
         ("other kinds", format!("{others}{EXAMPLE}").into()),
         (
             "another node's Node",
@@ -115,7 +119,10 @@ fn a_fault_names_its_line_and_cause() {
 fn input_past_a_limit_is_refused() {
     let bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
     for text in [
-        "[".repeat(100_000),
+        "[".repeat(100_000) + &"]".repeat(100_000),
+        "[".repeat(100) + &"]".repeat(100),
+        format!(r#"{{"kind": "Service", "spec": {{"a": {}{}}}}}"#, "[".repeat(100), "]".repeat(100)),
+        format!("a0: &a0 x\n{}", bomb.split_inclusive('\n').take(9).collect::<String>()),
         format!("a: {}", "{a: ".repeat(100_000)),
         "- ".repeat(100_000),
         format!("a0: &a0 x\n{bomb}"),
@@ -129,6 +136,33 @@ fn input_past_a_limit_is_refused() {
     assert!(FileIndex::scan(folder.path()).unwrap_err().to_string().contains("over the limit of 64 MiB"));
     std::os::unix::fs::symlink(".", folder.path().join("loop")).unwrap();
     assert!(FileIndex::scan(folder.path()).unwrap_err().to_string().contains("nested over 8 deep"));
+}
+
+#[test]
+fn a_missing_separator_is_an_error_and_only_a_lists_items_are_objects() {
+    assert!(read(format!("kind: Deployment\n{EXAMPLE}")).unwrap_err().starts_with("4: "));
+    let mut reader = Reader::new("worker-1", true);
+    let within_another = json!({ "items": example_objects(), "kind": "Bundle" }).to_string();
+    for text in ["items: [{kind: my-thing}]", &within_another] {
+        reader.add_file(text).unwrap();
+    }
+    assert_eq!(Ok(format!("{:?}", reader.objects.into_changes())), read(""));
+}
+
+#[test]
+fn an_unknown_field_gets_a_warning_with_its_line() {
+    let misspelt = EXAMPLE.replacen("{ready: true}", "{raedy: false}", 1).replace("targetPort", "targetport");
+    let as_list = json!({ "kind": "List", "items": serde_saphyr::from_multiple::<Value>(&misspelt).unwrap() });
+    for text in [misspelt, format!("{as_list:#}")] {
+        let warnings = Reader::new("worker-1", false).add_file(&text).unwrap();
+        let fields = ["spec.ports[0].targetport", "endpoints[0].conditions.raedy"];
+        assert_eq!(warnings.len(), 2, "{warnings:?}");
+        for (warning, field) in warnings.iter().zip(fields) {
+            let line = text.lines().nth(warning.line as usize - 1).unwrap();
+            assert!(warning.cause.contains(field) && line.contains(field.rsplit('.').next().unwrap()), "{warning:?}");
+        }
+    }
+    assert_eq!(Reader::new("worker-1", false).add_file(EXAMPLE), Ok(Vec::new()));
 }
 
 proptest! {

@@ -35,7 +35,7 @@ pub(super) fn endpoints(state: &State, backend: &Backend) -> Result<Vec<SocketAd
 
     let is_reachable = |shadow: &&Shadow| {
         let has_family = network.addresses().any(|own| Family::of(own) == Family::of(shadow.address));
-        has_family && !network.is_local(shadow.address)
+        has_family && !state.addresses.is_routed_here(shadow.address)
     };
     let at_port = |shadow: &Shadow| {
         let target = shadow.ports.iter().find(|target| target.name == port.name)?;

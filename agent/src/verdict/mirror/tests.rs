@@ -137,6 +137,18 @@ fn nothing_is_tapped_while_any_objects_are_stale() {
 }
 
 #[test]
+fn nothing_is_tapped_on_a_node_that_is_ignored() {
+    let node = "---\nkind: Node\nmetadata: {name: here, annotations: {nodepulse.io/ignore: true}}\n";
+    assert_eq!(
+        [
+            taps(&state("mirror-to: 's:80', mirror-percent: 100", "")).len(),
+            taps(&state("mirror-to: 's:80', mirror-percent: 100", node)).len()
+        ],
+        [1, 0]
+    );
+}
+
+#[test]
 fn a_services_restraints_and_faults_reach_its_routes() {
     let all = route("r", &format!("{{{}}}", filter("")));
     let routes = all.replace("labels:", "annotations: {nodepulse.io/mirror-methods: 'GET, PUT'}, labels:");

@@ -70,3 +70,11 @@ fn an_agent_that_starts_without_the_api_server_does_not_keep_a_weight_down() {
     world.now += 30 * SECOND;
     assert_eq!(world.offered(), Some((200, 100)));
 }
+
+#[test]
+fn nothing_is_metered_on_a_node_that_is_ignored() {
+    let mut world = failing();
+    world.state.settings.mode = Mode::BesideProxy;
+    world.set_node(node(&["ignore"]));
+    assert!(crate::verdict::adaptive::plan(&world.state).unwrap().ports.is_empty());
+}

@@ -39,9 +39,10 @@ fn narrowed(rules: &str) -> World {
 
 #[test]
 fn node_port_addresses_narrows_only_the_families_that_it_mentions() {
+    let nodes_own_first = "192.0.2.2 192.0.2.1 2001:db8::1";
     for (rules, served, listened) in [
-        ("", ADDRESSES, [None, None]),
-        ("all 192.0.2.1/32", ADDRESSES, [None, None]),
+        ("", nodes_own_first, [None, None]),
+        ("all 192.0.2.1/32", nodes_own_first, [None, None]),
         ("192.0.2.1/32", "192.0.2.1 2001:db8::1", [Some("192.0.2.1"), None]),
         ("primary", "192.0.2.2 2001:db8::1", [Some("192.0.2.2"), None]),
         ("localhost 192.0.2.1/32", "192.0.2.1", [Some("192.0.2.1 127.0.0.1"), Some("::1")]),

@@ -78,7 +78,9 @@ fn a_taint_drains_a_service_only_while_an_undrained_node_has_an_endpoint() {
     world.set_endpoints(&[(1, "here"), (2, "a"), (3, "b")]);
     world.now += 2 * SECOND;
     assert_eq!(seen(&world), (Some((200, 1)), "a".into()), "that node may be drained too");
-    for drained in [node(&["spot"]), node(&["drain"])] {
+    for drained in
+        [node(&["spot"]), node(&["drain"]), Node { deleting: true, ..node(&[]) }, Node { excluded: true, ..node(&[]) }]
+    {
         world.apply(Input::Peer("a".into(), Some(drained)));
         assert_eq!(seen(&world), (Some((200, 1)), "a b".into()));
     }

@@ -368,3 +368,28 @@ fn a_veto_outlasts_its_endpoints_move_to_another_slice() {
         .update([without, with].map(|slice| Input::Changed(Change::Slices(ObjectChange::Put(slice)))), world.now);
     assert_eq!(world.offered(), Some((200, 2)));
 }
+
+#[test]
+fn one_more_of_many_services_on_a_port_touches_only_itself_and_the_ports_owner() {
+    let mut world = World::new(Mode::Standalone);
+    let mut put = |name: &str| {
+        let spec = json!({ "type": "LoadBalancer", "externalTrafficPolicy": "Local", "healthCheckNodePort": 30000 });
+        let service =
+            Service::try_from(&serde_json::from_value(json!({ "metadata": { "name": name }, "spec": spec })).unwrap());
+        let change = Input::Changed(Change::Services(ObjectChange::Put(service.unwrap())));
+        world.state.update([change], world.now).services.len()
+    };
+    let touched: Vec<_> = (100..200).map(|n| put(&format!("b{n}"))).collect();
+    assert_eq!((touched.into_iter().max(), put("a")), (Some(2), 101));
+}
+
+/// `route-status` keeps nothing but a state.
+#[test]
+fn nothing_is_kept_of_a_service_that_has_gone() {
+    let mut world = World::new(Mode::BesideProxy);
+    world.sync(1, "");
+    let key = world.state.objects.service(&world.web).unwrap().key.clone();
+    world.apply(Input::Changed(Change::Services(ObjectChange::Gone(world.web.clone()))));
+    world.apply(Input::Changed(Change::Slices(ObjectChange::All(Vec::new()))));
+    assert_eq!(key.copies(), 1);
+}

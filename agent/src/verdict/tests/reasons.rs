@@ -25,7 +25,7 @@ bound default/web: 1 ready endpoint on this node
   bound IPv4: 1 ready endpoint on this node
     bound proxy's port: counts 3 ready endpoints
     bound weight: 1 × 1 per endpoint × 1 for the node = 1
-    bound slice web: 1 ready here, 1 elsewhere
+    bound slice web: 1 ready here, 1 elsewhere, on port 80
       empty 10.0.0.1: ready by its slice, but its readiness probe fails
         empty readiness probe of \"app\": failing: as asked
       bound 10.0.0.2: ready

@@ -20,6 +20,35 @@ labels:
   {{- include "nodepulse.selector" . | nindent 2 }}
 {{- end }}
 
+{{/* A pod's labels and annotations: the user's, and over those the chart's. It takes (list . ANNOTATIONS COMPONENT). */}}
+{{- define "nodepulse.podMetadata" -}}
+{{- $values := (first .).Values -}}
+labels:
+  {{- range $key, $value := merge (include "nodepulse.selector" . | fromYaml) ($values.podLabels | default dict) }}
+  {{ $key | toYaml }}: {{ $value | toString | toYaml }}
+  {{- end }}
+{{- with merge (index . 1) ($values.podAnnotations | default dict) }}
+annotations:
+  {{- range $key, $value := . }}
+  {{ $key | toYaml }}: {{ $value | toString | toJson }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The user's affinity. With a canary, each node belongs to one of the two DaemonSets as well. */}}
+{{- define "nodepulse.affinity" -}}
+{{- $affinity := (first .).Values.affinity | default dict | deepCopy }}
+{{- if and (include "nodepulse.hasCanary" (first .)) (has (last .) (list "agent" "canary")) }}
+{{- $canary := dict "key" "nodepulse.io/canary" "operator" (ternary "In" "NotIn" (eq (last .) "canary")) "values" (list "true") }}
+{{- $terms := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" (list (dict)) $affinity }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $canary) }}
+{{- end }}
+{{- $_ := merge $affinity (dict "nodeAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms))) }}
+{{- end }}
+{{- with $affinity }}affinity: {{ toJson . }}{{ end }}
+{{- end }}
+
 {{/* A ServiceAccount, and the binding to the ClusterRole of its name. */}}
 {{- define "nodepulse.account" -}}
 apiVersion: v1
@@ -44,7 +73,8 @@ subjects:
 {{/* The rest take the root. */}}
 
 {{- define "nodepulse.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $version := .Values.image.digest | empty | ternary (printf ":%s" (.Values.image.tag | default .Chart.AppVersion)) (printf "@%s" .Values.image.digest) -}}
+image: {{ print .Values.image.repository $version | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -100,6 +130,9 @@ securityContext:
   runAsUser: 0
   readOnlyRootFilesystem: true
   privileged: {{ .Values.privileged }}
+  {{- with .Values.seLinuxOptions }}
+  seLinuxOptions: {{ toJson . }}
+  {{- end }}
   {{- if not .Values.privileged }}
   allowPrivilegeEscalation: false
   capabilities:

@@ -36,22 +36,14 @@ spec:
       maxUnavailable: {{ $values.maxUnavailable }}
   template:
     metadata:
-      labels:
-        {{- include "nodepulse.selector" $set | nindent 8 }}
-      annotations:
-        # The pods that the cluster autoscaler evicts from a node ask the agent when they may end.
-        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+      {{- /* The pods that the cluster autoscaler evicts from a node ask the agent when they may end. */}}
+      {{- include "nodepulse.podMetadata" (list $ (dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false") $component) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "nodepulse.name" $agent }}
       {{- include "nodepulse.onEveryNode" $ | nindent 6 }}
-      {{- if $hasCanary }}
-      # Each node belongs to one of the two DaemonSets. The monitor port keeps its new pod waiting for the old to end.
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: nodepulse.io/canary, operator: {{ ternary "In" "NotIn" $isCanary }}, values: ["true"]}
+      {{- /* On a node that changes its DaemonSet, the monitor port keeps the new pod waiting for the old to end. */}}
+      {{- with include "nodepulse.affinity" $set }}
+      {{ . }}
       {{- end }}
       # The node's own resolver, since the cluster's DNS depends on the service proxy.
       dnsPolicy: Default
@@ -95,6 +87,9 @@ spec:
             {{- end }}
             {{- if $values.apiServer.host }}
             {{- include "nodepulse.apiServer" $ | nindent 12 }}
+            {{- end }}
+            {{- range $values.extraEnv }}
+            - {{ toJson . }}
             {{- end }}
           ports:
             - {name: monitor, containerPort: {{ $values.monitorPort }}}

@@ -21,11 +21,13 @@ spec:
       {{- include "nodepulse.selector" $cleanup | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "nodepulse.selector" $cleanup | nindent 8 }}
+      {{- include "nodepulse.podMetadata" (list . (dict) "cleanup") | nindent 6 }}
     spec:
       automountServiceAccountToken: false
       {{- include "nodepulse.onEveryNode" . | nindent 6 }}
+      {{- with include "nodepulse.affinity" $cleanup }}
+      {{ . }}
+      {{- end }}
       # This fails, and is tried again, while an agent still runs. So a ready pod means a clean node.
       initContainers:
         - name: cleanup

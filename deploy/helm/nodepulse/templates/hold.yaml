@@ -21,14 +21,14 @@ spec:
       maxUnavailable: 10%
   template:
     metadata:
-      labels:
-        {{- include "nodepulse.selector" $hold | nindent 8 }}
-      annotations:
-        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "true"
+      {{- include "nodepulse.podMetadata" (list . (dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "true") "hold") | nindent 6 }}
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ add $timeout 5 }}
       {{- include "nodepulse.onUntaintedNodes" . | nindent 6 }}
+      {{- with include "nodepulse.affinity" $hold }}
+      {{ . }}
+      {{- end }}
       tolerations: {{ toJson $tolerations }}
       containers:
         - name: hold

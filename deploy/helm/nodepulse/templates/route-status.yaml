@@ -13,8 +13,7 @@ spec:
       {{- include "nodepulse.selector" $writer | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "nodepulse.selector" $writer | nindent 8 }}
+      {{- include "nodepulse.podMetadata" (list . (dict) "route-status") | nindent 6 }}
     spec:
       serviceAccountName: {{ include "nodepulse.name" $writer }}
       nodeSelector: {kubernetes.io/os: linux}

@@ -5,6 +5,8 @@
 pub struct ServiceName {
     pub namespace: Option<String>,
     pub name: String,
+    /// The word before the slash, if that has been taken for the kind.
+    pub kind: Option<&'static str>,
 }
 
 impl ServiceName {
@@ -14,13 +16,11 @@ impl ServiceName {
     }
 }
 
-/// Reads `web`, `svc/web`, or `shop/web` as `nodepulse explain` takes it.
+/// Reads `web`, `svc/web` or `shop/web`.
 pub fn service(text: &str) -> Result<ServiceName, String> {
-    match text.split_once('/') {
-        None => Ok(ServiceName { namespace: None, name: name(text)? }),
-        Some(("svc" | "service" | "services", rest)) => Ok(ServiceName { namespace: None, name: name(rest)? }),
-        Some((namespace, rest)) => Ok(ServiceName { namespace: Some(name(namespace)?), name: name(rest)? }),
-    }
+    let (prefix, rest) = text.split_once('/').map_or((None, text), |(prefix, rest)| (Some(prefix), rest));
+    let kind = ["svc", "service", "services"].into_iter().find(|kind| prefix == Some(kind));
+    Ok(ServiceName { namespace: prefix.filter(|_| kind.is_none()).map(name).transpose()?, name: name(rest)?, kind })
 }
 
 /// Reads `worker-1` or `node/worker-1`.
@@ -46,10 +46,8 @@ mod tests {
 
     #[test]
     fn a_prefix_is_a_kind_or_else_a_namespace() {
-        let web =
-            |namespace: Option<&str>| Ok(ServiceName { namespace: namespace.map(Into::into), name: "web".into() });
-        assert_eq!(["web", "svc/web", "services/web"].map(service), [web(None), web(None), web(None)]);
-        assert_eq!(service("shop/web"), web(Some("shop")));
+        let keys = ["web", "svc/web", "services/web", "shop/web"].map(|text| service(text).unwrap().key("own"));
+        assert_eq!(keys, ["own/web", "own/web", "own/web", "shop/web"]);
         assert_eq!(["a.b", "node/a.b"].map(node), [Ok("a.b".into()), Ok("a.b".into())]);
     }
 
