@@ -17,6 +17,9 @@ const SERVICES: &[(&str, &str)] = &[
     ("prometheus", "prometheus"),
 ];
 
+/// An upgrade of one of the user's packages would restart its service.
+const INSTALL: [&str; 4] = ["install", "-y", "--no-install-recommends", "--no-upgrade"];
+
 fn update() -> anyhow::Result<()> {
     static UPDATED: Once = Once::new();
     ensure!(has("apt-get"), "this machine has no apt");
@@ -29,17 +32,26 @@ fn update() -> anyhow::Result<()> {
 pub fn install(packages: &[&str]) -> anyhow::Result<()> {
     step(&format!("Installing with apt: {}", packages.join(" ")));
     update()?;
+    refuse_to_remove_services(packages)?;
     let new_services = new_services(packages, is_service);
     let mut apt = shell::root_command(&[("DEBIAN_FRONTEND", "noninteractive".into())])?;
-    // Removing or upgrading one of the user's packages would stop or restart its service.
-    shell::run(
-        apt.args(["apt-get", "install", "-y", "--no-install-recommends", "--no-remove", "--no-upgrade"]).args(packages),
-    )?;
+    shell::run(apt.arg("apt-get").args(INSTALL).args(packages))?;
     for service in new_services {
         step(&format!("Turning off the {service} service, which the lab does not use"));
         // Without systemd this fails, and nothing was started either.
         let _ =
             shell::root_command(&[])?.args(["systemctl", "disable", "--now", service]).stderr(Stdio::null()).status();
+    }
+    Ok(())
+}
+
+/// apt removes what conflicts with a new package, such as a backport of one of its parts.
+fn refuse_to_remove_services(packages: &[&str]) -> anyhow::Result<()> {
+    let plan = shell::output(shell::command("apt-get").args(INSTALL).arg("--simulate").args(packages))?;
+    for package in plan.lines().filter_map(|line| line.strip_prefix("Remv ")?.split(' ').next()) {
+        let files = shell::output(shell::command("dpkg-query").args(["--listfiles", package]))?;
+        ensure!(!files.lines().any(|file| file.ends_with(".service")), "apt would remove {package} and its service");
+        step(&format!("apt removes {package}, which conflicts with these"));
     }
     Ok(())
 }

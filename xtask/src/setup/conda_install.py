@@ -1,6 +1,7 @@
 """Installs a package of conda-forge where there is no micromamba. The arguments are the package and the folder."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve  # type: ignore
@@ -12,3 +13,5 @@ async def main(package: str, folder: str) -> None:
 
 
 asyncio.run(main(sys.argv[1], sys.argv[2]))
+# Python's own shutdown sometimes aborts, since rattler's threads are still running.
+os._exit(0)
