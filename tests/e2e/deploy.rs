@@ -161,7 +161,7 @@ fn every_value_becomes_flags_that_the_agent_takes() {
 
 /// The metrics that a text names.
 pub fn metric_names(text: &str) -> BTreeSet<&str> {
-    text.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("nodepulse_")).collect()
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| word.starts_with("nodepulse_")).collect()
 }
 
 #[test]
