@@ -2,13 +2,15 @@
 
 use std::{
     collections::BTreeMap,
+    fs,
     io::{Read, Write},
     net::SocketAddr,
+    os::unix::fs::PermissionsExt,
     time::Duration,
 };
 
 use nodepulse_lab::{
-    Agent, Artefact, HealthChecker, Host, Lab, Node, Process, checkout,
+    Agent, Artefact, HealthChecker, Host, Lab, Node, Process,
     client::{self, GET},
     eventually, haproxy, keepalived, nginx,
     objects::*,
@@ -254,8 +256,10 @@ fn what_haproxy_keeps_of_an_agent_check_is_harmless_on_a_mixed_fleet() {
 fn keepalived_takes_the_weight_from_the_script() {
     let (lab, node) = web_node();
     let _agent = node.agent(WITHOUT_PROXY);
-    let script = checkout().join("examples/keepalived-check.sh");
-    let check = format!("misc_path \"/bin/sh {} {}\"\n misc_dynamic\n warmup 0", script.display(), node.v4(PORT));
+    let script = lab.file("check.sh", include_str!("../../examples/keepalived-check.sh"));
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let command = format!("{} {}", script.display(), node.v4(PORT));
+    let check = format!("misc_path \"{command}\"\n misc_dynamic\n misc_timeout 20\n warmup 0");
     let _keepalived = keepalived(
         &lab.lb,
         &format!(
@@ -265,7 +269,7 @@ fn keepalived_takes_the_weight_from_the_script() {
         ),
     );
     let weight = || {
-        let table = lab.lb.sh("cat /proc/net/ip_vs");
+        let table = lab.lb.sh("busybox cat /proc/net/ip_vs");
         Some(table.split_once(" Masq ")?.1.split_whitespace().next()?.to_owned())
     };
     for (endpoints, expected) in [(2, Some("40")), (20, Some("253")), (0, None), (1, Some("20"))] {

@@ -13,7 +13,7 @@ use aya::util::KernelVersion;
 use crate::{Artefact, Lab, eventually_within, run, tool};
 
 /// The machine's own programs that a guest gets.
-const TOOLS: &[&str] = &["ip", "tc", "nsenter", "setpriv", "ethtool", "keepalived", "busybox"];
+const TOOLS: &[&str] = &["ip", "tc", "nsenter", "setpriv", "ethtool", "keepalived", "curl", "busybox"];
 /// The kernel modules that the guest loads. Each is tried twice, since kernels differ in which needs which. One that a
 /// kernel has built in is not found, and not needed.
 const MODULES: &[&str] = &[
@@ -40,6 +40,7 @@ const MODULES: &[&str] = &[
     "nf_conntrack",
     "ip_vs",
     "ip_vs_rr",
+    "ip_vs_wrr",
     "virtio",
     "virtio_ring",
     "virtio_pci_modern_dev",
