@@ -127,6 +127,7 @@ fn read(index: FileIndex, earlier: &Texts, node_name: &str) -> anyhow::Result<(L
         loaded.warnings.extend(warnings.map_err(|error| anyhow::anyhow!(located(error)))?.into_iter().map(located));
     }
     loaded.warnings.extend(reader.objects.node_name_warning());
+    loaded.warnings.extend(reader.objects.service_name_warning());
     for warning in &loaded.warnings {
         warn!("{warning}");
     }

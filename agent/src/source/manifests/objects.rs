@@ -70,6 +70,15 @@ impl<'a> ManifestObjects<'a> {
         })
     }
 
+    /// A slice of no Service, beside a health port with no slice, means that a name or a namespace is misspelt.
+    pub fn service_name_warning(&self) -> Option<String> {
+        let owners: BTreeSet<_> = self.slices.values().filter_map(|entry| entry.slice.service.as_ref()).collect();
+        let unknown = owners.iter().find(|owner| !self.services.contains_key(owner))?;
+        let empty =
+            self.services.values().find(|service| service.health_port.is_ok() && !owners.contains(&service.key))?;
+        Some(format!("Service {} has no EndpointSlice, and one names {unknown}, which is no Service", empty.key))
+    }
+
     /// A complete picture of the cluster.
     pub fn into_changes(self) -> Vec<Change> {
         let shadows = self.shadows();

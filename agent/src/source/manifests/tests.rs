@@ -177,3 +177,22 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_slice_that_misses_its_service_by_a_name_or_a_namespace_gets_a_warning() {
+    let warning = |pointer: &str, name: &str| {
+        let mut objects = example_objects();
+        let slice = objects.iter_mut().find(|object| object["kind"] == "EndpointSlice").unwrap();
+        slice["metadata"]["namespace"] = "default".into();
+        *slice.pointer_mut(pointer).unwrap() = name.into();
+        let mut reader = Reader::new("worker-1", false);
+        reader.add_file(&json!(objects).to_string()).map_err(|error| error.cause).unwrap();
+        reader.objects.service_name_warning()
+    };
+    let names =
+        |key| Some(format!("Service default/web has no EndpointSlice, and one names {key}, which is no Service"));
+    let label = "/metadata/labels/kubernetes.io~1service-name";
+    assert_eq!(warning(label, "web"), None);
+    assert_eq!(warning(label, "wbe"), names("default/wbe"));
+    assert_eq!(warning("/metadata/namespace", "shop"), names("shop/web"));
+}
