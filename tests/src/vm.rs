@@ -162,9 +162,11 @@ fn tools_folder() -> PathBuf {
 
 /// Writes the guest's first program, which runs the tests and powers off.
 fn add_init(root: &Path, arguments: &str) {
-    for folder in ["proc", "sys", "dev", "run", "tmp"] {
+    for folder in ["proc", "sys", "dev", "etc", "run", "tmp"] {
         fs::create_dir_all(root.join(folder)).expect("a folder");
     }
+    // keepalived looks up the user that runs its scripts.
+    fs::write(root.join("etc/passwd"), "root:x:0:0::/:/bin/sh\n").expect("the list of users");
     symlink("busybox", root.join("bin/sh")).expect("a link");
     // Before Linux 5.11, the maps of the tests themselves count as locked memory too.
     let init = format!(
