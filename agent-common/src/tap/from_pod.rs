@@ -4,11 +4,11 @@ use super::{
     Followed, Host,
     connection::{Connection, Sampled},
     http2::{self, Sign},
-    reply::{self, Reply, StatusLine},
+    reply::{self, Reply},
     ring,
     segment::{Direction, Segment},
 };
-use crate::sample::{Kind, LATE_DATA_MAX, RESPONSE_WIRE_MAX, Record, RequestState, Sample};
+use crate::sample::{Kind, LATE_DATA_MAX, RESPONSE_WIRE_MAX, Record, RequestState, Sample, Start};
 
 /// Handles a packet from a pod: the agent is told of the reply to a sampled request. It gets the response's bytes only
 /// where it has asked for them.
@@ -16,14 +16,15 @@ use crate::sample::{Kind, LATE_DATA_MAX, RESPONSE_WIRE_MAX, Record, RequestState
 pub fn egress<H: Host>(packet: &H::Packet, host: &H) {
     let Some(segment) = Segment::parse(packet, Direction::FromPod) else { return };
     let Some(connection) = Connection::of(host, &segment) else { return };
-    let sign = Sign::of(packet, host, &segment);
+    let first_bytes = segment.first_bytes(packet);
+    let (start, sign) = (Start::of(first_bytes), Sign::of(packet, host, &segment, first_bytes));
     let reported_ack = match connection.http2_ack(host) {
         Some(ack) if sign != Sign::Http1 => ack,
         known => {
             if known.is_some() {
                 http2::end(host, &connection, &segment);
             }
-            take_as_http1(packet, host, &connection, &segment);
+            take_as_http1(packet, host, &connection, &segment, start);
             if sign != Sign::Http2 {
                 return;
             }
@@ -35,11 +36,11 @@ pub fn egress<H: Host>(packet: &H::Packet, host: &H) {
 }
 
 #[inline(always)]
-fn take_as_http1<H: Host>(packet: &H::Packet, host: &H, connection: &Connection, segment: &Segment) {
+fn take_as_http1<H: Host>(packet: &H::Packet, host: &H, connection: &Connection, segment: &Segment, start: Start) {
     if segment.is_ordinary() {
         report_acknowledgement(host, connection, segment);
         if segment.len > 0 {
-            report_reply(packet, host, connection, segment);
+            report_reply(packet, host, connection, segment, start);
         }
     }
 
@@ -77,9 +78,9 @@ fn report_acknowledgement(host: &impl Host, connection: &Connection, segment: &S
 
 /// Says what a segment with data means for a sampled request.
 #[inline(always)]
-fn report_reply<H: Host>(packet: &H::Packet, host: &H, connection: &Connection, segment: &Segment) {
+fn report_reply<H: Host>(packet: &H::Packet, host: &H, connection: &Connection, segment: &Segment, start: Start) {
     let state = RequestState::resolve(host.request_state(&segment.tuple), segment.seq);
-    let (reply, StatusLine { offset, status }) = reply::classify(packet, host, segment, state);
+    let (reply, status_line) = reply::classify(packet, host, segment, start, state);
     let mut may_have_body = true;
     if reply != Reply::Other
         && let Some(followed) = connection.followed(host)
@@ -109,9 +110,11 @@ fn report_reply<H: Host>(packet: &H::Packet, host: &H, connection: &Connection, 
     }
     let sample = Sample { tuple: segment.tuple, request: state.request, draw, seq: segment.ack, len: 0, kind };
     let mut record = Record::new(sample, host.now());
-    if kind == Kind::RESPONSE && status[0] != 0 {
+    if kind == Kind::RESPONSE
+        && let Some(status) = status_line.status(packet, segment)
+    {
         record.status = status;
-        record.response_seq = segment.seq.wrapping_add(offset);
+        record.response_seq = segment.seq.wrapping_add(status_line.offset);
         record.sequel = u8::from(with_response) * Record::SENDS_RESPONSE + u8::from(may_have_body) * Record::SENDS_LATE;
         follow_response(host, connection, &record);
     }

@@ -63,21 +63,17 @@ pub(super) enum Sign {
 
 impl Sign {
     #[inline(always)]
-    pub fn of<H: Host>(packet: &H::Packet, host: &H, segment: &Segment) -> Self {
+    pub fn of<H: Host>(packet: &H::Packet, host: &H, segment: &Segment, first_bytes: [u8; 12]) -> Self {
         const HEADERS: u8 = 1;
         const END_HEADERS: u8 = 4;
         /// `END_STREAM` and `PRIORITY`.
         const OPTIONAL_FLAGS: u8 = 0x21;
-        if segment.len == 0 {
-            return Self::Nothing;
-        }
-        let Some(start) = packet.read::<[u8; 12]>(segment.payload_at) else { return Self::Nothing };
-        let is_http2 = match start {
+        let is_http2 = match first_bytes {
             [0, high, low, HEADERS, flags, 0..=0x7f, _, _, stream, ..] => {
                 let is_whole = 9 + u32::from(u16::from_be_bytes([high, low])) <= segment.len;
                 is_whole && flags & !OPTIONAL_FLAGS == END_HEADERS && stream % 2 == 1
             }
-            _ if Start::of(start) != Start::Final => false,
+            _ if Start::of(first_bytes) != Start::Final => false,
             [.., b'1', b'0', b'1'] => host.find(packet, segment.payload_at, *b"h2c\r").is_some(),
             _ => return Self::Http1,
         };

@@ -19,16 +19,26 @@ pub(super) enum Reply {
     Other,
 }
 
-/// A final response's status line, or zeros if none was found.
+/// Where in the payload a final response's status line starts, if it was found.
 ///
 /// It is no `Option`, and no part of [`Reply`]: the compiler copies a variant's unset bytes too, and Linux 5.10 refuses a
 /// program that reads such bytes from its stack.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct StatusLine {
-    /// Where in the payload it starts.
     pub offset: u32,
-    /// Its three digits.
-    pub status: [u8; 3],
+}
+
+impl StatusLine {
+    const NOT_FOUND: Self = Self { offset: u32::MAX };
+
+    /// The status's three digits. Only a sampled request needs them.
+    #[inline(always)]
+    pub fn status(self, packet: &impl Packet, segment: &Segment) -> Option<[u8; 3]> {
+        if self == Self::NOT_FOUND {
+            return None;
+        }
+        packet.read(segment.payload_at + self.offset + "HTTP/1.1 ".len() as u32)
+    }
 }
 
 #[inline(always)]
@@ -36,25 +46,23 @@ pub(super) fn classify<H: Host>(
     packet: &H::Packet,
     host: &H,
     segment: &Segment,
+    start: Start,
     state: RequestState,
 ) -> (Reply, StatusLine) {
-    let start = packet.read(segment.payload_at).map_or(Start::Other, Start::of);
     let offset = match start {
-        Start::Final => 0,
-        Start::Other if segment.seq == state.request => return (Reply::Other, StatusLine::default()),
+        Start::Final => return (Reply::Final, StatusLine { offset: 0 }),
+        Start::Other if segment.seq == state.request => return (Reply::Other, StatusLine::NOT_FOUND),
         // If it does not start a 1xx response, one came before it, and it may be the rest of that.
         Start::Interim | Start::Other => {
             host.find_final_response(packet, segment.payload_at).unwrap_or(Start::CONTINUE_LEN)
         }
     };
-    match packet.read::<[u8; 12]>(segment.payload_at + offset) {
-        Some(line @ [.., hundreds, tens, ones]) if Start::of(line) == Start::Final => {
-            (Reply::Final, StatusLine { offset, status: [hundreds, tens, ones] })
-        }
-        _ if start == Start::Interim && segment.len > SEARCH_MAX && ends_in_body(packet, segment) => {
-            (Reply::Final, StatusLine::default())
-        }
-        _ => (Reply::Interim, StatusLine::default()),
+    if packet.read(segment.payload_at + offset).map(Start::of) == Some(Start::Final) {
+        (Reply::Final, StatusLine { offset })
+    } else if start == Start::Interim && segment.len > SEARCH_MAX && ends_in_body(packet, segment) {
+        (Reply::Final, StatusLine::NOT_FOUND)
+    } else {
+        (Reply::Interim, StatusLine::NOT_FOUND)
     }
 }
 

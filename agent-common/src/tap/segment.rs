@@ -80,6 +80,12 @@ impl Segment {
         self.flags & flag::FIN != 0
     }
 
+    /// The payload's first bytes, enough for a status line's code or a frame's header. Zeros if it has fewer.
+    #[inline(always)]
+    pub fn first_bytes(&self, packet: &impl Packet) -> [u8; 12] {
+        if self.len == 0 { [0; 12] } else { packet.read(self.payload_at).unwrap_or_default() }
+    }
+
     /// The pod's address and port.
     #[inline(always)]
     pub fn pod(&self) -> Destination {
