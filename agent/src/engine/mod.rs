@@ -1,5 +1,6 @@
 //! The one task that owns the state, and the tasks that act on its snapshots.
 
+mod heap;
 pub mod hooks;
 mod leases;
 mod observer;

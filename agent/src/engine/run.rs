@@ -9,11 +9,12 @@ use std::{
 
 use tokio::{
     sync::{mpsc, oneshot},
+    task::spawn_blocking,
     time::{MissedTickBehavior, interval, sleep, sleep_until},
 };
 use tracing::{info, warn};
 
-use super::{Outputs, Publisher, observer::Observer};
+use super::{Outputs, Publisher, heap, observer::Observer};
 use crate::{
     kernel::Maps,
     model::{HookStatus, Input, Key, Port, ProxyReply},
@@ -81,7 +82,7 @@ impl Engine {
     ) -> anyhow::Result<()> {
         let mut renewals = interval(self.publisher.renewal_period());
         renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut batch = Vec::new();
+        let (mut batch, mut has_replaced_objects) = (Vec::new(), false);
         loop {
             let deadline = self.decisions.next_deadline();
             let mut renew = false;
@@ -93,8 +94,12 @@ impl Engine {
                 () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
             }
 
+            if renew && mem::take(&mut has_replaced_objects) {
+                spawn_blocking(heap::trim);
+            }
             let mut watch_events_arrived_at = Vec::new();
             for (arrived_at, input) in &batch {
+                has_replaced_objects |= matches!(input, Input::Synced(_));
                 if matches!(input, Input::Changed(change) if change.affects_answers()) {
                     watch_events_arrived_at.push(*arrived_at);
                 }
