@@ -3,22 +3,14 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper::header::HeaderName;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, sleep},
-};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{Outcome, connections::Reading, counters::PendingOutcome, http2, queue::ShadowQueue, replay};
 use crate::{
     compare::{Pair, Reply, SharedWindow, Side},
-    kernel::since_boot,
     model::{Comparison, Key},
     tap::{CapturedRequest, Exchange},
 };
-
-/// The tap's ring is read in batches. A copy that is compared leaves this long after production's response began, so
-/// that a shadow is not timed under bursts that production never had.
-const PACE: Duration = Duration::from_millis(15);
 
 /// A copy that has got its room in a shadow's queue, or what its comparison is to make of the refusal.
 pub(super) type Admission = Result<Admitted, Reply>;
@@ -51,8 +43,6 @@ impl Copies<'_> {
         options: &Comparison,
         to: &SharedWindow,
     ) {
-        let due_at = self.exchange.times.response_began.unwrap_or_default() + PACE;
-        sleep(due_at.saturating_sub(since_boot())).await;
         let has_body = options.reads_bodies && matches!(self.exchange.response, Some(Ok(_)));
         let reading = if has_body { Reading::TimedBody } else { Reading::TimedHead };
         // Each body is dropped as soon as it has been compared, however long the other takes.

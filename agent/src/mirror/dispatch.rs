@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{
     sync::watch,
-    time::{MissedTickBehavior, interval},
+    time::{MissedTickBehavior, interval, sleep},
 };
 use tracing::warn;
 
@@ -17,11 +17,13 @@ use super::{
     MirrorCounters, Outcome,
     connections::IDLE_TIMEOUT,
     copy::{Admission, Admitted, Copies},
+    pace::Pace,
     queue::ShadowQueue,
     select,
 };
 use crate::{
     compare::Reply,
+    kernel::since_boot,
     model::Key,
     rate::RateLimit,
     tap::{Component, Consumers, Delivery, Exchange, Interest, Subscription},
@@ -83,6 +85,7 @@ struct Dispatcher {
     /// By the shadow's name.
     queues: HashMap<Arc<str>, Arc<ShadowQueue>>,
     rate: RateLimit,
+    pace: Pace,
     timeout: Duration,
     counters: MirrorCounters,
 }
@@ -90,7 +93,14 @@ struct Dispatcher {
 impl Dispatcher {
     fn new(limits: Limits, counters: MirrorCounters) -> Self {
         let rate = RateLimit::new(limits.rate, Duration::from_secs(1));
-        Self { plan: Arc::default(), queues: HashMap::new(), rate, timeout: limits.timeout, counters }
+        Self {
+            plan: Arc::default(),
+            queues: HashMap::new(),
+            rate,
+            pace: Pace::default(),
+            timeout: limits.timeout,
+            counters,
+        }
     }
 
     /// Asks the tap for a plan's pod ports. Each exchange comes back with the rules that its port had when it began.
@@ -147,9 +157,16 @@ impl Dispatcher {
             return;
         }
 
+        let answered_at = delivery.exchange.times.response_began.unwrap_or_default();
+        let leaves_at = comparison
+            .as_ref()
+            .and_then(|_| self.pace.book(answered_at, delivery.exchange.time_to_status(), since_boot()));
         let (delivery, service, strip) = (delivery.clone(), service.clone(), outlet.restraint.strip.clone());
         let timeout = self.timeout;
         tokio::spawn(async move {
+            if let Some(leaves_at) = leaves_at {
+                sleep(leaves_at.saturating_sub(since_boot())).await;
+            }
             let exchange = &*delivery.exchange;
             let Ok(request) = &exchange.request else { return };
             let copies = Copies { exchange, request, service, strip, timeout };

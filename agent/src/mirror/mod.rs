@@ -13,6 +13,7 @@ mod connections;
 mod select;
 
 mod http2;
+mod pace;
 mod queue;
 
 mod copy;

@@ -23,7 +23,12 @@ use crate::{
 };
 
 /// How long records are left to gather once the ring is empty. Each wake-up costs time on a pod's own CPU.
-const READ_PAUSE: Duration = Duration::from_millis(10);
+const SHORT_PAUSE: Duration = Duration::from_millis(10);
+/// The same while the ring fills slowly: no port has a threshold above [`LOW_THRESHOLD`], and no connection is of HTTP/2,
+/// all of whose bytes come here.
+pub(crate) const LONG_PAUSE: Duration = Duration::from_millis(40);
+/// It samples one request in eight.
+const LOW_THRESHOLD: u64 = (1 << 32) / 8;
 /// How long after a failure to attach, or to tap a port, that is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
@@ -57,11 +62,12 @@ pub async fn run(mut tap: Tap, mut ring: Ring, consumers: Consumers, status: Tap
         tokio::select! {
             drained = read => {
                 if drained.context("cannot read the tap's ring")? {
-                    next_read = Instant::now() + READ_PAUSE;
+                    next_read = Instant::now() + trackers.pause();
                 }
             }
             Ok(()) = changes.changed() => {
                 trackers.set_ports(consumers.by_pod_port());
+                next_read = Instant::now();
                 let thresholds = trackers.ports.iter().map(|(pod, recipients)| (*pod, recipients.thresholds())).collect();
                 let outcome = tap.set_thresholds(&thresholds);
                 retry_at = outcome.is_err().then(|| Instant::now() + RETRY_AFTER);
@@ -87,6 +93,7 @@ pub async fn run(mut tap: Tap, mut ring: Ring, consumers: Consumers, status: Tap
 /// The tracker of each protocol, and who gets their exchanges.
 struct Trackers {
     ports: HashMap<SocketAddr, Arc<Recipients>>,
+    highest_threshold: u64,
     http1: ExchangeTracker<Arc<Recipients>>,
     http2: StreamTracker<Arc<Recipients>>,
 }
@@ -94,12 +101,18 @@ struct Trackers {
 impl Trackers {
     fn new(consumers: &Consumers) -> Self {
         let http1 = ExchangeTracker::new(consumers.limits());
-        Self { ports: HashMap::new(), http2: StreamTracker::beside(&http1, fastrand::Rng::new()), http1 }
+        let http2 = StreamTracker::beside(&http1, fastrand::Rng::new());
+        Self { ports: HashMap::new(), highest_threshold: 0, http1, http2 }
     }
 
     fn set_ports(&mut self, ports: HashMap<SocketAddr, Arc<Recipients>>) {
         self.http2.retain_ports(|pod| ports.contains_key(pod));
+        self.highest_threshold = ports.values().map(|recipients| recipients.thresholds().request).max().unwrap_or(0);
         self.ports = ports;
+    }
+
+    fn pause(&self) -> Duration {
+        if self.highest_threshold <= LOW_THRESHOLD && self.http2.is_empty() { LONG_PAUSE } else { SHORT_PAUSE }
     }
 
     fn add(&mut self, record: &Record, bytes: &[u8]) {

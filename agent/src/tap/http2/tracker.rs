@@ -92,6 +92,11 @@ impl<C: Clone> StreamTracker<C> {
         self.next_sweep
     }
 
+    /// Whether it knows of no connection.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.connections.is_empty()
+    }
+
     /// Ends the streams that have waited too long, and makes room for new connections if there is none.
     pub fn sweep(&mut self, now: Instant) {
         for connection in self.connections.values_mut() {
