@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, thread, time::Instant};
 
-use nodepulse_lab::{Lab, grpc};
+use nodepulse_lab::{Artefact, Lab, grpc};
 
 use crate::{
     load,
@@ -36,7 +36,8 @@ pub fn run(report: &mut Report) {
         lab.lb.sh(&format!("ethtool -K {} gro off", node.far_end()));
         let servers = [web.workload(""), shadow.workload("")];
         load::pin_process(servers[0].pid(), 1);
-        let agent = percent.map(|percent| mirror(&node, [&web, &shadow], percent, name.ends_with("bodies")));
+        let agent =
+            percent.map(|percent| mirror(Artefact::Agent, &node, [&web, &shadow], percent, name.ends_with("bodies")));
         (SocketAddr::new(web.v4, 8080), agent, servers, node)
     });
 

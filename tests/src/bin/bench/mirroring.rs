@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use nodepulse_lab::{Agent, Lab, Node, Pod, eventually, nginx, objects::*};
+use nodepulse_lab::{Agent, Artefact, Lab, Node, Pod, eventually, nginx, objects::*};
 
 use crate::{
     keep_alive::{PLAIN, throughput},
@@ -15,11 +15,12 @@ const ROUNDS: usize = 301;
 const SHADOW: &str = "keepalive_requests 1000000; server { listen 8080; return 204; }";
 
 /// Starts an agent that mirrors a share of one pod's requests to another.
-pub fn mirror(node: &Node, [web, shadow]: [&Pod; 2], percent: &str, compares_bodies: bool) -> Agent {
+pub fn mirror(build: Artefact, node: &Node, [web, shadow]: [&Pod; 2], percent: &str, compares_bodies: bool) -> Agent {
     let rule = cluster_ip("web").annotated("mirror-to", "shadow:80").annotated("mirror-percent", percent);
     let rule = if compares_bodies { rule.annotated("mirror-compare", "body") } else { rule };
     node.set_manifests(&[vec![rule, cluster_ip("shadow")], backing("web", web), backing("shadow", shadow)].concat());
-    node.agent("--enable-mirroring --mirror-rate 1000000")
+    let flags = format!("{} --enable-mirroring --mirror-rate 1000000", node.manifests_flag());
+    node.start_build(&build.path(), None, &flags).ready()
 }
 
 /// One agent's backlog must not slow the next set-up.
@@ -44,6 +45,7 @@ pub fn run(report: &mut Report) {
         ("not mirrored", ""),
         ("nodepulse, 1%", "1"),
         ("nodepulse, 1%, comparing bodies", "1"),
+        ("the first release, 1%", "1"),
         ("nodepulse, 100%", "100"),
         ("nginx, 1%", "1"),
         ("nginx, 100%", "100"),
@@ -64,7 +66,12 @@ pub fn run(report: &mut Report) {
         );
         let production = nginx(&web.host, if name.starts_with("nginx") { &mirroring } else { PLAIN });
         load::pin_process(production.pid(), 1);
-        let agent = name.starts_with("nodepulse").then(|| mirror(&node, [&web, &shadow], percent, compares));
+        let build = match name.split_once(',') {
+            Some(("nodepulse", _)) => Some(Artefact::Agent),
+            Some(("the first release", _)) => Some(Artefact::ReleasedAgent),
+            _ => None,
+        };
+        let agent = build.map(|build| mirror(build, &node, [&web, &shadow], percent, compares));
         (
             SocketAddr::new(web.v4, 8080),
             agent,
@@ -76,7 +83,7 @@ pub fn run(report: &mut Report) {
 
     lab.lb.enter();
     let mut rates = setups.map(|(name, _)| (name, Samples::default()));
-    let (mut kept, mut kept_comparing) = (Samples::default(), Samples::default());
+    let [mut kept, mut kept_comparing, mut over_released] = <[Samples; 3]>::default();
     for _ in 0..ROUNDS {
         let round = sites.each_ref().map(|(to, agent, ..)| {
             let rate = throughput(*to);
@@ -85,6 +92,7 @@ pub fn run(report: &mut Report) {
         });
         kept.add(100.0 * round[1] / round[0]);
         kept_comparing.add(100.0 * round[2] / round[0]);
+        over_released.add(round[1] / round[3]);
         for ((_, samples), rate) in rates.iter_mut().zip(round) {
             samples.add(rate);
         }
@@ -94,6 +102,8 @@ pub fn run(report: &mut Report) {
     report.target_with_interval("production's throughput at 1% mirrored, % of unmirrored", &kept, Bound::AtLeast(95.0));
     let comparing = "production's throughput at 1% mirrored with bodies compared, % of unmirrored";
     report.target_with_interval(comparing, &kept_comparing, Bound::AtLeast(95.0));
+    let released = "production's throughput at 1% mirrored, over that with the first release";
+    report.target_with_interval(released, &over_released, Bound::AtLeast(1.0));
     report.measure("production's requests", "per second", rates);
     report.measure("samples that reached the shadow", "%", delivered.collect::<Vec<_>>());
 }
