@@ -1,6 +1,9 @@
 //! Collecting the objects in manifests, through the same conversions as those from the API server.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    net::IpAddr,
+};
 
 use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
 use serde_json::Value;
@@ -8,7 +11,7 @@ use serde_json::Value;
 use super::{kinds::KnownKind, typed::deserialize};
 use crate::{
     model::{
-        Change, Invalid, Key, Node, ObjectChange, Pod, Service, Shadow, Shadows, Slice,
+        Change, Invalid, Key, NamedPort, Node, ObjectChange, Pod, Service, Shadow, Shadows, Slice,
         gateway::{Gateway, Grant, Route, RouteKind},
         quoted,
     },
@@ -35,7 +38,20 @@ pub struct ManifestObjects<'a> {
 struct SliceEntry {
     slice: Slice,
     /// The ready endpoints on all nodes, in case the slice's Service is a shadow.
-    ready_endpoints: Vec<Shadow>,
+    ready_endpoints: Box<[(IpAddr, Option<Key>)]>,
+    /// Those that all of the endpoints have.
+    ports: Vec<NamedPort>,
+}
+
+impl SliceEntry {
+    fn new(slice: Slice, shadows: &[Shadow]) -> Self {
+        let ports = shadows.first().map(|shadow| shadow.ports.clone()).unwrap_or_default();
+        Self {
+            slice,
+            ports,
+            ready_endpoints: shadows.iter().map(|shadow| (shadow.address, shadow.pod.clone())).collect(),
+        }
+    }
 }
 
 struct PodEntry {
@@ -112,12 +128,13 @@ impl<'a> ManifestObjects<'a> {
         for PodEntry { pod, .. } in self.pods.values() {
             pod_addresses.extend(pod.addresses.iter().map(|ip| (pod.key.namespace(), ip)));
         }
-        for SliceEntry { slice, ready_endpoints } in self.slices.values() {
+        for SliceEntry { slice, ready_endpoints, ports } in self.slices.values() {
             let Some(shadows) = slice.service.as_ref().and_then(|service| by_service.get_mut(service)) else {
                 continue;
             };
-            for shadow in ready_endpoints {
-                shadows.add(shadow, pod_addresses.contains(&(slice.key.namespace(), &shadow.address)));
+            for (address, pod) in ready_endpoints {
+                let shadow = Shadow { address: *address, pod: pod.clone(), ports: ports.clone() };
+                shadows.add(&shadow, pod_addresses.contains(&(slice.key.namespace(), address)));
             }
         }
         by_service
@@ -186,7 +203,7 @@ impl<'a> ManifestObjects<'a> {
         if slice.service.is_none() {
             self.warn(format!("EndpointSlice {key} has no kubernetes.io/service-name label that names a Service"));
         }
-        if self.slices.insert(key.clone(), SliceEntry { slice, ready_endpoints: Shadow::all_in(object) }).is_some() {
+        if self.slices.insert(key.clone(), SliceEntry::new(slice, &Shadow::all_in(object))).is_some() {
             self.warn(format!("EndpointSlice {key} is given twice; the later one counts"));
         }
         Ok(())
