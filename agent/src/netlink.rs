@@ -41,6 +41,12 @@ impl Netlink {
         Ok(Self { socket })
     }
 
+    /// Makes the kernel leave out of a dump what does not match the request's fields.
+    pub fn with_filters(self) -> io::Result<Self> {
+        self.socket.set_netlink_get_strict_chk(true)?;
+        Ok(self)
+    }
+
     /// Sends a message as a request, and gives the messages of the answer.
     pub fn ask<T: NetlinkSerializable + NetlinkDeserializable>(&self, message: T, flags: u16) -> io::Result<Vec<T>> {
         self.send(&Request::new(message.message_type(), message, flags))

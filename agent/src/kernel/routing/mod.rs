@@ -1,5 +1,7 @@
 //! The node's policy rules and routes, and where they send a reply: unmarked TCP, sent by the node itself as root.
 
+mod dump;
+
 use std::{
     collections::{BTreeSet, HashMap},
     io,
@@ -8,17 +10,14 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_packet_core::NLM_F_DUMP;
-use netlink_sys::protocols::NETLINK_ROUTE;
 use nodepulse_common::{layout::IpVersion, route::Exit};
 use rtnetlink::packet_route::{
-    AddressFamily, IpProtocol, RouteNetlinkMessage,
+    AddressFamily, IpProtocol,
     route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteMetric, RouteNextHopFlags, RouteType},
     rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage},
 };
 
-use crate::netlink::Netlink;
-
+const ALL_TABLES: u32 = 0;
 const MAIN_TABLE: u32 = 254;
 /// Holds the node's own addresses, which no load balancer has.
 const LOCAL_TABLE: u32 = 255;
@@ -72,19 +71,17 @@ impl Routing {
     /// Reads the rules. The routes, which can be very many, are read only if `with_routes` is set or there is a VRF.
     pub fn read(version: IpVersion, with_routes: bool) -> io::Result<Self> {
         let family = if version == IpVersion::V4 { AddressFamily::Inet } else { AddressFamily::Inet6 };
-        let mut routing = Self::from_rules(version, &dump_rules(family)?);
+        let mut routing = Self::from_rules(version, &dump::rules(family)?);
 
         let has_vrfs = routing.rules.iter().any(|rule| rule.for_vrfs);
-        if with_routes || has_vrfs {
-            let mut request = RouteMessage::default();
-            request.header.address_family = family;
-            for message in Netlink::open(NETLINK_ROUTE)?.ask(RouteNetlinkMessage::GetRoute(request), NLM_F_DUMP)? {
-                if let RouteNetlinkMessage::NewRoute(route) = message
-                    && route.header.address_family == family
-                {
-                    routing.add_route(&route, has_vrfs);
-                }
-            }
+        // The `l3mdev` rule names no table.
+        let tables = match (has_vrfs, with_routes) {
+            (true, _) => BTreeSet::from([ALL_TABLES]),
+            (false, true) => routing.tables(),
+            (false, false) => BTreeSet::new(),
+        };
+        for table in tables {
+            dump::routes(family, table)?.iter().for_each(|route| routing.add_route(route, has_vrfs));
         }
         Ok(routing)
     }
@@ -98,6 +95,15 @@ impl Routing {
             rules.push(Rule::lookup(MAIN_TABLE, everywhere));
         }
         Self { everywhere, rules, routes: HashMap::new(), vrf_addresses: Vec::new() }
+    }
+
+    /// The tables that a reply may be looked up in. In IPVS mode the local one has a route for every Service.
+    fn tables(&self) -> BTreeSet<u32> {
+        let named = self.rules.iter().filter_map(|rule| match rule.action {
+            Action::Lookup { table, .. } => Some(table),
+            _ => None,
+        });
+        named.filter(|table| *table != LOCAL_TABLE).collect()
     }
 
     /// The ranges of sources that the routing tells apart. An address is routed as the narrowest that holds it is.
@@ -261,22 +267,6 @@ impl Rule {
         };
         rule
     }
-}
-
-/// Asks the kernel for a family's policy rules, in the order in which they apply.
-fn dump_rules(family: AddressFamily) -> io::Result<Vec<RuleMessage>> {
-    let mut request = RuleMessage::default();
-    request.header.family = family;
-    let answer = match Netlink::open(NETLINK_ROUTE)?.ask(RouteNetlinkMessage::GetRule(request), NLM_F_DUMP) {
-        // A kernel without policy rules, or without this family.
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EAFNOSUPPORT)) => Vec::new(),
-        answer => answer?,
-    };
-    let rules = answer.into_iter().filter_map(|message| match message {
-        RouteNetlinkMessage::NewRule(rule) => Some(rule),
-        _ => None,
-    });
-    Ok(rules.collect())
 }
 
 #[cfg(test)]
