@@ -30,7 +30,9 @@ pub fn run(seconds: u32) -> anyhow::Result<()> {
             "--codegen-units=16",
             "--target-dir",
         ])
-        .arg(&folder),
+        .arg(&folder)
+        // Optimising the whole agent again for each target would take half an hour.
+        .env("CARGO_PROFILE_RELEASE_LTO", "off"),
     )?;
 
     step(&format!("Fuzzing for {seconds} s; the logs and any failing inputs go to {}", folder.display()));
