@@ -27,7 +27,7 @@ mod registry;
 pub use body::differences;
 pub(crate) use bucket::Pair;
 pub(crate) use registry::{Comparisons, SharedWindow};
-pub(crate) use side::{Answer, Reply, Side};
+pub(crate) use side::{Answer, Reply, SLOWER_FACTOR, Side};
 
 #[cfg(test)]
 mod tests;

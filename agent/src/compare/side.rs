@@ -97,9 +97,12 @@ pub(super) fn statuses(production: Option<ResponseStatus>, shadow: Option<Respon
     [production, shadow].map(|status| status.map_or("none".into(), |status| status.to_string())).join(" → ")
 }
 
+/// A latency must be over this many times another to count as slower.
+pub(crate) const SLOWER_FACTOR: u32 = 2;
+
 /// The ways in which one latency is worse than another.
 pub(super) fn delays(own: Duration, other: Duration) -> impl Iterator<Item = Kind> {
-    let limits = [(Kind::Slower, 2, 5), (Kind::Stalled, 5, 500)];
+    let limits = [(Kind::Slower, SLOWER_FACTOR, 5), (Kind::Stalled, 5, 500)];
     let is_beyond = move |(_, times, millis): &(Kind, u32, u64)| own > other * *times + Duration::from_millis(*millis);
     limits.into_iter().filter(is_beyond).map(|(kind, ..)| kind)
 }

@@ -6,12 +6,10 @@
 
 use std::time::Duration;
 
-use crate::tap::reader::LONG_PAUSE;
+use crate::{compare::SLOWER_FACTOR, tap::reader::LONG_PAUSE};
 
 /// A copy that keeps its distance leaves this long after production's response began.
 const LAG: Duration = LONG_PAUSE.saturating_add(Duration::from_millis(5));
-/// A shadow may take this many times production's time before it counts as slower.
-const TOLERANCE: u32 = 2;
 /// A shorter wait is not worth a timer, which would round it up to this.
 const WAIT_MIN: Duration = Duration::from_millis(1);
 
@@ -26,7 +24,7 @@ impl Pace {
     /// When the copy of a request leaves that production has answered at `answered_at`, after `latency`. `None` is at once.
     pub fn book(&mut self, answered_at: Duration, latency: Duration, now: Duration) -> Option<Duration> {
         let leaves_at = self.busy_until.min(answered_at + LAG).max(now);
-        self.busy_until = self.busy_until.max(leaves_at + latency * TOLERANCE);
+        self.busy_until = self.busy_until.max(leaves_at + latency * SLOWER_FACTOR);
         (leaves_at >= now + WAIT_MIN).then_some(leaves_at)
     }
 }

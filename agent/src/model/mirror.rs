@@ -19,7 +19,7 @@ pub struct Rate {
 
 impl Rate {
     /// The threshold that every hash is below.
-    const ALL: f64 = (1_u64 << 32) as f64;
+    pub(crate) const ALL: u64 = 1 << 32;
 
     pub fn percent(percent: f64) -> Option<Self> {
         Self::new(percent / 100.0, format!("{percent}%"))
@@ -30,11 +30,11 @@ impl Rate {
     }
 
     pub fn is_all(&self) -> bool {
-        self.threshold as f64 == Self::ALL
+        self.threshold == Self::ALL
     }
 
     fn new(share: f64, text: String) -> Option<Self> {
-        (0.0..=1.0).contains(&share).then(|| Self { threshold: (share * Self::ALL).ceil() as u64, text })
+        (0.0..=1.0).contains(&share).then(|| Self { threshold: (share * Self::ALL as f64).ceil() as u64, text })
     }
 }
 

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     deadlines::wait_until,
     kernel::{self, Ring, Tap},
+    model::Rate,
 };
 
 /// How long records are left to gather once the ring is empty. Each wake-up costs time on a pod's own CPU.
@@ -28,7 +29,7 @@ const SHORT_PAUSE: Duration = Duration::from_millis(10);
 /// all of whose bytes come here.
 pub(crate) const LONG_PAUSE: Duration = Duration::from_millis(40);
 /// It samples one request in eight.
-const LOW_THRESHOLD: u64 = (1 << 32) / 8;
+const LOW_THRESHOLD: u64 = Rate::ALL / 8;
 /// How long after a failure to attach, or to tap a port, that is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
