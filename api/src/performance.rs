@@ -1,6 +1,6 @@
 //! How a Service's pods on one node perform.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,9 @@ pub struct Performance {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why_not_measured: Option<String>,
     pub endpoints: Vec<EndpointPerformance>,
+    /// The pod ports that `endpoints` lacks, each with the reason.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unmeasured_endpoints: BTreeMap<SocketAddr, String>,
 }
 
 /// One port of one pod.

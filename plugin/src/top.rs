@@ -1,6 +1,6 @@
 //! `kubectl nodepulse top`.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
 
 use anyhow::ensure;
 use nodepulse_api::{EndpointPerformance, Explanation, Performance, Verdict};
@@ -26,6 +26,8 @@ struct Report {
     service: String,
     /// The worst first.
     endpoints: Vec<Endpoint>,
+    /// The pod ports that a node leaves out while it measures others.
+    unmeasured_endpoints: Vec<UnmeasuredEndpoint>,
     /// The nodes that have answered and measure nothing, by the reason.
     not_measured: BTreeMap<String, Vec<String>>,
     #[serde(flatten)]
@@ -37,6 +39,13 @@ struct Endpoint {
     node: String,
     #[serde(flatten)]
     performance: EndpointPerformance,
+}
+
+#[derive(Serialize)]
+struct UnmeasuredEndpoint {
+    node: String,
+    address: SocketAddr,
+    reason: String,
 }
 
 pub async fn run(fleet: &Fleet, flags: &Flags, output: Output) -> anyhow::Result<()> {
@@ -54,7 +63,13 @@ pub async fn run(fleet: &Fleet, flags: &Flags, output: Output) -> anyhow::Result
         "no agent measures the pods of {service}: annotate it with nodepulse.io/adaptive-weight=true"
     );
 
-    let mut report = Report { service, endpoints: Vec::new(), not_measured: BTreeMap::new(), missing };
+    let mut report = Report {
+        service,
+        endpoints: Vec::new(),
+        unmeasured_endpoints: Vec::new(),
+        not_measured: BTreeMap::new(),
+        missing,
+    };
     answers.into_iter().for_each(|(node, performance)| report.add(node, performance));
     report.endpoints.sort_by_key(|endpoint| Reverse(badness(&endpoint.performance)));
     match output {
@@ -75,7 +90,10 @@ impl Report {
         let why = match performance {
             None => "its agent is of an older release, or has not seen the annotation".into(),
             Some(Performance { why_not_measured: Some(why), .. }) => why,
-            Some(Performance { endpoints, .. }) => {
+            Some(Performance { endpoints, unmeasured_endpoints, .. }) => {
+                for (address, reason) in unmeasured_endpoints {
+                    self.unmeasured_endpoints.push(UnmeasuredEndpoint { node: node.clone(), address, reason });
+                }
                 let on_node = |performance| Endpoint { node: node.clone(), performance };
                 return self.endpoints.extend(endpoints.into_iter().map(on_node));
             }
@@ -86,6 +104,12 @@ impl Report {
     fn render(&self) -> String {
         let header = ["POD", "NODE", "ADDRESS", "EXCHANGES/S", "FAILURES", "LATENCY", "FACTOR"];
         let mut text = table(header, self.endpoints.iter().map(row));
+        if !self.unmeasured_endpoints.is_empty() {
+            text.push('\n');
+        }
+        for UnmeasuredEndpoint { node, address, reason } in &self.unmeasured_endpoints {
+            text += &format!("{}\n", plain(&format!("{address} on {node} is not measured: {reason}")));
+        }
         for (why, nodes) in &self.not_measured {
             let line = format!("Not measured on {} ({why}): {}", count_of_nodes(nodes.len()), nodes.join(", "));
             text += &format!("\n{}\n", plain(&line));

@@ -274,6 +274,19 @@ fn top_lists_the_pods_of_all_nodes_with_the_worst_first() {
 }
 
 #[test]
+fn top_says_why_a_pod_is_not_in_its_table() {
+    let lab = Lab::new();
+    let site = Site::new(&lab);
+    let mut objects = site.objects(adaptive());
+    objects[1]["metadata"]["namespace"] = "other".into();
+    site.node.set_manifests(&objects);
+    let _agent = site.node.agent(ADAPTIVE);
+    let fleet = FakeFleet::start(&lab, vec![FakeNode::Agent(site.node.host.clone())]);
+    let line = format!("{} on node-000 is not measured: no Pod of the Service's namespace", site.address());
+    eventually(&line, true, || fleet::text_of(&fleet, "top web").contains(&line));
+}
+
+#[test]
 fn a_meter_that_cannot_start_is_tried_again_and_measures_the_cluster_policy_too() {
     let lab = Lab::new();
     let site = Site::new(&lab);

@@ -81,6 +81,8 @@ pub const EFFECTS: &[(&str, RunAndCheck)] = &[
     }),
     ("adaptive-weight=true", lowers_a_failing_pods_weight),
     ("kubectl nodepulse top", |cluster, command| {
+        // Each agent reads its meter once a second, at a moment of its own.
+        eventually_slowly("both pods are in the table", 2, || cluster.run(command).matches("\nweb-").count());
         fleet::prints(cluster, command, &["LATENCY FACTOR web-", "% - 0.", "worker-2"]);
     }),
     ("weight-per-endpoint=10", |cluster, command| {
@@ -306,7 +308,7 @@ fn lowers_a_failing_pods_weight(cluster: &mut ManualCluster, command: &str) {
         worker.lb.health_check(worker.v4(HEALTH_PORT))
     });
     let other = &cluster.kubernetes.workers[1];
-    assert_eq!(other.lb.health_check(other.v4(HEALTH_PORT)), Ok((200, 100)));
+    eventually_slowly("the second node's answer", Ok((200, 100)), || other.lb.health_check(other.v4(HEALTH_PORT)));
 }
 
 fn mirrors_by_annotation(cluster: &mut ManualCluster, command: &str) {

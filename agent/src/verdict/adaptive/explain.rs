@@ -18,9 +18,11 @@ use crate::{
 /// `None` for a Service that has not asked for adaptive weights.
 pub(crate) fn performance(state: &State, service: &Service, now: Instant) -> Option<Performance> {
     let measured = |port| Some(endpoint(state, service, port, measurement(state, service, port, now).ok()?));
+    let unmeasured = |port| Some((port, measurement(state, service, port, now).err()?.into()));
     service.options.adaptive_weight.then(|| Performance {
         why_not_measured: why_not_measured(state, service),
         endpoints: ports(state, service).filter_map(measured).collect(),
+        unmeasured_endpoints: ports(state, service).filter_map(unmeasured).collect(),
     })
 }
 
