@@ -253,6 +253,18 @@ fn a_slice_cannot_aim_the_meter_at_another_namespaces_pod() {
 }
 
 #[test]
+fn a_port_beyond_the_limit_is_explained_and_the_others_are_measured() {
+    let lab = Lab::new();
+    let site = Site::new(&lab);
+    site.node.set_manifests(&with_many_ports(adaptive(), &site.pod, 1025));
+    let _agent = site.node.agent(ADAPTIVE);
+    eventually("the ports that are measured, and those that are not", [1024, 1], || {
+        let tree = site.explain();
+        ["connections a second", "the node has too many such ports"].map(|words| tree.matches(words).count())
+    });
+}
+
+#[test]
 fn top_lists_the_pods_of_all_nodes_with_the_worst_first() {
     let lab = Lab::new();
     let [well, failing, slow, off] = [(); 4].map(|()| Site::new(&lab));

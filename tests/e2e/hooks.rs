@@ -169,11 +169,12 @@ fn an_earlier_agents_filter_gives_way_to_tcx_and_fails_no_health_check() {
 #[ignore = "needs a kernel without TCX: `old_kernels` runs it in a guest"]
 fn a_filter_that_is_deleted_or_displaced_is_put_back() {
     let (_lab, node) = web_node();
-    let _agent = node.agent(WITHOUT_PROXY);
+    let agent = node.agent(WITHOUT_PROXY);
     for command in ["tc filter del dev eth0 ingress", "tc qdisc del dev eth0 clsact"] {
         node.host.sh(command);
         await_answer(&node);
     }
+    assert_eq!(agent.metric("hook_repairs_total", &[]), 2.0);
 
     // The other program takes the priority and the handle that Cilium uses.
     let mut foreign = ForeignPrograms::load(&node.host);

@@ -1,6 +1,11 @@
 //! Pod probes, against real servers in pods.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    io::{ErrorKind, Read},
+    net::TcpListener,
+    time::Duration,
+};
 
 use nodepulse_lab::{
     Agent, Cluster, FakeApi, KubeProxy, Lab, Pod, Process, eventually, nginx, objects::*, throughout, tls_directives,
@@ -355,6 +360,18 @@ fn probes_keep_to_the_nodes_rate_and_to_one_attempt_in_flight() {
     let open = || pod.host.sh("ss -Htn state established").lines().count();
     eventually("an attempt hangs", 1, open);
     throughout(SECOND, "no other starts", 1, open);
+}
+
+#[test]
+fn an_attempt_ends_with_a_reset() {
+    let (_lab, node, pod, _server) = one_pod();
+    let listener = pod.host.run(|| TcpListener::bind((pod.v4, 7000))).unwrap();
+    let probe = with_readiness_probe("app", json!({ "tcpSocket": { "port": 7000 } }));
+    node.set_manifests(&objects(&pod, pod_object("a", &pod, &[probe])));
+    let agent = node.agent(PROBING);
+    eventually("the probe passes", 200, || agent.admin("/probes/default/a/app/readyz").status);
+    let (mut connection, _) = listener.accept().unwrap();
+    assert_eq!(connection.read(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
 }
 
 #[test]

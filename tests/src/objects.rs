@@ -75,6 +75,14 @@ pub fn backing(name: &str, pod: &Pod) -> Vec<Value> {
     vec![pod_object(name, pod, &[container("app")]), slice(name, name, &[endpoint(pod.v4)])]
 }
 
+/// A Service, its pod and their slice, with the ports from 1 to `count`.
+pub fn with_many_ports(service: Value, pod: &Pod, count: u16) -> Vec<Value> {
+    let name = service["metadata"]["name"].as_str().expect("a name").to_owned();
+    let ports = Value::from_iter((1..=count).map(|port| json!({ "name": format!("p{port}"), "port": port })));
+    let slice = slice(&name, &name, &[endpoint(pod.v4)]).with("ports", ports.clone());
+    vec![service.with("spec.ports", ports), pod_object(&name, pod, &[container("app")]), slice]
+}
+
 /// The Node object of a lab node.
 pub fn node(node: &Node) -> Value {
     let addresses = [node.v4(0), node.v6(0)].map(|address| json!({ "type": "InternalIP", "address": address.ip() }));

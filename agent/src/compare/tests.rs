@@ -178,6 +178,19 @@ fn a_pair_leaves_the_window_after_half_an_hour() {
 }
 
 #[test]
+fn a_shadow_differs_by_its_silence_only_if_it_had_a_copy_and_twice_productions_time() {
+    let mut exchange = answered_with("{}");
+    exchange.times.response_began = Some(exchange.times.request_ended + Duration::from_secs(4));
+    let kinds = |reply| {
+        let differences = Side::new(&exchange, reply, &options("")).differences;
+        differences.map(|found| Vec::from_iter(found.iter().map(|difference| difference.kind)))
+    };
+    assert_eq!(kinds(Reply::Silent(Duration::from_secs(8))), Ok(vec![Kind::NoAnswer]));
+    assert_eq!(kinds(Reply::Silent(Duration::from_secs(7))), Err(Uncompared::ProductionSlow));
+    assert_eq!(kinds(Reply::NotSent), Err(Uncompared::NotSent));
+}
+
+#[test]
 fn a_control_that_proves_nothing_makes_no_shadow_the_same() {
     let exchange = answered_with("1");
     let silent = || Side::new(&exchange, Reply::Silent(Duration::from_secs(10)), &options(""));

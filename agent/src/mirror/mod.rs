@@ -33,8 +33,8 @@ pub use crate::compat::mirror::*;
 pub use crate::{
     compare::differences,
     tap::{
-        BodyError, CaptureError, CaptureLimits, CapturedRequest, CapturedResponse, Exchange, ExchangeTracker,
-        ResponseReader, ResponseStatus, http2::StreamTracker,
+        CaptureError, CaptureLimits, CapturedRequest, CapturedResponse, Exchange, ExchangeTracker, ResponseReader,
+        ResponseStatus, http2::StreamTracker,
     },
 };
 

@@ -1,9 +1,13 @@
 //! Nothing that goes wrong with a copy reaches production.
 
+use std::io::Write;
+
 use nix::sys::signal::Signal;
-use nodepulse_lab::client::Connection;
+use nodepulse_lab::{Cluster, client::Connection, gateway};
+use serde_json::json;
 
 use super::*;
+use crate::{assert_has, await_event};
 
 /// Half as long again as the default `--mirror-timeout`.
 const BEYOND_THE_DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -99,4 +103,45 @@ fn a_full_ring_and_a_killed_agent_change_no_response() {
         serve(&setup, 3000, 1000);
     });
     serve(&setup, 100, 1000);
+}
+
+#[test]
+fn a_request_whose_pod_leaves_the_service_meanwhile_is_not_copied() {
+    let setup = MirrorLab::new();
+    let next_pod = setup.node.pod();
+    let _production = [&setup.web_pod, &next_pod].map(|pod| pod.workload(""));
+    let agent = setup.agent(mirrored("100"), "");
+    let request = post("/late", "", b"body");
+    let (beginning, end) = request.split_at(request.len() - 1);
+    let mut late = Connection::open(setup.v4());
+    late.stream.write_all(beginning).unwrap();
+    // The ring is read in order, so the agent has the beginning once it has a later request.
+    serve(&setup, 1, 10);
+    assert_outcomes(&agent, &[("sent_2xx", 1)]);
+
+    // The first pod stays tapped, for another Service.
+    let other = [mirrored("100").with("metadata.name", "other")];
+    let shadow = [vec![cluster_ip("shadow")], backing("shadow", &setup.shadow_pod)].concat();
+    let web = [vec![mirrored("100")], backing("web", &next_pod)].concat();
+    setup.node.set_manifests(&[&other[..], &backing("other", &setup.web_pod), &shadow, &web].concat());
+    eventually("the next pod is mirrored", true, || {
+        Connection::open((next_pod.v4, 8080).into()).status(&get("/next", ""));
+        setup.mirrored().contains(&"GET /next".into())
+    });
+    assert_eq!(late.status(end), 200);
+    eventually("requests whose rule is gone", Some(1), || final_outcomes(&agent).remove("rule_gone"));
+    assert!(!setup.mirrored().contains(&"POST /late".into()));
+}
+
+#[test]
+fn more_pod_ports_than_can_be_tapped_are_reported() {
+    let setup = MirrorLab::new();
+    let cluster = Cluster::start(&setup.lab, &setup.node);
+    let shadow = [vec![cluster_ip("shadow")], backing("shadow", &setup.shadow_pod)].concat();
+    let of_all_ports = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
+    cluster.install(&gateway::crds());
+    cluster.apply(&[with_many_ports(cluster_ip("web"), &setup.web_pod, 4097), shadow, vec![of_all_ports]].concat());
+    let _agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
+    await_event(&cluster, "MirroringFailed", &setup.node.name);
+    assert_has(&setup.node.cli_text("status"), &["at most 4096 pod ports can be tapped"]);
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     grpc::call_unary,
-    routes::{ACCEPTED, RATE_LOST, await_conditions, route_status},
+    routes::{ACCEPTED, RATE_LOST, agent_with_route, await_conditions, route_status},
     *,
 };
 
@@ -78,11 +78,27 @@ fn grpc_routes_work_once_their_crd_is_installed_and_come_before_http_routes() {
     assert_eq!([by_service, exempt, by_method, by_http_route], [0, 1, 400, 400]);
     assert_share(rare, 400, 0.2);
     assert_share(count(&far, paths[0]), 400, 0.5);
+    assert!(final_outcomes(&agent)["thinned"] >= 400 - rare as u64, "the port is sampled in full, for other rules");
 
     let regex = json!([{ "method": { "type": "RegularExpression", "service": "lab.*" } }]);
     cluster.apply(&[grpc.clone().with("spec.rules.0.matches", regex)]);
     await_conditions(&cluster, &grpc, &["False UnsupportedValue", "True ResolvedRefs"]);
     await_conditions(&cluster, &http, ACCEPTED);
+}
+
+#[test]
+fn the_example_route_copies_its_share_of_one_method() {
+    let setup = MirrorLab::new();
+    let _production = setup.web_pod.workload("");
+    let agent = agent_with_route(&setup, include_str!("../../../examples/mirror-grpc-route.yaml"));
+    let channel = Channel::open(setup.v4());
+    for path in ["/shop.Shop/List", "/shop.Shop/Order"] {
+        channel.call((0..1000).map(|number| Call::small(path, number)));
+        final_outcomes(&agent);
+    }
+    let copies = setup.mirrored();
+    assert!(copies.iter().all(|line| line.ends_with("/shop.Shop/Order")), "{copies:?}");
+    assert_share(copies.len(), 1000, 0.05);
 }
 
 #[test]

@@ -279,15 +279,21 @@ fn a_route_that_a_mesh_would_not_deliver_to_its_parent_gets_a_warning() {
     }
 }
 
+/// Starts an agent on a folder of manifests that has this route, and waits for its tap.
+pub(super) fn agent_with_route(setup: &MirrorLab, yaml: &str) -> Agent {
+    let folder = setup.lab.folder("manifests");
+    std::fs::write(folder.join("objects.json"), json!(setup.objects(cluster_ip("web"))).to_string()).unwrap();
+    std::fs::write(folder.join("route.yaml"), yaml).unwrap();
+    let agent = setup.node.start_agent(&format!("{MIRRORING} --manifests {}", folder.display())).ready();
+    await_tap(&agent, true);
+    agent
+}
+
 #[test]
 fn the_example_route_works_from_manifests() {
     let setup = MirrorLab::new();
     let _production = setup.web_pod.workload("");
-    let folder = setup.lab.folder("manifests");
-    std::fs::write(folder.join("objects.json"), json!(setup.objects(cluster_ip("web"))).to_string()).unwrap();
-    std::fs::write(folder.join("route.yaml"), include_str!("../../../examples/mirror-route.yaml")).unwrap();
-    let agent = setup.node.start_agent(&format!("{MIRRORING} --manifests {}", folder.display())).ready();
-    await_tap(&agent, true);
+    let agent = agent_with_route(&setup, include_str!("../../../examples/mirror-route.yaml"));
     let mut connection = Connection::open(setup.v4());
     for _ in 0..2000 {
         for target in ["/api/a", "/api/login"] {
