@@ -1,6 +1,6 @@
 //! One node's agent, reached through a port-forward to its pod.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -26,6 +26,16 @@ pub struct Agent {
     is_terminating: bool,
 }
 
+/// What an agent has said in place of what it was asked for.
+#[derive(Debug)]
+pub struct Refusal(pub String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "the agent says: {}", self.0)
+    }
+}
+
 impl Agent {
     pub fn new(pod: &Pod) -> Self {
         Self {
@@ -46,7 +56,7 @@ impl Agent {
         let response = self.get(pods, path, limit).await?;
         if !response.status().is_success() {
             let first_line = response.body().split(|byte| *byte == b'\n').next().unwrap_or_default();
-            bail!("the agent says: {:.200}", String::from_utf8_lossy(first_line));
+            bail!(Refusal(format!("{:.200}", String::from_utf8_lossy(first_line))));
         }
         serde_json::from_slice(response.body())
             .context("the agent's answer is of a version that this plugin cannot read")

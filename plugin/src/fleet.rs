@@ -11,7 +11,7 @@ use nodepulse_cli::terminal::plain;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    agent::Agent,
+    agent::{Agent, Refusal},
     options::{Options, api_error},
 };
 
@@ -91,13 +91,18 @@ impl Fleet {
             without_agent: self.without_agent.clone().ok(),
             why_nodes_unknown: self.without_agent.clone().err(),
         };
+        let mut refusal = None;
         while let Some((node, answer)) = answers.next().await {
             match answer {
                 Ok(answer) => take(&node, answer),
-                Err(error) => drop(missing.unanswered.insert(node, format!("{error:#}"))),
+                Err(error) => {
+                    missing.unanswered.insert(node, format!("{error:#}"));
+                    refusal = refusal.or(error.downcast::<Refusal>().ok());
+                }
             }
         }
-        ensure!(missing.unanswered.len() < self.agents.len(), "no agent has answered\n{}", missing.render());
+        let cause = refusal.map_or("no agent has answered".into(), |Refusal(text)| plain(&text).to_string());
+        ensure!(missing.unanswered.len() < self.agents.len(), "{cause}\n{}", missing.render());
         Ok(missing)
     }
 

@@ -92,7 +92,7 @@ fn what_cannot_be_done_is_an_error_that_names_the_cause() {
         ("status --kubeconfig /no/such/file", 1, "/no/such/file"),
         ("top web", 1, "annotate it with nodepulse.io/adaptive-weight=true"),
         ("top shop", 1, "there is no Service default/shop"),
-        ("diff web", 1, "default/web is not compared"),
+        ("diff web", 1, "error: default/web is not compared"),
         ("status -o html", 2, "only diff"),
         ("explain Web", 2, "lower-case"),
     ] {
