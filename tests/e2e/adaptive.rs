@@ -77,6 +77,14 @@ impl Site {
         });
     }
 
+    /// The weight reaches its floor a little before the factor does, since it is rounded.
+    fn fail_past_the_floor(&self, agent: &Agent) {
+        eventually("nearly all fail", true, || {
+            self.send(&self.node.lb, "/status/503");
+            measured(agent)["failureShare"].as_f64() > Some(0.9)
+        });
+    }
+
     fn explain(&self) -> String {
         self.node.cli_text("explain default/web")
     }
@@ -124,6 +132,7 @@ fn only_clients_5xx_lower_the_weight_and_it_returns_by_itself() {
     eventually("exchanges are counted", true, || agent.metric("adaptive_exchanges_per_second", &[]) > 0.0);
     assert_eq!(agent.metric("adaptive_failure_ratio", &[]), 0.0);
 
+    site.fail_past_the_floor(&agent);
     site.fail_until_the_floor();
     assert_eq!(agent_check(&lab.lb, site.node.v4(10292), "default/web\n"), "up 5%\n");
     assert_has(
@@ -151,11 +160,7 @@ fn a_restart_keeps_the_weight_and_an_absent_api_server_does_not_freeze_it() {
     site.fail_until_the_floor();
     await_event(&cluster, "EndpointDegraded", "web");
 
-    // Well past the floor, so that no rounding shows.
-    eventually("nearly all fail", true, || {
-        site.send(&lab.lb, "/status/503");
-        measured(&agent)["failureShare"].as_f64() > Some(0.9)
-    });
+    site.fail_past_the_floor(&agent);
     let checker = HealthChecker::start(&lab.lb, site.node.v4(PORT), &[GET]);
     drop(agent);
     let agent = site.node.agent_in(&cluster, &flags);

@@ -98,7 +98,7 @@ fn is_released_after_three_checks(flags: &str, request: &[u8]) {
         assert!(String::from_utf8_lossy(&node.cli("explain default/web").stdout).contains(&awaited));
         assert_eq!((wait.exited(), check(&lab, node.v4(PORT), request)), (None, 503));
     }
-    assert!(wait.wait().success() && wait.log().contains("pod default/web-0 is released"));
+    assert!(wait.wait().success() && wait.log().contains("pod default/web-0 is released, after"));
     assert_eq!(agent.admin(POD).status, 200);
 }
 
@@ -215,7 +215,7 @@ fn a_restart_of_the_agent_ends_no_wait_early_and_the_next_agent_knows_the_prober
     let agent = node.agent(QUICK);
     await_body(&agent, POD, "waiting\ndefault/web: 198.18.1.1 has been told 0 of 1 times");
     assert_eq!((wait.exited(), check(&lab, node.v4(PORT), GET)), (None, 503));
-    assert!(wait.wait().success() && wait.log().contains("default/web-0 is released"));
+    assert!(wait.wait().success() && wait.log().contains("default/web-0 is released, after"));
 }
 
 #[test]
@@ -253,10 +253,11 @@ fn a_drained_node_is_held_for_the_probers_of_every_port_and_gets_events() {
     let _checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[GET]);
     become_regular(&lab, node.v4(10256), GET);
     cluster.apply(&[objects::node(&node).annotated("drain", "true")]);
-    let mut holder = hold();
     await_body(&agent, "/released", "waiting\nthe node-level port: 198.18.1.1 has been told 0 of 1 times");
-    assert_eq!((holder.exited(), lab.lb.send(node.v4(10256), &[GET]).unwrap().status), (None, 503));
-    assert!(holder.wait().success() && holder.log().contains("the node is released"));
+    let mut holder = hold();
+    holder.await_log("has been told 0 of 1 times");
+    assert_eq!((holder.exited(), check(&lab, node.v4(10256), GET)), (None, 503));
+    assert!(holder.wait().success() && holder.log().contains("the node is released, after"));
 
     cluster.apply(&[objects::node(&node)]);
     await_body(&agent, "/released", "serving\nthe node is not drained");

@@ -49,6 +49,16 @@ impl Process {
         eventually("the process stops", true, || self.status("State").starts_with('T'));
     }
 
+    /// Waits for a moment at which no thread runs, or waits for a CPU.
+    pub fn await_sleep(&self) {
+        eventually("all threads sleep", true, || {
+            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("the process runs").flatten();
+            threads.all(|thread| {
+                fs::read_to_string(thread.path().join("status")).is_ok_and(|status| status.contains("State:\tS"))
+            })
+        });
+    }
+
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -67,7 +67,13 @@ impl Tap {
             self.programs.detach();
             return Ok(());
         }
+        // The ports come first, so that the programs sample from their first packet on. One port too many stops no other.
+        let inserted = self.insert(wanted);
         self.programs.attach()?;
+        inserted
+    }
+
+    fn insert(&mut self, wanted: &HashMap<SocketAddr, Thresholds>) -> anyhow::Result<()> {
         for (address, threshold) in wanted {
             if self.thresholds.get(address) != Some(threshold) {
                 let inserted = self.map.insert(port_key(*address), Plain(*threshold), 0);

@@ -7,7 +7,7 @@ use nodepulse_lab::{Cluster, client::Connection, gateway};
 use serde_json::json;
 
 use super::*;
-use crate::{assert_has, await_event};
+use crate::await_event;
 
 /// Half as long again as the default `--mirror-timeout`.
 const BEYOND_THE_DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -143,5 +143,5 @@ fn more_pod_ports_than_can_be_tapped_are_reported() {
     cluster.apply(&[with_many_ports(cluster_ip("web"), &setup.web_pod, 4097), shadow, vec![of_all_ports]].concat());
     let _agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     await_event(&cluster, "MirroringFailed", &setup.node.name);
-    assert_has(&setup.node.cli_text("status"), &["at most 4096 pod ports can be tapped"]);
+    eventually("`status` has the limit", true, || setup.node.cli_text("status").contains("at most 4096 pod ports"));
 }

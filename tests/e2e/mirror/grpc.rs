@@ -302,9 +302,12 @@ fn a_shadow_that_closes_its_connections_after_a_few_streams_gets_each_copy_once(
     let mut paths: Vec<_> = (0..100).map(|number| format!("/{number}")).collect();
     setup.lab.lb.sh(&format!("h2load -n100 -m10 -B http://{} {}", setup.v4(), paths.join(" ")));
     assert_outcomes(&agent, &[("sent_2xx", 100)]);
-    let log = setup.shadow.log();
-    let mut copies: Vec<_> = log.lines().filter(|line| line.starts_with('/')).collect();
-    copies.sort();
     paths.sort();
-    assert_eq!(copies, paths);
+    // nginx logs a request after it has responded.
+    eventually("the copies", paths, || {
+        let mut copies: Vec<_> =
+            setup.shadow.log().lines().filter(|line| line.starts_with('/')).map(String::from).collect();
+        copies.sort();
+        copies
+    });
 }

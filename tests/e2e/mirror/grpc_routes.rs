@@ -37,8 +37,11 @@ fn grpc_routes_work_once_their_crd_is_installed_and_come_before_http_routes() {
     await_reason(&setup, "default/shadow:80: 1 endpoint(s)");
     await_tap(&agent, true);
     let channel = Channel::open(setup.v4());
-    call_unary(&channel, 0..1);
-    assert_outcomes(&agent, &[("sent_2xx", 1)]);
+    // The mirror follows the plan a moment after `explain` shows it.
+    eventually("a call is copied by the HTTPRoute", true, || {
+        call_unary(&channel, 0..1);
+        final_outcomes(&agent).contains_key("sent_2xx")
+    });
 
     cluster.install(&[grpc_crd()]);
     let to_far = mirror("far").with("requestMirror.backendRef.namespace", "kube-public");
@@ -58,7 +61,6 @@ fn grpc_routes_work_once_their_crd_is_installed_and_come_before_http_routes() {
     cluster.apply(&[grant("kube-public").with("spec.from.0.kind", "GRPCRoute")]);
     await_conditions(&cluster, &grpc, ACCEPTED);
     await_reason(&setup, "1/2 of gRPC calls to \"lab.Echo\" to kube-public/far:80: 1 endpoint(s)");
-    // The mirror follows the plan a moment after `explain` shows it.
     eventually("the far shadow gets copies", false, || {
         call_unary(&channel, 0..1);
         far.records().is_empty()

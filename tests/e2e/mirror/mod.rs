@@ -19,6 +19,8 @@ use crate::cgroup_links;
 
 /// The agent's flags for mirroring, at a rate that limits no test.
 const MIRRORING: &str = "--enable-mirroring --mirror-rate 1000000";
+/// The agent lets the tap's ring fill for up to 40 ms before it reads.
+const BEYOND_THE_RINGS_PAUSE: Duration = Duration::from_millis(50);
 
 /// A node with a pod of the Service `web` and one of `shadow`, which records.
 /// The thread that makes it moves to the load balancer's host.
@@ -109,6 +111,10 @@ type Outcomes = BTreeMap<String, u64>;
 /// The outcomes of `web`'s requests, once every sampled one has exactly one and no more come.
 #[track_caller]
 fn final_outcomes(agent: &Agent) -> Outcomes {
+    // Counters also stand still while the ring's reader waits for a CPU. One that sleeps again after its pause has read.
+    agent.await_sleep();
+    sleep(BEYOND_THE_RINGS_PAUSE);
+    agent.await_sleep();
     let mut outcomes = Outcomes::new();
     let mut before = None;
     eventually("the requests without an outcome, and whether the ring is at rest", (0, true), || {

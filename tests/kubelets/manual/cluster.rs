@@ -71,6 +71,10 @@ impl<'a> ManualCluster<'a> {
         if installed {
             self.kubernetes.install_chart(QUICK);
             self.await_answered_by([AnsweredBy::Agent; 3]);
+            // kubelet reports a pod some time after it has started, and the plugin goes by that.
+            eventually_slowly("the chart's running pods", 3, || {
+                self.kubernetes.chart_pods().iter().filter(|pod| pod["status"]["phase"] == "Running").count()
+            });
         }
     }
 

@@ -3,6 +3,8 @@
 use std::{
     fs,
     io::{Read, Write},
+    thread::sleep,
+    time::Duration,
 };
 
 use nodepulse::kernel::Maps;
@@ -340,6 +342,8 @@ fn await_copy(cluster: &ManualCluster, path: &str) -> String {
         let mut connection = cluster.lab.lb.run(|| client::Connection::open(cluster.first().v4(NODE_PORT)));
         for _ in 0..500 {
             assert_eq!(connection.status(request.as_bytes()), 200);
+            // The shadow logs each request, and under a burst would be slower than production.
+            sleep(Duration::from_millis(2));
         }
         log = cluster.kubernetes.kubectl("logs deployment/shadow");
         log.contains(path)

@@ -40,7 +40,9 @@ pub fn explains_one_nodes_changes(cluster: &mut ManualCluster, command: &str) {
 
 pub fn drains_until_released(cluster: &mut ManualCluster, command: &str) {
     start_balancer(cluster);
-    prints(cluster, command, &["198.18.0.1 has been told", "node/worker-1 is released"]);
+    // So that the load balancer is still awaited when the plugin first asks.
+    cluster.kubernetes.kubectl("annotate service web nodepulse.io/unhealthy-threshold=10");
+    prints(cluster, command, &["198.18.0.1 has been told", "node/worker-1 is released, after"]);
     assert_balancer_has_let_go(cluster);
     prints(cluster, "kubectl nodepulse explain web", &["1 in, 2 out", "Letting go of the node (worker-1): "]);
 }
@@ -69,7 +71,7 @@ pub fn holds_a_node_until_released(cluster: &mut ManualCluster, command: &str) {
     let log = format!("kubectl -n kube-system logs --follow {} 2>&1", name.trim());
     let evict = format!("kubectl taint node worker-1 karpenter.sh/disrupted:NoSchedule && kubectl delete {holder}");
     // The eviction begins once the log has its first line.
-    prints(cluster, &format!("{log} | {{ read -r first; {evict}; cat; }}"), &["the node is released"]);
+    prints(cluster, &format!("{log} | {{ read -r first; {evict}; cat; }}"), &["the node is released, after"]);
     assert_balancer_has_let_go(cluster);
     cluster.kubernetes.kubectl("taint node worker-1 karpenter.sh/disrupted-");
     cluster.run("helm upgrade nodepulse deploy/helm/nodepulse -n kube-system --reuse-values --set holdNodeRemoval.enabled=false");
