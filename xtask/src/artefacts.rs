@@ -78,7 +78,7 @@ impl Folder {
             Artefact::Workload => debug_build("workload", "")?,
             Artefact::Plugin => debug_build(dist::PLUGIN, "")?,
             Artefact::NextLayoutAgent => debug_build("nodepulse", "nodepulse/next-layout")?,
-            Artefact::ReleasedAgent => released::agent()?,
+            Artefact::ReleasedAgent => released::agent(released::Profile::Debug)?,
             Artefact::ReleasedChart => released::chart()?,
             Artefact::InstalledAgent => install_from_git()?,
             Artefact::Image => dist::image(Target::HOST)?,

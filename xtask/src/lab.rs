@@ -20,7 +20,7 @@ pub fn demo() -> anyhow::Result<()> {
     run_as_root("debug", "demo", &[])
 }
 
-/// Measures the binaries that are shipped, and the last release's kernel programs.
+/// Measures the binaries that are shipped, and an optimised build of the last release.
 pub fn bench(arguments: &[String]) -> anyhow::Result<()> {
     let mut parts = arguments.iter().filter(|argument| !argument.starts_with('-')).peekable();
     let runs_kubelets = parts.peek().is_none() || parts.any(|part| part == "rollouts");
@@ -30,7 +30,7 @@ pub fn bench(arguments: &[String]) -> anyhow::Result<()> {
     dist::binary(dist::AGENT, Target::HOST)?;
     dist::binary(dist::PLUGIN, Target::HOST)?;
     let folder = shell::target_dir().join("release");
-    fs::copy(released::agent()?, folder.join(Artefact::ReleasedAgent.file_name()))?;
+    fs::copy(released::agent(released::Profile::Release)?, folder.join(Artefact::ReleasedAgent.file_name()))?;
     if runs_kubelets {
         fs::copy(dist::image(Target::HOST)?, folder.join(Artefact::Image.file_name()))?;
     }

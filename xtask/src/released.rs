@@ -15,15 +15,33 @@ use crate::{
 
 const COMMIT: &str = "f3c760716046128f54606f148cdcb845557ec156";
 
+#[derive(Clone, Copy)]
+pub enum Profile {
+    /// For the tests. It is quick to build.
+    Debug,
+    /// For the benchmark.
+    Release,
+}
+
+impl Profile {
+    /// Its folder in a target directory.
+    fn folder(self) -> &'static str {
+        match self {
+            Self::Debug => "debug",
+            Self::Release => "release",
+        }
+    }
+}
+
 /// The path of the release's agent. Every checkout shares it, so it is built once on a machine.
-pub fn agent() -> anyhow::Result<PathBuf> {
+pub fn agent(profile: Profile) -> anyhow::Result<PathBuf> {
     let folder = shell::tools_dir().join("released");
-    let agent = folder.join(format!("nodepulse-{COMMIT}"));
+    let agent = folder.join(format!("nodepulse-{COMMIT}-{}", profile.folder()));
     if !agent.exists() {
         step(&format!("Building the released nodepulse, once, into {}", folder.display()));
         fs::create_dir_all(&folder)?;
         let scratch = folder.join(format!("building-{}", std::process::id()));
-        let built = build_agent(&scratch, &agent);
+        let built = build_agent(profile, &scratch, &agent);
         let _ = fs::remove_dir_all(&scratch);
         built?;
     }
@@ -31,14 +49,17 @@ pub fn agent() -> anyhow::Result<PathBuf> {
 }
 
 /// Builds the release's agent in `scratch`, and moves it to `agent`.
-fn build_agent(scratch: &Path, agent: &Path) -> anyhow::Result<()> {
+fn build_agent(profile: Profile, scratch: &Path, agent: &Path) -> anyhow::Result<()> {
     extract(&[], scratch)?;
-    let target = other_tree::target_dir()?;
+    let (target, name) = match profile {
+        Profile::Debug => (other_tree::target_dir()?, "dev"),
+        Profile::Release => (scratch.join("target"), "release"),
+    };
     let mut cargo = shell::cargo(&["build", "--locked", "--package=nodepulse", "--bin=nodepulse", "--target-dir"]);
-    shell::run(cargo.arg(&target).env("CARGO_INCREMENTAL", "0").current_dir(scratch))?;
+    shell::run(cargo.arg(&target).args(["--profile", name]).env("CARGO_INCREMENTAL", "0").current_dir(scratch))?;
     // A rename is one step, so another checkout never finds half a file.
     let copy = scratch.join("nodepulse");
-    fs::copy(target.join("debug/nodepulse"), &copy)?;
+    fs::copy(target.join(profile.folder()).join("nodepulse"), &copy)?;
     Ok(fs::rename(copy, agent)?)
 }
 
