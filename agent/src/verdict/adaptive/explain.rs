@@ -1,6 +1,10 @@
 //! A Service's adaptive weights, in words and as JSON.
 
-use std::{collections::BTreeSet, net::SocketAddr, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    time::Instant,
+};
 
 use nodepulse_api::{EndpointPerformance, Performance};
 use nodepulse_common::meter::Protocol;
@@ -17,13 +21,17 @@ use crate::{
 
 /// `None` for a Service that has not asked for adaptive weights.
 pub(crate) fn performance(state: &State, service: &Service, now: Instant) -> Option<Performance> {
-    let measured = |port| Some(endpoint(state, service, port, measurement(state, service, port, now).ok()?));
-    let unmeasured = |port| Some((port, measurement(state, service, port, now).err()?.into()));
-    service.options.adaptive_weight.then(|| Performance {
-        why_not_measured: why_not_measured(state, service),
-        endpoints: ports(state, service).filter_map(measured).collect(),
-        unmeasured_endpoints: ports(state, service).filter_map(unmeasured).collect(),
-    })
+    if !service.options.adaptive_weight {
+        return None;
+    }
+    let (mut endpoints, mut unmeasured_endpoints) = (Vec::new(), BTreeMap::new());
+    for port in ports(state, service) {
+        match measurement(state, service, port, now) {
+            Ok(measurement) => endpoints.push(endpoint(state, service, port, measurement)),
+            Err(why) => drop(unmeasured_endpoints.insert(port, why.into())),
+        }
+    }
+    Some(Performance { why_not_measured: why_not_measured(state, service), endpoints, unmeasured_endpoints })
 }
 
 /// `None` for a Service that has not asked for adaptive weights.
