@@ -121,7 +121,7 @@ fn a_request_whose_pod_leaves_the_service_meanwhile_is_not_copied() {
 
     // The first pod stays tapped, for another Service.
     let other = [mirrored("100").with("metadata.name", "other")];
-    let shadow = [vec![cluster_ip("shadow")], backing("shadow", &setup.shadow_pod)].concat();
+    let shadow = setup.shadow_objects();
     let web = [vec![mirrored("100")], backing("web", &next_pod)].concat();
     setup.node.set_manifests(&[&other[..], &backing("other", &setup.web_pod), &shadow, &web].concat());
     eventually("the next pod is mirrored", true, || {
@@ -137,7 +137,7 @@ fn a_request_whose_pod_leaves_the_service_meanwhile_is_not_copied() {
 fn more_pod_ports_than_can_be_tapped_are_reported() {
     let setup = MirrorLab::new();
     let cluster = Cluster::start(&setup.lab, &setup.node);
-    let shadow = [vec![cluster_ip("shadow")], backing("shadow", &setup.shadow_pod)].concat();
+    let shadow = setup.shadow_objects();
     let of_all_ports = gateway::route("main", json!([{ "filters": [gateway::mirror("shadow")] }]));
     cluster.install(&gateway::crds());
     cluster.apply(&[with_many_ports(cluster_ip("web"), &setup.web_pod, 4097), shadow, vec![of_all_ports]].concat());

@@ -38,9 +38,9 @@ fn grpc_routes_work_once_their_crd_is_installed_and_come_before_http_routes() {
     await_tap(&agent, true);
     let channel = Channel::open(setup.v4());
     // The mirror follows the plan a moment after `explain` shows it.
-    eventually("a call is copied by the HTTPRoute", true, || {
+    eventually("a call is copied by the HTTPRoute", Some(1), || {
         call_unary(&channel, 0..1);
-        final_outcomes(&agent).contains_key("sent_2xx")
+        final_outcomes(&agent).remove("sent_2xx")
     });
 
     cluster.install(&[grpc_crd()]);

@@ -45,13 +45,12 @@ impl MirrorLab {
     /// The Service `web` as it is given, the Service `shadow`, and the Pods and slices of both.
     fn objects(&self, web: Value) -> Vec<Value> {
         let v6 = slice("web-v6", "web", &[endpoint(self.web_pod.v6)]);
-        [
-            vec![dual_stack(web), v6],
-            backing("web", &self.web_pod),
-            vec![cluster_ip("shadow")],
-            backing("shadow", &self.shadow_pod),
-        ]
-        .concat()
+        [vec![dual_stack(web), v6], backing("web", &self.web_pod), self.shadow_objects()].concat()
+    }
+
+    /// The Service `shadow`, its Pod and their slice.
+    fn shadow_objects(&self) -> Vec<Value> {
+        [vec![cluster_ip("shadow")], backing("shadow", &self.shadow_pod)].concat()
     }
 
     /// Starts an agent on manifests, and waits for its tap.
