@@ -106,7 +106,9 @@ fn haproxy_follows_the_answer_plain_and_with_proxy_headers() {
 
     node.set_manifests(&web(0));
     eventually("all are down", vec!["DOWN".to_owned(); 3], || column("status"));
-    assert_eq!((column("check_code"), resets()), (vec!["503".to_owned(); 3], 0));
+    // HAProxy shows 0 while a check is in flight.
+    eventually("the reason is the status", vec!["503".to_owned(); 3], || column("check_code"));
+    assert_eq!(resets(), 0);
 }
 
 #[test]
