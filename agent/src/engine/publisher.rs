@@ -55,6 +55,8 @@ pub struct Publisher {
     long_lease_ends: Duration,
     /// When the short lease ends, on the clock of [`since_boot`], while it is being renewed.
     short_lease_ends: Option<Duration>,
+    /// When the leases were last checked. A renewal counts from then, since the agent may have been held up since.
+    checked_at: Duration,
 }
 
 impl Publisher {
@@ -81,6 +83,7 @@ impl Publisher {
             facts: NodeFacts::default(),
             long_lease_ends: Duration::ZERO,
             short_lease_ends: None,
+            checked_at: since_boot(),
         }
     }
 
@@ -107,10 +110,11 @@ impl Publisher {
         maps.map(|(name, entries, capacity)| MapUsage { name, entries, capacity }).collect()
     }
 
-    /// The longest lease that has ended though the agent meant to renew it.
-    pub(super) fn lapsed_lease(&self) -> Option<Lease> {
+    /// Gives the longest lease that has ended though the agent meant to renew it.
+    pub(super) fn check_leases(&mut self) -> Option<Lease> {
+        self.checked_at = since_boot();
         Deadlines { long: self.active.then_some(self.long_lease_ends), short: self.short_lease_ends }
-            .lapsed(since_boot())
+            .lapsed(self.checked_at)
     }
 
     /// Gives hyper the answers of the `changed` ports, or of all if publishing begins or the node's addresses have
@@ -126,7 +130,7 @@ impl Publisher {
             self.ports.insert_mut(*port, decision.clone());
         }
         if !self.active {
-            self.long_lease_ends = since_boot() + self.leases.long;
+            self.long_lease_ends = self.checked_at + self.leases.long;
         }
         staged
     }
@@ -251,21 +255,20 @@ impl Publisher {
     fn hand_back(&mut self) -> anyhow::Result<bool> {
         let (Some(tables), Some(_)) = (&mut self.tables, self.leases.short) else { return Ok(false) };
         self.short_lease_ends = None;
-        tables.set_short_lease(Duration::ZERO)?;
+        tables.end_short_lease_at(since_boot())?;
         Ok(true)
     }
 
     fn renew_long_lease(&mut self, facts: NodeFacts) -> anyhow::Result<()> {
-        let length = self.leases.long;
+        let ends_at = self.checked_at + self.leases.long;
         self.facts = facts;
-        self.long_lease_ends = since_boot() + length;
-        self.with_tables(|tables| tables.renew_lease(length, &facts))
+        self.long_lease_ends = ends_at;
+        self.with_tables(|tables| tables.renew_lease(ends_at, &facts))
     }
 
     fn renew_short_lease(&mut self) -> anyhow::Result<()> {
         let (Some(tables), Some(length)) = (&mut self.tables, self.leases.short) else { return Ok(()) };
-        self.short_lease_ends = Some(since_boot() + length);
-        tables.set_short_lease(length)
+        tables.end_short_lease_at(*self.short_lease_ends.insert(self.checked_at + length))
     }
 
     fn set_addresses(&mut self, state: &State) -> anyhow::Result<()> {

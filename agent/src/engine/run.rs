@@ -140,7 +140,7 @@ impl Engine {
 
     /// Decides again on what is out of date, and publishes that. With `renew` it renews the leases too.
     pub(super) fn step(&mut self, renew: bool, now: Instant) -> anyhow::Result<()> {
-        if let Some(lease) = self.publisher.lapsed_lease() {
+        if let Some(lease) = self.publisher.check_leases() {
             warn!(?lease, "the agent was held up until a lease ended; catching up before it is renewed");
             self.apply(vec![Input::LeaseLapsed(lease)], now);
         }

@@ -1,8 +1,9 @@
 //! The engine's steps, as the readers of its snapshots see them. It has no kernel programs or listeners here.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -11,12 +12,14 @@ use tokio::sync::{mpsc, watch};
 
 use super::{Engine, Leases, Outputs, Publisher};
 use crate::{
+    kernel::since_boot,
     model::{Answer, Change, Family, Input, Network, ObjectChange, Port, ProxyReply},
     report::events::Reporter,
     snapshot::{self, Snapshot, Snapshots},
     source::{self, manifests, proxy_ports::ProxyPortPoller},
-    state::{Mode, Settings},
+    state::{Mode, Settings, State},
     telemetry::Telemetry,
+    verdict::DecisionCache,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -157,6 +160,22 @@ fn an_agent_that_was_held_up_past_its_lease_catches_up_before_it_publishes_again
     assert!(!rig.step([]).state.datapath.is_publishing());
     assert!(!rig.wait(5 * SECOND).state.datapath.is_publishing());
     assert!(rig.wait(SECOND).state.datapath.is_publishing());
+}
+
+#[test]
+fn time_for_which_a_step_is_held_up_counts_against_the_lease_that_it_renews() {
+    let mut publisher =
+        Publisher::new(None, None, Leases { long: 30 * SECOND, short: None }, Vec::new(), Telemetry::default());
+    let state = State::new(standalone());
+    let decisions = DecisionCache::new(&state, Instant::now());
+    for _starting_and_renewing in 0..2 {
+        assert_eq!(publisher.check_leases(), None);
+        let checked_by = since_boot();
+        thread::sleep(Duration::from_millis(1));
+        let staged = publisher.stage(&state, &decisions, HashSet::new());
+        publisher.publish(&state, &decisions, staged, true, Instant::now()).unwrap();
+        assert!((checked_by..=checked_by + 30 * SECOND).contains(&publisher.lease_ends()));
+    }
 }
 
 #[test]

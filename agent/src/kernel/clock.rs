@@ -12,7 +12,12 @@ pub fn since_boot() -> Duration {
 
 /// When a lease of this length ends if it starts now, in nanoseconds since boot.
 pub(super) fn deadline_after(length: Duration) -> anyhow::Result<u64> {
-    Ok(u64::try_from((since_boot() + length).as_nanos())?)
+    deadline_at(since_boot() + length)
+}
+
+/// A time since boot, in nanoseconds.
+pub(super) fn deadline_at(ends_at: Duration) -> anyhow::Result<u64> {
+    Ok(u64::try_from(ends_at.as_nanos())?)
 }
 
 /// A past moment as the maps store it: in nanoseconds since boot, or 0 for none.

@@ -9,7 +9,7 @@ use aya::maps::{Array, HashMap, MapData};
 use nodepulse_common::layout::{Handback, NodeMemo, Port};
 
 use super::{
-    clock::{deadline_after, from_stored, since_boot, to_stored},
+    clock::{deadline_at, from_stored, since_boot, to_stored},
     destinations::{DestinationMap, Destinations},
     map_spec::MapSpec,
     plain::Plain,
@@ -104,8 +104,8 @@ impl HandbackMaps {
         }
     }
 
-    pub fn set_short_lease(&mut self, length: Duration) -> anyhow::Result<()> {
-        Ok(self.short_lease.set(0, deadline_after(length)?, 0)?)
+    pub fn end_short_lease_at(&mut self, ends_at: Duration) -> anyhow::Result<()> {
+        Ok(self.short_lease.set(0, deadline_at(ends_at)?, 0)?)
     }
 
     pub fn forget_traffic(&mut self, port: Port) {

@@ -16,7 +16,7 @@ use nodepulse_common::{
 
 use super::{
     Flows, Maps,
-    clock::deadline_after,
+    clock::{deadline_after, deadline_at},
     destinations::Destinations,
     handback::PortState,
     plain::Plain,
@@ -212,16 +212,16 @@ impl Tables {
         self.write_lease(deadline_after(length)?, length)
     }
 
-    /// Like [`Tables::set_lease`], and leaves the node's facts for the next agent.
-    pub(crate) fn renew_lease(&mut self, length: Duration, facts: &NodeFacts) -> anyhow::Result<()> {
-        let deadline = deadline_after(length)?;
+    /// Lets the responder answer until this long after boot, and leaves the node's facts for the next agent.
+    pub(crate) fn renew_lease(&mut self, ends_at: Duration, facts: &NodeFacts) -> anyhow::Result<()> {
+        let deadline = deadline_at(ends_at)?;
         self.maps.handback.iter_mut().try_for_each(|handback| handback.set_node(facts, deadline))?;
         self.write_lease(deadline, SLOTS_LEASE)
     }
 
-    /// Lets the ports on the short lease take new connections for this long from now.
-    pub(crate) fn set_short_lease(&mut self, length: Duration) -> anyhow::Result<()> {
-        self.maps.handback.iter_mut().try_for_each(|handback| handback.set_short_lease(length))
+    /// Lets the ports on the short lease take new connections until this long after boot.
+    pub(crate) fn end_short_lease_at(&mut self, ends_at: Duration) -> anyhow::Result<()> {
+        self.maps.handback.iter_mut().try_for_each(|handback| handback.end_short_lease_at(ends_at))
     }
 
     /// Leaves the connections under way where the programs of any release find them, since the next agent may be older.
