@@ -156,6 +156,18 @@ fn bodies_and_long_heads_are_taken_whole_without_a_reset() {
     assert_eq!(lab.lb.counter("Tcp", "EstabResets"), 0);
 }
 
+#[test]
+fn a_body_that_goes_on_after_the_response_gets_no_reset_for_ten_seconds() {
+    let (lab, node) = web_node();
+    let _agent = node.agent(WITHOUT_PROXY);
+    let mut stream = lab.lb.run(|| client::connect(node.v4(PORT))).unwrap();
+    let started = Instant::now();
+    let head = b"PUT / HTTP/1.1\r\nHost: node\r\nContent-Length: 1000000\r\n\r\n";
+    assert_eq!(client::exchange(&mut stream, &[head]).unwrap().status, 200);
+    eventually("the agent gives up", true, || stream.write_all(b"x").is_err());
+    assert!(started.elapsed() >= Duration::from_secs(10), "{:?}", started.elapsed());
+}
+
 /// Hyper takes a 200 to `CONNECT` for the start of a tunnel, and leaves the connection open.
 #[test]
 fn the_response_to_connect_does_not_wait_until_the_agent_gives_up_on_its_client() {

@@ -34,7 +34,7 @@ pub struct Server {
 impl Server {
     /// How long a client has to send its request, and to take each piece of the response.
     pub const PATIENCE: Duration = Duration::from_secs(10);
-    /// How long a client has to close once it has the response.
+    /// How long a client that has the response may be silent before it closes.
     const LINGER: Duration = Duration::from_secs(2);
 
     pub fn new(connections: usize, telemetry: Telemetry) -> Self {
@@ -78,9 +78,14 @@ impl Server {
             }
             // Hyper has done this, unless it has answered a `CONNECT`.
             let _ = stream.shutdown().await;
-            // Closing with bytes unread would send a RST, which some load balancers take for a failure.
-            let _ = timeout(Self::LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+            let _ = timeout(Self::PATIENCE, Self::discard_the_rest(stream)).await;
         });
+    }
+
+    /// Closing with bytes unread would send a RST, which some load balancers take for a failure.
+    async fn discard_the_rest(mut stream: TcpStream) {
+        let mut buffer = vec![0; 8192];
+        while let Ok(Ok(1..)) = timeout(Self::LINGER, stream.read(&mut buffer)).await {}
     }
 
     /// Runs the work for one connection, within the limit.
