@@ -53,7 +53,7 @@ impl ProxyPortPoller {
 }
 
 async fn run(mut updates: mpsc::UnboundedReceiver<Update>, inputs: Inputs) -> Infallible {
-    let mut schedule = Schedule::default();
+    let mut schedule = Schedule::new(Instant::now());
     let mut in_flight = FuturesUnordered::new();
     let mut rate_limit = RateLimit::new(RATE, BURST);
     loop {

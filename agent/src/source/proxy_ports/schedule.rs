@@ -51,14 +51,18 @@ impl Entry {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Schedule {
+    started_at: Instant,
     entries: HashMap<ServicePort, Entry>,
     /// The entries that have no request in flight, by when they are due.
     queue: BTreeSet<(Instant, ServicePort)>,
 }
 
 impl Schedule {
+    pub fn new(now: Instant) -> Self {
+        Self { started_at: now, entries: HashMap::new(), queue: BTreeSet::new() }
+    }
+
     /// Replaces or withdraws a port's question. A new question is due at once, unless its pace is `Pace::Seldom`.
     pub fn set(&mut self, target: ServicePort, question: Option<Question>, now: Instant) {
         if let Some(due_at) = self.entries.remove(&target).and_then(|entry| entry.due_at) {
@@ -67,8 +71,8 @@ impl Schedule {
         let Some(question) = question else { return };
         // Spread over the whole period, so that ports that agreed together are not asked together.
         let due_at = if question.pace == Pace::Seldom { now + SELDOM_PERIOD.mul_f64(fastrand::f64()) } else { now };
-        self.queue.insert((due_at, target.clone()));
-        self.entries.insert(target, Entry { question, backoff: None, due_at: Some(due_at) });
+        self.entries.insert(target.clone(), Entry { question, backoff: None, due_at: None });
+        self.enqueue(target, due_at);
     }
 
     pub fn next_due(&self) -> Option<Instant> {
@@ -89,9 +93,18 @@ impl Schedule {
             && entry.due_at.is_none()
         {
             let due_at = now + entry.next_wait();
-            entry.due_at = Some(due_at);
-            self.queue.insert((due_at, target.clone()));
+            self.enqueue(target.clone(), due_at);
         }
+    }
+
+    fn enqueue(&mut self, target: ServicePort, mut due_at: Instant) {
+        let Some(entry) = self.entries.get_mut(&target) else { return };
+        // Waking an idle agent costs more than a request, so each second's ports are asked together.
+        if entry.question.pace == Pace::Seldom {
+            due_at = self.started_at + Duration::from_secs(due_at.duration_since(self.started_at).as_secs());
+        }
+        entry.due_at = Some(due_at);
+        self.queue.insert((due_at, target));
     }
 }
 
@@ -125,7 +138,7 @@ mod tests {
     fn a_new_question_is_asked_at_once_and_then_at_its_pace() {
         let now = Instant::now();
         for (pace, millis) in [(Pace::First, 10_000), (Pace::Closely, 50), (Pace::Follow, 1000)] {
-            let mut schedule = Schedule::default();
+            let mut schedule = Schedule::new(now);
             set(&mut schedule, 1, pace, now);
             assert_eq!(schedule.next_due(), Some(now));
             assert_repeats_after(&mut schedule, millis, now);
@@ -136,7 +149,7 @@ mod tests {
     #[test]
     fn a_port_that_disagrees_is_asked_ever_less_often_until_its_question_changes() {
         let now = Instant::now();
-        let mut schedule = Schedule::default();
+        let mut schedule = Schedule::new(now);
         for _ in 0..2 {
             set(&mut schedule, 1, UNTIL, now);
             for millis in [10, 20, 40, 80, 160, 320, 640, 1280, 2000, 2000] {
@@ -146,23 +159,24 @@ mod tests {
     }
 
     #[test]
-    fn ports_that_agree_are_spread_over_half_a_minute() {
+    fn ports_that_agree_are_spread_over_the_whole_seconds_of_half_a_minute() {
         let now = Instant::now();
-        let mut schedule = Schedule::default();
-        set(&mut schedule, 1, Pace::Seldom, now);
-        assert_repeats_after(&mut schedule, 30_000, now);
-
+        let mut schedule = Schedule::new(now);
+        let waits = |schedule: &Schedule| BTreeSet::from_iter(schedule.queue.iter().map(|(due_at, _)| *due_at - now));
         for number in 1..=1000 {
             set(&mut schedule, number, Pace::Seldom, now);
         }
-        let seconds: BTreeSet<_> = schedule.queue.iter().map(|(due_at, _)| (*due_at - now).as_secs()).collect();
-        assert_eq!(seconds, (0..30).collect());
+        assert_eq!(waits(&schedule), (0..30).map(Duration::from_secs).collect());
+
+        let asked = Vec::from_iter(std::iter::from_fn(|| schedule.start_next()));
+        asked.iter().for_each(|(target, _)| schedule.finish(target, now));
+        assert_eq!(waits(&schedule), (22..30).map(Duration::from_secs).collect());
     }
 
     #[test]
     fn a_withdrawn_question_is_not_asked_again() {
         let now = Instant::now();
-        let mut schedule = Schedule::default();
+        let mut schedule = Schedule::new(now);
         set(&mut schedule, 1, Pace::Follow, now);
         set(&mut schedule, 2, Pace::Follow, now);
         let (in_flight, _) = schedule.start_next().unwrap();
@@ -175,7 +189,7 @@ mod tests {
     #[test]
     fn a_question_that_changes_during_a_request_is_queued_once() {
         let now = Instant::now();
-        let mut schedule = Schedule::default();
+        let mut schedule = Schedule::new(now);
         set(&mut schedule, 1, Pace::First, now);
         schedule.start_next().unwrap();
         set(&mut schedule, 1, UNTIL, now);
