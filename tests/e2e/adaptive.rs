@@ -10,7 +10,7 @@ use std::{
 use nodepulse_lab::{
     Agent, Cluster, HealthChecker, Host, Lab, Node, Pod, Process,
     client::{Connection, GET},
-    eventually,
+    eventually, eventually_within,
     fake_fleet::{FakeFleet, FakeNode},
     nginx,
     objects::*,
@@ -235,9 +235,14 @@ fn long_polls_streams_and_uploads_are_not_slowness() {
     let long_poll = || ["/sleep/2000", "/", "/"].into_iter().for_each(|path| drop(lab.lb.get(to, path).unwrap()));
     for (port, traffic) in [(8080, &upload as &(dyn Fn() + Sync)), (8081, &stream), (8080, &long_poll)] {
         let agent = site.agent(adaptive().annotated("latency-target", "1s"), port, "");
-        let latency = latency_of(&agent, || at_once(BATCH, traffic));
-        assert!(latency < 1.0, "{latency} s");
-        assert_eq!(site.answer(), (200, 100));
+        latency_of(&agent, || at_once(BATCH, traffic));
+        // A reading can fall between the polls' responses and the requests that follow them.
+        eventually_within(
+            Duration::from_secs(10),
+            "a short latency, and the full weight",
+            (Some(true), (200, 100)),
+            || (measured(&agent)["latencySeconds"].as_f64().map(|latency| latency < 1.0), site.answer()),
+        );
         drop(agent);
         site.node.cli_text("cleanup");
     }

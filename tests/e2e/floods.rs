@@ -204,7 +204,11 @@ fn ten_thousand_stalled_connections_fail_no_health_check_and_little_memory() {
         let checkers = [&[GET][..], &[VERBOSE]].map(|pieces| HealthChecker::start(&lab.lb, node.v4(PORT), pieces));
         let mut resident = Vec::new();
         let mut stalled = Vec::new();
-        for _ in 0..100 {
+        for round in 0..100 {
+            if round % 5 == 0 {
+                // A health check that is held up for 1,024 newer connections is itself a stalled one.
+                checkers.iter().for_each(|checker| checker.await_checks(1));
+            }
             for _ in 0..100 {
                 let mut stream = lab.lb.run(|| client::connect(node.v6(PORT))).unwrap();
                 stream.write_all(start).unwrap();

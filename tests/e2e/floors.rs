@@ -75,6 +75,7 @@ fn a_429_slows_the_probes_to_their_declared_period_and_removes_nothing() {
 
     await_event(&cluster, "ProbesThrottled", "web");
     let refusals = || fs::read_to_string(&asked).unwrap().matches("429").count();
+    eventually("nginx has logged its refusal", true, || refusals() > 0);
     throughout(Duration::from_secs(3), "no further probe is refused", 1, refusals);
     assert_eq!(node.host.get((pod.v4, 8080).into(), "/").unwrap().status, 200, "kubelet shares our address");
     assert_eq!(checker.finish(), ["200 weight 1"]);

@@ -36,6 +36,9 @@ fn only_ports_that_need_the_agent_outlast_it_by_more_than_five_seconds() {
     let proxied = PORT + 2;
     cluster.apply(&[service("weighted", weighted).annotated("weight-per-endpoint", "10"), ready("weighted", 1)]);
     cluster.apply(&[service("proxied", proxied), ready("proxied", 1)]);
+    eventually("kube-proxy has both ports", [Ok((200, 1)); 2], || {
+        [weighted, proxied].map(|port| lab.lb.health_check(node.v4(port)))
+    });
     let with_header = || lab.lb.send(node.v4(proxied), &[PROXY_V1, GET]).unwrap().summary();
 
     let stop = |agent: &mut Agent| {

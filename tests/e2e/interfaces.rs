@@ -40,6 +40,7 @@ fn answers_return_after_a_flap_a_new_interface_and_a_new_address() {
     node.host.sh("ip link del eth0");
     eventually("the agent misses its uplink", true, || agent.readiness().contains("no Ethernet uplink"));
     node.plug();
+    let agent = agent.ready();
     assert_answers(&node);
     assert_eq!(std::fs::read_dir(node.pin_dir.join("links")).unwrap().count(), 2, "the old links are unpinned");
 

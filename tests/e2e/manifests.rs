@@ -3,10 +3,9 @@
 use std::{
     fs,
     io::Write,
+    iter, mem,
     os::unix::fs::symlink,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nodepulse_lab::{Lab, eventually, objects::*, throughout};
@@ -95,18 +94,28 @@ fn a_file_that_keeps_changing_holds_up_no_other_and_is_not_read_half_written() {
     write("slice.json", ready("web", 1).to_string());
     let _agent = node.start_agent(&format!("--manifests {}", folder.display())).ready();
 
-    let mut service = fs::File::create(folder.join("service.json")).unwrap();
-    let is_done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            for _ in (0..9000).take_while(|_| !is_done.load(Relaxed)) {
-                service.write_all(b"# more is to come\n").unwrap();
-                thread::sleep(Duration::from_millis(10));
-            }
-        });
+    let answer = || lab.lb.health_check(node.v4(PORT));
+    // Gives the first new answer, and the longest time for which the unfinished file has rested.
+    let edit_while_writing = || {
+        write("service.json", service("web", PORT).to_string());
+        write("slice.json", ready("web", 1).to_string());
+        eventually("both files are read", Ok((200, 1)), answer);
+        let (mut written_at, mut longest_rest) = (Instant::now(), Duration::ZERO);
+        let mut unfinished = fs::File::create(folder.join("service.json")).unwrap();
         write("slice.json", ready("web", 3).to_string());
-        eventually("the edit is applied", Ok((200, 3)), || lab.lb.health_check(node.v4(PORT)));
-        is_done.store(true, Relaxed);
-    });
-    eventually("the finished file is read", REFUSED, || lab.lb.health_check(node.v4(PORT)));
+        let mut latest = Ok((200, 1));
+        eventually("a file is read", true, || {
+            latest = answer();
+            let previous = mem::replace(&mut written_at, Instant::now());
+            unfinished.write_all(b"# more is to come\n").unwrap();
+            longest_rest = longest_rest.max(previous.elapsed());
+            latest != Ok((200, 1))
+        });
+        (latest, longest_rest)
+    };
+    // A file that rests for a whole poll counts as finished, so an attempt in which this thread was held up shows no fault.
+    let mut attempts = iter::repeat_with(edit_while_writing).take(10);
+    let telling = attempts.find(|(answer, rest)| *answer == Ok((200, 3)) || *rest < Duration::from_millis(200));
+    assert_eq!(telling.expect("the test is held up every time").0, Ok((200, 3)));
+    eventually("the finished file is read", REFUSED, answer);
 }

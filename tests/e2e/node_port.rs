@@ -312,7 +312,7 @@ fn a_drained_node_leaves_haproxy_for_a_cluster_service_with_no_failed_request() 
         "defaults\n mode tcp\n retries 0\n timeout connect 5s\n timeout client 10s\n timeout server 10s\n\
          listen stats\n mode http\n bind 127.0.0.1:8404\n stats enable\n stats uri /\n\
          listen nodes\n bind 127.0.0.1:8000\n balance roundrobin\n option httpchk GET /healthz\n\
-         default-server check port {NODE_PORT} check-send-proxy inter 200ms fall 2 rise 1\n{servers}"
+         default-server check port {NODE_PORT} check-send-proxy inter 1s fall 2 rise 1\n{servers}"
     );
     let _haproxy = haproxy(&lab.lb, &config);
     let column = |name| haproxy_column(&lab.lb, name);
@@ -336,9 +336,11 @@ fn a_drained_node_leaves_haproxy_for_a_cluster_service_with_no_failed_request() 
         cluster.apply(&[node(&nodes[0]).labelled(EXCLUDE_LABEL, "")]);
         eventually("the node has left", ["DOWN", "UP"].map(String::from).to_vec(), || column("status"));
         eventually("its last requests have ended", "0".to_owned(), || column("scur").remove(0));
-        // The node now goes away for whoever still sends to it.
+        // The node now goes away for whoever still sends to it. A reply that it forwards may have the same port.
         nodes[0].host.nft(&format!(
-            "table ip gone {{ chain in {{ type filter hook prerouting priority -200; tcp dport {} reject with tcp reset; }}; }}",
+            "table ip gone {{ chain in {{ type filter hook prerouting priority -200; \
+             ip daddr {} tcp dport {} reject with tcp reset; }}; }}",
+            nodes[0].v4(0).ip(),
             TwoNodes::SHOP_PORT
         ));
         let before = [0, 1].map(sessions);

@@ -89,25 +89,27 @@ fn haproxy_follows_the_answer_plain_and_with_proxy_headers() {
     let _agent = node.agent(WITHOUT_PROXY);
     let resets = count_resets(&node.host);
     let to = node.v4(PORT);
-    let checks = "check inter 50ms rise 1 fall 1";
+    // The interval is also the time that a check has to connect, so many checks take many servers.
+    let servers = format!("20 {to} check inter 3s rise 1 fall 1");
     let _haproxy = haproxy(
         &lab.lb,
         &format!(
             "defaults\n mode http\n timeout connect 5s\n timeout client 5s\n timeout server 5s\n timeout check 5s\n\
          listen stats\n bind 127.0.0.1:8404\n stats enable\n stats uri /\n\
-         backend nodes\n option httpchk\n server plain {to} {checks}\n\
-         server v1 {to} {checks} send-proxy check-send-proxy\n server v2 {to} {checks} send-proxy-v2 check-send-proxy\n"
+         backend nodes\n option httpchk\n server-template plain {servers}\n\
+         server-template v1- {servers} send-proxy check-send-proxy\n\
+         server-template v2- {servers} send-proxy-v2 check-send-proxy\n"
         ),
     );
     let column = |name| crate::weights::haproxy_column(&lab.lb, name);
-    eventually("all are up", vec!["200".to_owned(); 3], || column("check_code"));
+    eventually("all are up", vec!["200".to_owned(); 60], || column("check_code"));
     eventually("many checks have passed", true, || node.count(Hook::Tc, Outcome::Healthy) > 150);
-    assert_eq!(column("chkfail"), ["0"; 3]);
+    assert_eq!(column("chkfail"), ["0"; 60]);
 
     node.set_manifests(&web(0));
-    eventually("all are down", vec!["DOWN".to_owned(); 3], || column("status"));
+    eventually("all are down", vec!["DOWN".to_owned(); 60], || column("status"));
     // HAProxy shows 0 while a check is in flight.
-    eventually("the reason is the status", vec!["503".to_owned(); 3], || column("check_code"));
+    eventually("the reason is the status", vec!["503".to_owned(); 60], || column("check_code"));
     assert_eq!(resets(), 0);
 }
 

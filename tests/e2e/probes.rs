@@ -227,6 +227,7 @@ fn readiness_and_liveness_wait_for_the_startup_probe_and_the_initial_delay() {
 
     fs::write(&started, "").unwrap();
     await_result(&agent, "a/app/startupz", 200, "the container has started");
+    eventually("nginx has logged all that came before liveness", true, || count("/live") > 0);
     let startups = count("/started");
     eventually("liveness runs", true, || count("/live") >= 3);
     assert!(count("/ready") > 2 * count("/live"), "readiness alone runs at the Service's period");

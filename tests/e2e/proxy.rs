@@ -178,7 +178,10 @@ fn a_wrong_health_url_fails_no_health_check_and_a_dead_proxy_gets_only_its_grace
     let agent = node.agent_in(&cluster, "--proxy-grace 2s");
     proxy.kill();
     eventually_within(HALF_THE_DEFAULT_GRACE, "the grace ends", REFUSED, || lab.lb.health_check(node.v4(PORT)));
-    assert_eq!((agent.admin("/readyz").status, agent.admin("/livez").status), (503, 200));
+    // A port's grace can begin up to a second before the node's.
+    eventually_within(HALF_THE_DEFAULT_GRACE, "the agent is alive and unready", (503, 200), || {
+        (agent.admin("/readyz").status, agent.admin("/livez").status)
+    });
     let _proxy = KubeProxy::start(&node, &cluster, "iptables", KubeProxy::EAGER);
     eventually("the kernel answers again", true, || {
         lab.lb.send(node.v4(PORT), &[PROXY_V1, GET]).is_ok_and(|reply| reply.status == 200)
@@ -210,6 +213,7 @@ fn observing_attaches_nothing_and_reports_lasting_differences() {
     cluster.apply(&[service("odd", PORT + 1).annotated("assume-endpoints", "3")]);
     let agent = node.agent_in(&cluster, "--observe");
     eventually("the difference is counted", 1.0, || agent.metric("observed_differences_total", &[]));
+    agent.await_log("would differ");
     let log = agent.log();
     let differences: Vec<_> = log.lines().filter(|line| line.contains("would differ")).collect();
     assert!(

@@ -162,7 +162,7 @@ fn haproxy_gives_each_pod_an_equal_share_and_a_drain_loses_no_request() {
             .map(|backend| format!(" server n{} {} {options}\n", backend.node.index, backend.node.v4(80)))
             .concat()
     };
-    let checks = format!("check port {PORT} inter 100ms");
+    let checks = format!("check port {PORT} inter 1s");
     let _haproxy = haproxy(
         &lab.lb,
         &format!(

@@ -100,6 +100,15 @@ impl Agent {
         self
     }
 
+    /// All that the agent has logged so far, with the lines that its `log` thread had yet to write.
+    pub fn log(&self) -> String {
+        let is_busy = |status: &str| ["State:\tR", "State:\tD"].iter().any(|state| status.contains(state));
+        eventually("the log is written", false, || {
+            self.process.threads().any(|status| status.starts_with("Name:\tlog\n") && is_busy(&status))
+        });
+        self.process.log()
+    }
+
     /// The body of `/readyz`, or why there is none.
     pub fn readiness(&self) -> String {
         self.host.get(self.admin, "/readyz").map_or_else(|error| error.to_string(), |reply| reply.body)

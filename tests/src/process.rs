@@ -51,12 +51,13 @@ impl Process {
 
     /// Waits for a moment at which no thread runs, or waits for a CPU.
     pub fn await_sleep(&self) {
-        eventually("all threads sleep", true, || {
-            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("the process runs").flatten();
-            threads.all(|thread| {
-                fs::read_to_string(thread.path().join("status")).is_ok_and(|status| status.contains("State:\tS"))
-            })
-        });
+        eventually("all threads sleep", true, || self.threads().all(|status| status.contains("State:\tS")));
+    }
+
+    /// The `status` file of each thread. A process that has been waited for has none.
+    pub(crate) fn threads(&self) -> impl Iterator<Item = String> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten();
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok())
     }
 
     pub fn kill(&mut self) {

@@ -48,8 +48,8 @@ fn explain_says_when_a_sidecar_hides_the_requests() {
     setup.web_pod.host.nft(redirect);
     assert_eq!(Connection::open(setup.v4()).status(&get("/", "")), 200);
     assert_outcomes(&agent, &[]);
-    await_reason(&setup, "but the tap has sampled no request");
-    await_reason(&setup, "a sidecar that passes them on to 127.0.0.1 hides them");
+    await_reason(&setup, &agent, "but the tap has sampled no request");
+    await_reason(&setup, &agent, "a sidecar that passes them on to 127.0.0.1 hides them");
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_websocket_counts_once_and_its_rule_is_not_bound() {
         connection.stream.write_all(&frame).and_then(|()| connection.stream.read_exact(&mut frame)).unwrap();
     }
     assert_outcomes(&agent, &[("upgrade", 1)]);
-    await_reason(&setup, "[fail] mirroring: 2 pod port(s) tapped, but nothing can be copied");
+    await_reason(&setup, &agent, "[fail] mirroring: 2 pod port(s) tapped, but nothing can be copied");
 }
 
 #[test]
@@ -160,8 +160,8 @@ fn a_tap_that_cannot_attach_is_tried_again() {
     };
     let links: Vec<_> = (0..64).map(attach).collect();
     setup.node.set_manifests(&setup.objects(mirrored("100")));
-    await_reason(&setup, "cannot attach to the cgroup");
+    await_reason(&setup, &agent, "cannot attach to the cgroup");
     drop(links);
     await_tap(&agent, true);
-    await_reason(&setup, "[ok] mirroring");
+    await_reason(&setup, &agent, "[ok] mirroring");
 }

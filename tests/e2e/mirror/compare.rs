@@ -240,7 +240,11 @@ fn a_shadow_that_does_not_answer_differs_until_it_has_a_new_pod() {
 #[test]
 fn the_plugin_adds_up_the_nodes_and_names_those_that_are_missing() {
     let setup = ShopLab::of("", with_control());
-    setup.send(orders(50));
+    // One at a time, or a moment's pause of the shadow would make most of so few pairs slower.
+    for (order, sent) in orders(50).zip(1..) {
+        Connection::open(setup.shops.production()).status(&order);
+        setup.await_pairs(sent);
+    }
     assert_eq!(setup.codes(), UNKNOWN);
     let agent = FakeNode::Agent(setup.node.host.clone());
     let fleet = FakeFleet::start(&setup.lab, vec![agent.clone(), agent, FakeNode::NoAgent]);

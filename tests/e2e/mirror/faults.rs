@@ -32,7 +32,7 @@ fn a_dead_slow_or_absent_shadow_changes_no_response() {
     assert_outcomes(&agent, &[("shadow_unreachable", 100)]);
 
     setup.node.set_manifests(&[vec![mirrored("100")], backing("web", &setup.web_pod)].concat());
-    await_reason(&setup, "there is no Service default/shadow");
+    await_reason(&setup, &agent, "there is no Service default/shadow");
     serve(&setup, 100, 10);
     assert_outcomes(&agent, &[("shadow_unreachable", 100), ("no_shadow", 100)]);
 
@@ -76,7 +76,7 @@ fn memory_and_rate_are_bounded() {
         serve(&setup, 1, 5 << 20);
         eventually("the ring is read", Some(f64::from(sent)), || agent.find_metric("mirror_sampled_total", &[]));
     }
-    assert_eq!(agent.metric("mirror_outcomes_total", &["queue_full"]), 40.0 - 4.0);
+    eventually("all but four are dropped", 40.0 - 4.0, || agent.metric("mirror_outcomes_total", &["queue_full"]));
     assert!(agent.resident() - before < 80 << 20, "it grew by {} bytes", agent.resident() - before);
 }
 

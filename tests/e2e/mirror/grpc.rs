@@ -24,8 +24,8 @@ pub(super) fn call_unary(channel: &Channel, numbers: std::ops::Range<usize>) {
     assert_eq!(channel.call(numbers.map(|number| Call::small(UNARY, number))), vec![Code::Ok; count]);
 }
 
-/// Has each client make its number of calls on one channel, and checks the share of them that is copied.
-fn assert_rate(rate: &str, share: f64, [tonic, c_core, h2load]: [usize; 3]) {
+/// Has each client make its number of calls on one channel. Gives the copies and the calls of each, and of all.
+fn copies_by_client(rate: &str, [tonic, c_core, h2load]: [usize; 3]) -> [(usize, usize); 4] {
     let setup = MirrorLab::new();
     let _production = setup.web_pod.workload("");
     let agent = setup.agent(mirrored(rate), "");
@@ -37,20 +37,22 @@ fn assert_rate(rate: &str, share: f64, [tonic, c_core, h2load]: [usize; 3]) {
     assert_eq!(final_outcomes(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"]);
     let records = setup.shadow.records();
     let of = |client: &str| records.iter().filter(|record| record.headers.concat().contains(client)).count();
-    assert_share(records.len() - of("grpc-python") - of("h2load"), tonic, share);
-    assert_share(of("grpc-python"), c_core, share);
-    assert_share(of("h2load"), h2load, share);
-    assert_share(records.len(), tonic + c_core + h2load, share);
+    [
+        (records.len() - of("grpc-python") - of("h2load"), tonic),
+        (of("grpc-python"), c_core),
+        (of("h2load"), h2load),
+        (records.len(), tonic + c_core + h2load),
+    ]
 }
 
 #[test]
 fn a_fifth_of_one_channels_streams_is_copied() {
-    assert_rate("20", 0.2, [2000; 3]);
+    assert_rate(0.2, |_| copies_by_client("20", [2000; 3]));
 }
 
 #[test]
 fn one_in_a_thousand_of_one_channels_streams_is_copied() {
-    assert_rate("1/1000", 0.001, [10_000, 10_000, 30_000]);
+    assert_rate(0.001, |_| copies_by_client("1/1000", [10_000, 10_000, 30_000]));
 }
 
 /// Unary and streaming calls, most of them small. One in 500 has 4 MiB.
@@ -88,7 +90,7 @@ fn ten_thousand_mixed_calls_arrive_once_each_and_byte_for_byte() {
         "{headers:?}"
     );
     assert!(setup.shadow_pod.host.counter("Tcp", "PassiveOpens") <= 3, "the copies share connections");
-    await_reason(&setup, "1 connection(s) are read");
+    await_reason(&setup, &agent, "1 connection(s) are read");
 }
 
 #[test]
@@ -131,17 +133,17 @@ fn after_a_restart_in_the_middle_of_a_channel_no_copy_is_wrong_and_explain_has_t
 
     // A client whose headers never change has nothing to insert again.
     let mut calls = setup.lab.lb.spawn("h2load", grpc::h2load(&setup.lab.lb, setup.v4()).args(["--rps=20", "-n2000"]));
-    await_reason(&setup, "2 connection(s)");
+    await_reason(&setup, &agent, "2 connection(s)");
     drop((agent, channel));
     let agent = setup.agent(mirrored("100"), "");
-    await_reason(&setup, "1 of 1 connection(s) cannot be read: they are older than the rule or the agent");
+    await_reason(&setup, &agent, "1 of 1 connection(s) cannot be read: they are older than the rule or the agent");
     assert_eq!(agent.metric("mirror_http2_connections", &["unreadable"]), 1.0);
     assert_eq!(final_outcomes(&agent).get("sent_2xx"), None);
 
     calls.kill();
     let channel = Channel::open(setup.v4());
     call_unary(&channel, 0..10);
-    await_reason(&setup, "1 connection(s) are read");
+    await_reason(&setup, &agent, "1 connection(s) are read");
     assert_eq!(final_outcomes(&agent)["sent_2xx"], 10);
 }
 

@@ -34,7 +34,7 @@ fn grpc_routes_work_once_their_crd_is_installed_and_come_before_http_routes() {
     let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     let _status = route_status(&setup, &cluster);
     await_conditions(&cluster, &http, ACCEPTED);
-    await_reason(&setup, "default/shadow:80: 1 endpoint(s)");
+    await_reason(&setup, &agent, "default/shadow:80: 1 endpoint(s)");
     await_tap(&agent, true);
     let channel = Channel::open(setup.v4());
     // The mirror follows the plan a moment after `explain` shows it.
@@ -57,10 +57,10 @@ fn grpc_routes_work_once_their_crd_is_installed_and_come_before_http_routes() {
     let grpc = grpc_route("main", rules);
     cluster.apply(std::slice::from_ref(&grpc));
     await_conditions(&cluster, &grpc, &["True Accepted", "False RefNotPermitted"]);
-    await_reason(&setup, "lets this namespace use kube-public/far in its GRPCRoutes");
+    await_reason(&setup, &agent, "lets this namespace use kube-public/far in its GRPCRoutes");
     cluster.apply(&[grant("kube-public").with("spec.from.0.kind", "GRPCRoute")]);
     await_conditions(&cluster, &grpc, ACCEPTED);
-    await_reason(&setup, "1/2 of gRPC calls to \"lab.Echo\" to kube-public/far:80: 1 endpoint(s)");
+    await_reason(&setup, &agent, "1/2 of gRPC calls to \"lab.Echo\" to kube-public/far:80: 1 endpoint(s)");
     eventually("the far shadow gets copies", false, || {
         call_unary(&channel, 0..1);
         far.records().is_empty()
@@ -112,11 +112,11 @@ fn a_grpc_crd_that_drops_the_rate_turns_off_only_grpc_routes() {
     let rules = json!([{ "filters": [mirror("shadow")] }]);
     let routes = [route("main", rules.clone()), grpc_route("main", rules)];
     cluster.apply(&[setup.objects(cluster_ip("web")), routes.to_vec()].concat());
-    let _agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
+    let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     let _status = route_status(&setup, &cluster);
     await_conditions(&cluster, &routes[0], ACCEPTED);
     await_conditions(&cluster, &routes[1], RATE_LOST);
-    await_reason(&setup, "the GRPCRoute CRD drops `percent` and `fraction`");
+    await_reason(&setup, &agent, "the GRPCRoute CRD drops `percent` and `fraction`");
 }
 
 #[test]

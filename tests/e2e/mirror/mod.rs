@@ -95,13 +95,16 @@ fn assert_tap_stays_off(agent: &Agent) {
     throughout(Duration::from_secs(1), "the tap's links", 0, || cgroup_links(agent));
 }
 
-/// Waits until the explain tree of `web` has this text.
+/// Waits until the explain tree of `web` has this text, and the tap follows what it says.
 #[track_caller]
-fn await_reason(setup: &MirrorLab, text: &str) {
+fn await_reason(setup: &MirrorLab, agent: &Agent, text: &str) {
     eventually("the tree", text.into(), || {
         let tree = String::from_utf8(setup.node.cli("explain default/web").stdout).unwrap();
         if tree.contains(text) { text.into() } else { tree }
     });
+    // The plan passes from thread to thread with no timer on its way. One look at the threads can miss a handover.
+    agent.await_sleep();
+    agent.await_sleep();
 }
 
 /// The number of requests with each outcome.
@@ -150,10 +153,26 @@ fn post(target: &str, headers: &str, body: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-/// Checks that `count` is within four standard deviations of this share of `of`.
+/// Whether `count` is within this many standard deviations of this share of `of`.
+fn is_share(count: usize, of: usize, share: f64, deviations: f64) -> bool {
+    let mean = of as f64 * share;
+    (count as f64 - mean).abs() <= deviations * (mean * (1.0 - share)).sqrt()
+}
+
+/// Checks that `count` is this share of `of`, but for a chance of about one in a million.
 #[track_caller]
 fn assert_share(count: usize, of: usize, share: f64) {
-    let mean = of as f64 * share;
-    let deviation = (of as f64 * share * (1.0 - share)).sqrt();
-    assert!((count as f64 - mean).abs() <= 4.0 * deviation, "{count} of {of} is not a share of {share}");
+    assert!(is_share(count, of, share, 5.0), "{count} of {of} is not a share of {share}");
+}
+
+/// Checks that each count that a `trial` gives, with the number that it is out of, is within four standard deviations of
+/// this share. Chance misses that in up to one trial of a thousand, so a near miss gets a second one.
+#[track_caller]
+fn assert_rate<const N: usize>(share: f64, trial: impl FnMut(usize) -> [(usize, usize); N]) {
+    let mut trials = (0..2).map(trial).inspect(|counts| {
+        println!("{counts:?}");
+        counts.iter().for_each(|(count, of)| assert_share(*count, *of, share));
+    });
+    let is_close = |(count, of)| is_share(count, of, share, 4.0);
+    assert!(trials.any(|counts| counts.into_iter().all(is_close)), "the share is not {share}");
 }

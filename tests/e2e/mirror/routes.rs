@@ -73,8 +73,8 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     });
     cluster.apply(&[main.clone().with("status", json!({ "parents": [theirs] }))]);
     await_conditions(&cluster, &main, &["True Accepted", "False RefNotPermitted"]);
-    await_reason(&setup, "no ReferenceGrant lets this namespace use kube-public/far");
-    await_reason(&setup, "default/shadow:80: 1 endpoint(s)");
+    await_reason(&setup, &agent, "no ReferenceGrant lets this namespace use kube-public/far");
+    await_reason(&setup, &agent, "default/shadow:80: 1 endpoint(s)");
     await_tap(&agent, true);
 
     let mut connection = Connection::open(setup.v4());
@@ -93,7 +93,7 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
 
     cluster.apply(&[grant("kube-public")]);
     await_conditions(&cluster, &main, ACCEPTED);
-    await_reason(&setup, "25/50 of requests under \"/api\" to kube-public/far:80: 1 endpoint(s)");
+    await_reason(&setup, &agent, "25/50 of requests under \"/api\" to kube-public/far:80: 1 endpoint(s)");
     for _ in 0..500 {
         for target in ["/api/b", "/rare"] {
             connection.ask(&[&get(target, "")]);
@@ -104,7 +104,7 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     assert_eq!(count("GET /api/b"), 500);
     assert_share(count("GET /rare"), 500, 0.2);
     assert_share(far.records().len(), 500, 0.5);
-    await_reason(&setup, "warning: a service mesh would apply this route too, and answer 500");
+    await_reason(&setup, &agent, "warning: a service mesh would apply this route too, and answer 500");
     assert!(cluster.fetch(&main)["status"].to_string().contains("warning: a service mesh"));
     let version = || cluster.fetch(&main)["metadata"]["resourceVersion"].take();
     throughout(Duration::from_secs(1), "a true status is not written again", version(), version);
@@ -143,15 +143,15 @@ fn routes_work_once_their_crds_are_installed_and_their_status_tells_the_truth() 
     let alias = json!({ "type": "ExternalName", "externalName": "example.com", "ports": [{ "port": 80 }] });
     cluster.apply(&[cluster_ip("absent").with("spec", alias)]);
     await_conditions(&cluster, &main, &["True Accepted", "False InvalidKind"]);
-    await_reason(&setup, "default/absent is an ExternalName Service");
+    await_reason(&setup, &agent, "default/absent is an ExternalName Service");
 
     let modifier = json!({ "type": "RequestHeaderModifier", "requestHeaderModifier": { "remove": ["X-Secret"] } });
     let rules = json!([{ "filters": [mirror("shadow")] }, { "matches": under("/edited"), "filters": [modifier, mirror("shadow")] }]);
     cluster.apply(&[route("main", rules)]);
     await_conditions(&cluster, &main, &["True Accepted", "True ResolvedRefs", "True UnsupportedValue"]);
     assert!(cluster.fetch(&main)["status"].to_string().contains("PartiallyInvalid"));
-    await_reason(&setup, "spec.rules[1]: a passive tap cannot apply the filter");
-    await_reason(&setup, "default/shadow:80: 1 endpoint(s)");
+    await_reason(&setup, &agent, "spec.rules[1]: a passive tap cannot apply the filter");
+    await_reason(&setup, &agent, "default/shadow:80: 1 endpoint(s)");
     eventually("the other rule works", true, || {
         for target in ["/edited", "/plain"] {
             connection.ask(&[&get(target, "")]);
@@ -179,7 +179,7 @@ fn a_crd_that_drops_the_rate_turns_the_rule_off() {
     let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     let _status = route_status(&setup, &cluster);
     await_conditions(&cluster, &pruned, RATE_LOST);
-    await_reason(&setup, "the HTTPRoute CRD drops `percent` and `fraction`");
+    await_reason(&setup, &agent, "the HTTPRoute CRD drops `percent` and `fraction`");
     assert_tap_stays_off(&agent);
 
     // A newer CRD does not bring the rate back.
@@ -193,7 +193,7 @@ fn a_crd_that_drops_the_rate_turns_the_rule_off() {
     drop((agent, _status));
     let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     let _status = route_status(&setup, &cluster);
-    await_reason(&setup, "the HTTPRoute CRD drops `percent` and `fraction`");
+    await_reason(&setup, &agent, "the HTTPRoute CRD drops `percent` and `fraction`");
     assert_tap_stays_off(&agent);
     let restored = pruned.with("spec.rules.0.filters.0.requestMirror.percent", 1);
     cluster.apply(std::slice::from_ref(&restored));
@@ -224,7 +224,7 @@ fn a_route_that_has_lost_its_rate_stays_off_until_it_is_given_one() {
     };
     let assert_off = || {
         await_conditions(&cluster, &pruned, RATE_LOST);
-        await_reason(&setup, "the HTTPRoute CRD drops `percent` and `fraction`");
+        await_reason(&setup, &agent, "the HTTPRoute CRD drops `percent` and `fraction`");
         assert_tap_stays_off(&agent);
     };
 
@@ -269,6 +269,7 @@ fn a_route_that_a_mesh_would_not_deliver_to_its_parent_gets_a_warning() {
     setup.node.set_manifests(&objects);
     let agent = setup.node.agent(MIRRORING);
     await_tap(&agent, true);
+    agent.await_sleep();
     for text in [agent.log(), String::from_utf8(setup.node.cli("explain default/web").stdout).unwrap()] {
         let warnings: Vec<_> = text.lines().filter(|line| line.contains("a service mesh would")).collect();
         assert_eq!(warnings.len(), routes.len(), "{text}");

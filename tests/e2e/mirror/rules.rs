@@ -28,24 +28,26 @@ fn rates_hold_through_kube_proxys_nat_with_and_without_keep_alive() {
         cluster.apply(&[dual_stack(exposed(mirrored(rate)))]);
         await_reason(
             &setup,
+            &agent,
             &format!(": {text} of requests to default/shadow:80: {}", if share > 0.0 { "1 endpoint" } else { "" }),
         );
         await_tap(&agent, share > 0.0);
-        for n in 0..REQUESTS {
-            pooled.ask(&[&get(&format!("/{rate}/pooled"), "")]);
-            Connection::open(to).ask(&[&get(&format!("/{rate}/fresh"), "")]);
-            if n % 250 == 0 {
-                final_outcomes(&agent);
+        assert_rate(share, |trial| {
+            let paths = ["pooled", "fresh"].map(|kind| format!("/{rate}/{trial}/{kind}"));
+            for n in 0..REQUESTS {
+                pooled.ask(&[&get(&paths[0], "")]);
+                Connection::open(to).ask(&[&get(&paths[1], "")]);
+                if n % 250 == 0 {
+                    final_outcomes(&agent);
+                }
             }
-        }
-        assert_eq!(final_outcomes(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"], "the kernel copied no others");
-        for kind in ["pooled", "fresh"] {
-            assert_share(
-                setup.mirrored().iter().filter(|line| **line == format!("GET /{rate}/{kind}")).count(),
-                REQUESTS,
-                share,
+            assert_eq!(
+                final_outcomes(&agent).into_keys().collect::<Vec<_>>(),
+                ["sent_2xx"],
+                "the kernel copied no others"
             );
-        }
+            paths.map(|path| (setup.mirrored().iter().filter(|line| **line == format!("GET {path}")).count(), REQUESTS))
+        });
     }
 }
 
@@ -56,11 +58,14 @@ fn one_in_a_thousand_of_two_hundred_thousand() {
     let agent = setup.agent(mirrored("1/1000"), "");
     let mut connection = Connection::open(setup.v4());
     let request = get("/", "");
-    for _ in 0..200_000 {
-        assert_eq!(connection.status(&request), 200);
-    }
-    assert_eq!(final_outcomes(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"]);
-    assert_share(setup.mirrored().len(), 200_000, 0.001);
+    assert_rate(0.001, |_| {
+        let before = setup.mirrored().len();
+        for _ in 0..200_000 {
+            assert_eq!(connection.status(&request), 200);
+        }
+        assert_eq!(final_outcomes(&agent).into_keys().collect::<Vec<_>>(), ["sent_2xx"]);
+        [(setup.mirrored().len() - before, 200_000)]
+    });
 }
 
 #[test]
@@ -85,10 +90,10 @@ fn a_hand_written_slice_can_aim_neither_end() {
     let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
     let request =
         || Connection::open(setup.v4()).ask(&[&get("/", "AUTHORIZATION: secret\r\nCookie: secret\r\nX-Kept: 1\r\n")]);
-    await_reason(&setup, "not tapped: no Pod of the Service's namespace owns the address");
+    await_reason(&setup, &agent, "not tapped: no Pod of the Service's namespace owns the address");
 
     cluster.apply(&[pod("web", web)]);
-    await_reason(&setup, "not tapped: several Pods claim the address");
+    await_reason(&setup, &agent, "not tapped: several Pods claim the address");
     assert_tap_stays_off(&agent);
     cluster.delete(&foreign(pod("web", web)));
     await_tap(&agent, true);
@@ -99,16 +104,16 @@ fn a_hand_written_slice_can_aim_neither_end() {
         (1..).zip([names("shadow", "kube-public"), Value::Null, names("web", "default"), names("host", "default")])
     {
         cluster.apply(&[slice("shadow", "shadow", &[])]);
-        await_reason(&setup, "shadow:80, without authorization and cookie: no ready endpoint");
+        await_reason(&setup, &agent, "shadow:80, without authorization and cookie: no ready endpoint");
         cluster.apply(&[aimed("shadow", shadow, target)]);
-        await_reason(&setup, "no Pod of its namespace owns its endpoints' addresses");
+        await_reason(&setup, &agent, "no Pod of its namespace owns its endpoints' addresses");
         request();
         assert_outcomes(&agent, &[("no_shadow", count)]);
     }
 
     let remote = pod("remote", shadow).with("spec.nodeName", "worker-2");
     cluster.apply(&[remote.clone(), aimed("shadow", shadow, names("remote", "default"))]);
-    await_reason(&setup, "1 endpoint(s)");
+    await_reason(&setup, &agent, "1 endpoint(s)");
     request();
     assert_outcomes(&agent, &[("no_shadow", 4), ("sent_2xx", 1)]);
     let headers = ["host: shop.test", "x-kept: 1", "x-nodepulse-mirror: default/web"];
@@ -117,7 +122,7 @@ fn a_hand_written_slice_can_aim_neither_end() {
 
     // The slice stays as it is, while the address may go to anyone.
     cluster.delete(&remote);
-    await_reason(&setup, "no Pod of its namespace owns its endpoints' addresses");
+    await_reason(&setup, &agent, "no Pod of its namespace owns its endpoints' addresses");
     cluster.delete(&pod("web", web));
     await_tap(&agent, false);
 }
