@@ -1,6 +1,9 @@
 //! The API server killed, silent, forgetful or forbidding.
 
-use std::time::Instant;
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use nix::sys::signal::Signal;
 use nodepulse_lab::{
@@ -87,6 +90,7 @@ fn beside_kube_proxy_a_black_hole_is_noticed_and_counts_come_from_the_proxy() {
     eventually("the silence is noticed", true, || is_stale(&agent));
     agent.kill();
     agent = node.start_agent(&flags);
+    eventually("the start is over", true, || agent.readiness().contains("[+] datapath: attached"));
     assert_no_spin_or_log_flood(&agent, || checker.await_checks(OUTAGE));
     assert_eq!(checker.finish(), ["200 weight 20"]);
 
@@ -124,7 +128,7 @@ fn an_expired_watch_is_listed_again_and_withdrawn_permissions_are_named() {
     // An agent that has been stopped for 6 s opens its watches again.
     let interrupt = || {
         agent.freeze();
-        checker.await_checks(1200);
+        sleep(Duration::from_secs(6));
         agent.signal(Signal::SIGCONT);
     };
     let before = lists();

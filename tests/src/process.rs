@@ -51,6 +51,7 @@ impl Process {
 
     /// Waits for a moment at which no thread runs, or waits for a CPU.
     pub fn await_sleep(&self) {
+        assert!(self.threads().next().is_some(), "the process has ended");
         eventually("all threads sleep", true, || self.threads().all(|status| status.contains("State:\tS")));
     }
 

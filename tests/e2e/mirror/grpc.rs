@@ -52,7 +52,7 @@ fn a_fifth_of_one_channels_streams_is_copied() {
 
 #[test]
 fn one_in_a_thousand_of_one_channels_streams_is_copied() {
-    assert_rate(0.001, |_| copies_by_client("1/1000", [10_000, 10_000, 30_000]));
+    assert_rate(0.001, |_| copies_by_client("1/1000", [30_000; 3]));
 }
 
 /// Unary and streaming calls, most of them small. One in 500 has 4 MiB.

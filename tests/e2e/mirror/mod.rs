@@ -159,7 +159,7 @@ fn is_share(count: usize, of: usize, share: f64, deviations: f64) -> bool {
     (count as f64 - mean).abs() <= deviations * (mean * (1.0 - share)).sqrt()
 }
 
-/// Checks that `count` is this share of `of`, but for a chance of about one in a million.
+/// Checks that `count` is this share of `of`, with room for all but the rarest chance.
 #[track_caller]
 fn assert_share(count: usize, of: usize, share: f64) {
     assert!(is_share(count, of, share, 5.0), "{count} of {of} is not a share of {share}");

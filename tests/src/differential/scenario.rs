@@ -290,6 +290,12 @@ impl Scenario {
         for node in self.serving() {
             let worker = &self.kubernetes.workers[node];
             if let [pod, _] = &self.web.pods_on(&self.kubernetes, worker)[..] {
+                eventually_slowly("a node is taken for dead", false, || {
+                    let nodes = self.kubernetes.get("/api/v1/nodes").to_string();
+                    ["unreachable", "not-ready"]
+                        .iter()
+                        .any(|taint| nodes.contains(&format!("node.kubernetes.io/{taint}")))
+                });
                 self.kubernetes.kubectl(&format!("delete pod {}", pod.name));
                 self.await_recovery();
                 eventually_slowly("kube-proxy's count", Ok((200, 1)), || {
