@@ -52,7 +52,10 @@ impl Process {
     /// Waits for a moment at which no thread runs, or waits for a CPU.
     pub fn await_sleep(&self) {
         assert!(self.threads().next().is_some(), "the process has ended");
-        eventually("all threads sleep", true, || self.threads().all(|status| status.contains("State:\tS")));
+        // One look can miss a handover, from a thread that it has yet to see to one that it has seen.
+        for _ in 0..2 {
+            eventually("all threads sleep", true, || self.threads().all(|status| status.contains("State:\tS")));
+        }
     }
 
     /// The `status` file of each thread. A process that has been waited for has none.

@@ -49,9 +49,14 @@ impl ShopLab {
 
     /// Sends requests in batches that no queue is too small for, to windows that are empty.
     fn send(&self, requests: impl IntoIterator<Item = Vec<u8>>) {
+        self.send_in_batches(250, requests);
+    }
+
+    /// Sends each batch once the one before it has its pairs.
+    fn send_in_batches(&self, size: usize, requests: impl IntoIterator<Item = Vec<u8>>) {
         let mut connection = Connection::open(self.shops.production());
         let mut sent = 0;
-        for batch in Vec::from_iter(requests).chunks(250) {
+        for batch in Vec::from_iter(requests).chunks(size) {
             for request in batch {
                 connection.status(request);
             }
@@ -241,10 +246,7 @@ fn a_shadow_that_does_not_answer_differs_until_it_has_a_new_pod() {
 fn the_plugin_adds_up_the_nodes_and_names_those_that_are_missing() {
     let setup = ShopLab::of("", with_control());
     // One at a time, or a moment's pause of the shadow would make most of so few pairs slower.
-    for (order, sent) in orders(50).zip(1..) {
-        Connection::open(setup.shops.production()).status(&order);
-        setup.await_pairs(sent);
-    }
+    setup.send_in_batches(1, orders(50));
     assert_eq!(setup.codes(), UNKNOWN);
     let agent = FakeNode::Agent(setup.node.host.clone());
     let fleet = FakeFleet::start(&setup.lab, vec![agent.clone(), agent, FakeNode::NoAgent]);

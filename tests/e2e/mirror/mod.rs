@@ -102,8 +102,7 @@ fn await_reason(setup: &MirrorLab, agent: &Agent, text: &str) {
         let tree = String::from_utf8(setup.node.cli("explain default/web").stdout).unwrap();
         if tree.contains(text) { text.into() } else { tree }
     });
-    // The plan passes from thread to thread with no timer on its way. One look at the threads can miss a handover.
-    agent.await_sleep();
+    // The plan passes from thread to thread with no timer on its way.
     agent.await_sleep();
 }
 
