@@ -11,7 +11,7 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::{PORT, REFUSED, WITHOUT_PROXY, parity::random_edit, web, web_node};
+use crate::{PORT, REFUSED, WITHOUT_PROXY, agents_events, parity::random_edit, web, web_node};
 
 /// The status and the verdict that `/health` gives for a Service.
 fn verdict(agent: &Agent, path: &str) -> (u16, String) {
@@ -207,18 +207,11 @@ fn a_bad_annotation_makes_one_event_for_the_cluster_and_stays_text() {
     let agents = nodes.each_ref().map(|node| node.agent_in(&cluster, WITHOUT_PROXY));
     assert_eq!(lab.lb.health_check(nodes[0].v4(PORT)), Ok((200, 2)), "it takes no Service down");
 
-    let has_had_conflict = || {
-        let metrics = cluster.request("GET", "/metrics", &Value::Null).unwrap();
-        metrics
-            .lines()
-            .any(|line| line.starts_with("apiserver_request_total{code=\"409\"") && line.contains("\"events\""))
-    };
-    eventually("the second node finds the Event there", true, has_had_conflict);
-    let events = cluster.must("GET", "/api/v1/namespaces/default/events", &Value::Null);
+    // The API server's own Events belong to another API group.
+    let conflicts = || cluster.served(&[r#"code="409""#, r#"group="""#, r#"resource="events""#]);
+    eventually("the second node finds the Event there", true, || conflicts() > 0);
     let message = r#"nodepulse.io/weight-per-endpoint is ignored: "x\n\u{1b}[31mERROR forged" is not a whole number from 1 to 1000"#;
-    let seen: Vec<_> = events["items"]
-        .as_array()
-        .unwrap()
+    let seen: Vec<_> = agents_events(&cluster)
         .iter()
         .map(|event| json!([event["reason"], event["involvedObject"]["name"], event["message"]]))
         .collect();

@@ -12,9 +12,8 @@ use nodepulse_lab::{
     eventually,
     objects::*,
 };
-use serde_json::Value;
 
-use crate::{PORT, REFUSED, proxy::beside_kube_proxy};
+use crate::{PORT, REFUSED, SLICE_LISTS, proxy::beside_kube_proxy};
 
 /// A lease that is short enough for an outage to outlast it, and long enough for a restart on a busy machine.
 const LEASE: &str = "--lease 10s";
@@ -116,15 +115,7 @@ fn an_expired_watch_is_listed_again_and_withdrawn_permissions_are_named() {
     cluster.apply(&[service("web", PORT), ready("web", 2)]);
     let agent = node.agent_in(&cluster, "--mode standalone --lease 2m");
     let checker = HealthChecker::start(&lab.lb, node.v4(PORT), &[GET]);
-    let lists = || {
-        let metrics = cluster.request("GET", "/metrics", &Value::Null).unwrap();
-        let ours = |line: &&str| {
-            ["apiserver_request_total", "\"endpointslices\"", "\"LIST\"", "\"cluster\""]
-                .iter()
-                .all(|part| line.contains(part))
-        };
-        metrics.lines().filter(ours).map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum::<u32>()
-    };
+    let lists = || cluster.served(SLICE_LISTS);
     // An agent that has been stopped for 6 s opens its watches again.
     let interrupt = || {
         agent.freeze();

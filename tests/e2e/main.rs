@@ -49,6 +49,8 @@ const WITHOUT_PROXY: &str = "--mode beside-proxy --proxy-health-url none";
 const REFUSED: Result<(u16, u32), ErrorKind> = Err(ErrorKind::ConnectionRefused);
 /// How long to wait for a `--proxy-grace` of a second or two to end. The default grace would outlast the wait.
 const HALF_THE_DEFAULT_GRACE: Duration = Duration::from_secs(30);
+/// The labels under which an API server counts the lists of all EndpointSlices.
+const SLICE_LISTS: &[&str] = &[r#"resource="endpointslices""#, r#"verb="LIST""#, r#"scope="cluster""#];
 
 /// The dual-stack Service `web`, with this many endpoints in each family.
 fn web(count: u32) -> [Value; 3] {
@@ -82,12 +84,18 @@ fn assert_all_ok(report: &str) {
     assert!(report.contains("API server") && report.lines().all(|line| line.starts_with("ok")), "{report}");
 }
 
+/// The Events that agents have created. The API server now and then adds its own, about a cluster IP that is new.
+fn agents_events(cluster: &Cluster) -> Vec<Value> {
+    let events = cluster.must("GET", "/api/v1/namespaces/default/events?fieldSelector=source=nodepulse", &Value::Null);
+    events["items"].as_array().unwrap().clone()
+}
+
 /// Waits for an Event with this reason about an object of this name.
 #[track_caller]
 fn await_event(cluster: &Cluster, reason: &str, object: &str) {
     eventually(&format!("an Event {reason} about {object}"), true, || {
-        let events = cluster.must("GET", "/api/v1/namespaces/default/events", &Value::Null);
-        let mut events = events["items"].as_array().unwrap().iter();
-        events.any(|event| event["reason"] == reason && event["involvedObject"]["name"] == object)
+        agents_events(cluster)
+            .iter()
+            .any(|event| event["reason"] == reason && event["involvedObject"]["name"] == object)
     });
 }

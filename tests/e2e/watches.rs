@@ -12,7 +12,7 @@ use nodepulse_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::PORT;
+use crate::{PORT, SLICE_LISTS};
 
 const STANDALONE: &str = "--mode standalone";
 /// A wait that is far more than it takes to notice silence, and far less than a watch lasts.
@@ -28,14 +28,6 @@ fn is_stale(agent: &Agent) -> bool {
 fn await_count(node: &Node, count: u32) {
     let status = if count > 0 { 200 } else { 503 };
     eventually_within(SOON, "the answer", Ok((status, count)), || node.lb.health_check(node.v4(PORT)));
-}
-
-/// The requests that a real API server has finished, of those whose series have all of these labels.
-fn served(cluster: &Cluster, labels: &[&str]) -> u32 {
-    let metrics = cluster.request("GET", "/metrics", &Value::Null).unwrap();
-    let series = metrics.lines().filter(|line| line.starts_with("apiserver_request_total"));
-    let matching = series.filter(|line| labels.iter().all(|label| line.contains(label)));
-    matching.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum()
 }
 
 /// Drops every packet of the node's open connections to a port of the load balancer's host. New ones work.
@@ -76,9 +68,9 @@ fn silent_frozen_and_reset_connections_are_resumed_with_no_list_and_no_polling()
     let config = fs::read_to_string(cluster.agent_flag().trim_start_matches("--kubeconfig ")).unwrap();
     let config = lab.file("kubeconfig", config.replace(":6443", ":7443"));
     let agent = node.start_agent(&format!("--kubeconfig {} {STANDALONE}", config.display())).ready();
-    let lists = || served(&cluster, &["\"endpointslices\"", "verb=\"LIST\"", "scope=\"cluster\""]);
+    let lists = || cluster.served(SLICE_LISTS);
     eventually("the agent's first list is counted", true, || lists() > 0);
-    let costly = || (lists(), served(&cluster, &["/version"]));
+    let costly = || (lists(), cluster.served(&["/version"]));
     let before = costly();
 
     silence_connections(&node, 7443);

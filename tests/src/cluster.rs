@@ -195,6 +195,15 @@ impl Cluster {
         self.must("GET", &path(object), &Value::Null)
     }
 
+    /// The requests that the API server has finished, of those whose series in its metrics have all of these labels.
+    #[doc(hidden)]
+    pub fn served(&self, labels: &[&str]) -> u32 {
+        let metrics = self.request("GET", "/metrics", &Value::Null).expect("the API server's metrics");
+        let series = metrics.lines().filter(|line| line.starts_with("apiserver_request_total"));
+        let matching = series.filter(|line| labels.iter().all(|label| line.contains(label)));
+        matching.map(|line| line.rsplit(' ').next().and_then(|count| count.parse::<u32>().ok()).expect("a count")).sum()
+    }
+
     /// An administrator's request that must succeed, and the JSON of its response.
     #[track_caller]
     pub fn must(&self, method: &str, path: &str, body: &Value) -> Value {
