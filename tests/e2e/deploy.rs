@@ -51,9 +51,9 @@ fn the_tarballs_binary_needs_no_library_and_finds_the_api_server_by_name() {
         ("-n kube-s", "kube-system"),
         ("-n kube-system explain w", ":4"),
     ] {
-        let completions =
-            cluster.shell(&format!("PATH={}:$PATH kubectl __complete nodepulse {words}", folder.display()));
-        assert_eq!(completions.lines().next(), Some(completion), "{words}");
+        // The plugin offers nothing rather than keep a shell waiting for a slow API server.
+        let command = format!("PATH={}:$PATH kubectl __complete nodepulse {words}", folder.display());
+        eventually(words, Some(completion.into()), || cluster.shell(&command).lines().next().map(String::from));
     }
     lab.serve_dns();
     // Only the lab's own mount namespace sees this mount.

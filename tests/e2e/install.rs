@@ -10,8 +10,7 @@ use crate::{PORT, WITHOUT_PROXY, web_node};
 #[test]
 fn the_binary_from_cargo_install_answers_from_the_kernel() {
     let (lab, node) = web_node();
-    let elsewhere = lab.folder("bin").join("nodepulse");
-    fs::copy(Artefact::InstalledAgent.path(), &elsewhere).unwrap();
+    let elsewhere = lab.program("nodepulse", fs::read(Artefact::InstalledAgent.path()).unwrap());
     let agent = node.start_build(&elsewhere, None, &format!("{} {WITHOUT_PROXY}", node.manifests_flag())).ready();
     agent.freeze();
     assert_eq!(lab.lb.health_check(node.v4(PORT)), Ok((200, 2)));

@@ -1,8 +1,6 @@
 //! Readers, the log, the tap and a lack of descriptors leave the answers alone.
 
 use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
     path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
     thread,
@@ -20,10 +18,10 @@ use crate::{
 
 /// A script that runs the shell command `before`, and then the agent with the redirections `after`.
 fn wrapped(lab: &Lab, before: &str, after: &str) -> PathBuf {
-    let script = lab
-        .file("agent.sh", format!("#!/bin/bash\n{before}\nexec {} \"$@\" {after}\n", Artefact::Agent.path().display()));
-    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
-    script
+    lab.program(
+        "agent.sh",
+        format!("#!/bin/bash\n{before}\nexec {} \"$@\" {after}\n", Artefact::Agent.path().display()),
+    )
 }
 
 fn many_services(count: u16) -> Vec<Value> {

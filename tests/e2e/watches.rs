@@ -36,8 +36,9 @@ fn silence_connections(node: &Node, port: u16) {
     let local_ports: Vec<_> =
         sockets.lines().filter_map(|line| line.split_whitespace().nth(2)?.rsplit(':').next()).collect();
     node.lb.nft(&format!(
-        "table ip hole {{ chain in {{ type filter hook input priority 0; tcp sport {{ {0} }} drop; }}; \
-         chain out {{ type filter hook output priority 0; tcp dport {{ {0} }} drop; }}; }}",
+        "table ip hole {{ chain in {{ type filter hook input priority 0; ip saddr {0} tcp sport {{ {1} }} drop; }}; \
+         chain out {{ type filter hook output priority 0; ip daddr {0} tcp dport {{ {1} }} drop; }}; }}",
+        node.v4(0).ip(),
         local_ports.join(", ")
     ));
 }

@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 #[test]
 fn with_the_recipe_a_rollout_and_a_drain_lose_no_request_behind_two_balancers() {
-    let balancers = [500, 2000].map(|millis| Timing { interval: Duration::from_millis(millis), threshold: 2 });
+    // Without a hook, a pod must end before the slower one has noticed, however long kubelet takes to end it.
+    let balancers = [500, 3000].map(|millis| Timing { interval: Duration::from_millis(millis), threshold: 2 });
     let cases = [Hook::Wait, Hook::None].map(|hook| Case { balancers: &balancers, hook });
     let quicker = |deployment: Value| {
-        let mut deployment = deployment.with("spec.minReadySeconds", 6);
+        let mut deployment = deployment.with("spec.minReadySeconds", 9);
         // A hook that does not get its answer from the agent must lose requests here.
         let variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"].as_array_mut().unwrap();
         variables.push(json!({ "name": "NODEPULSE_FALLBACK", "value": "0s" }));

@@ -46,6 +46,7 @@ impl Cluster {
         // No controller manager makes the ServiceAccounts that this plugin asks for.
         let cluster = Self::start_empty(lab, &format!("--disable-admission-plugins ServiceAccount {flags}"));
         cluster.apply(&[Self::agent_role(), Self::agent_binding(), objects::node(node)]);
+        cluster.await_agent_may_list("", "services", true);
         cluster
     }
 
@@ -125,6 +126,17 @@ impl Cluster {
             "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "lab-agent" },
             "subjects": [{ "apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": "nodepulse" }],
         })
+    }
+
+    /// Waits until the lab's agents may list a resource, or may not. A stored role takes a moment to come into force.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn await_agent_may_list(&self, group: &str, resource: &str, allowed: bool) {
+        let attributes = json!({ "verb": "list", "group": group, "resource": resource });
+        let review = json!({ "spec": { "user": "nodepulse", "resourceAttributes": attributes } });
+        eventually(&format!("the agent may list {resource}"), json!(allowed), || {
+            self.must("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"].take()
+        });
     }
 
     /// The flag that makes an agent watch this cluster.

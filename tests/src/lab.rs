@@ -106,6 +106,17 @@ impl Lab {
         write_file(name, contents)
     }
 
+    /// Writes a program that can be run at once.
+    ///
+    /// Another process makes the file. A child that any test starts while this one has it open would inherit the
+    /// descriptor, and the kernel runs no file that is open for writing.
+    #[doc(hidden)]
+    pub fn program(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder("bin").join(name);
+        self.lb.sh(&format!("install {} {}", write_file(name, contents).display(), path.display()));
+        path
+    }
+
     /// Makes a folder that lasts as long as the lab.
     pub fn folder(&self, name: &str) -> PathBuf {
         let path = fresh_path(name);

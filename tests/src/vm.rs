@@ -127,7 +127,8 @@ impl<'a> Guest<'a> {
         );
         let mut qemu = lab.lb.command(tool(program));
         qemu.args(flags.split(' ')).arg("-kernel").arg(image).arg("-initrd").arg(archive);
-        qemu.args(["-append", &format!("console={console} quiet panic=-1 mitigations=off")]);
+        // A kernel that checks its timer at boot panics if QEMU gets no CPU just then.
+        qemu.args(["-append", &format!("console={console} quiet panic=-1 mitigations=off no_timer_check")]);
         let mut guest = lab.lb.spawn("qemu", &mut qemu);
         eventually_within(Duration::from_secs(900), "the guest powers off", true, || guest.exited().is_some());
         guest.log()

@@ -129,6 +129,7 @@ fn a_role_from_before_grpc_routes_stops_no_mirroring() {
     let named = json!(["httproutes.gateway.networking.k8s.io", "referencegrants.gateway.networking.k8s.io"]);
     for role in [without_list.clone(), without_list.with("rules.5.resourceNames", named)] {
         cluster.apply(&[role]);
+        cluster.await_agent_may_list("gateway.networking.k8s.io", "grpcroutes", false);
         let agent = setup.node.agent_in(&cluster, &format!("{MIRRORING} --mode standalone"));
         agent.await_log("forbidden");
         await_tap(&agent, true);

@@ -46,6 +46,7 @@ impl<'a> ManualCluster<'a> {
             worker.tag(&image(env!("CARGO_PKG_VERSION")), &image(NEXT_TAG));
         }
         kubernetes.kubectl("taint node worker-3 lab/no-pods:NoSchedule");
+        kubernetes.await_unschedulable(&kubernetes.workers[2]);
         let web = App::deploy(&kubernetes, "web", 2);
         App::deploy_behind(&kubernetes, cluster_ip("shadow"), "record", 1);
         Self { fake_servers: Vec::new(), web, kubernetes, lab }

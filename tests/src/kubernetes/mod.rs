@@ -83,7 +83,8 @@ impl Kubernetes {
     }
 
     /// Waits until the scheduler refuses a node a pod. It can hear of a taint long after the API server has stored it.
-    pub(crate) fn await_unschedulable(&self, worker: &Worker) {
+    #[doc(hidden)]
+    pub fn await_unschedulable(&self, worker: &Worker) {
         let spec = json!({
             "nodeSelector": { "kubernetes.io/hostname": worker.name }, "automountServiceAccountToken": false,
             "containers": [{ "name": "none", "image": "none", "imagePullPolicy": "Never" }],
