@@ -74,7 +74,7 @@ fn every_kind_of_health_check_is_answered_without_a_reset() {
                 let ends_with_reset = client::connect(to).unwrap();
                 sleep(Duration::from_millis(wait));
                 ends_with_fin.shutdown(Shutdown::Write).unwrap();
-                assert_eq!(ends_with_fin.read(&mut [0]).unwrap(), 0);
+                assert_eq!(ends_with_fin.read_to_end(&mut Vec::new()).unwrap(), 0);
                 socket2::SockRef::from(&ends_with_reset).set_linger(Some(Duration::ZERO)).unwrap();
             }
         }

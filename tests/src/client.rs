@@ -105,6 +105,19 @@ pub fn connect(to: SocketAddr) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
+/// Repeats a read that a signal has interrupted, as `read_exact` and `read_to_end` do by themselves.
+///
+/// The kernel restarts no read of a socket that has a timeout, and any thread may be woken for another's child that ends.
+#[doc(hidden)]
+pub fn uninterrupted<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
 /// Sends each piece in a segment of its own, and reads until the server's FIN.
 pub fn exchange(stream: &mut TcpStream, pieces: &[&[u8]]) -> io::Result<Reply> {
     pieces.iter().try_for_each(|piece| stream.write_all(piece))?;
@@ -153,7 +166,7 @@ impl Connection {
                     return (status, self.unread.drain(..end).collect());
                 }
             }
-            let read = self.stream.read(&mut buffer).expect("reading");
+            let read = uninterrupted(|| self.stream.read(&mut buffer)).expect("reading");
             assert_ne!(read, 0, "the server has closed the connection");
             self.unread.extend(&buffer[..read]);
         }
@@ -237,5 +250,27 @@ impl HealthChecker {
 impl Drop for HealthChecker {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{net::TcpListener, process::Command};
+
+    use super::*;
+
+    #[test]
+    fn a_response_is_read_while_other_threads_start_programs() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut connection = Connection::open(listener.local_addr().unwrap());
+        let (mut server, _) = listener.accept().unwrap();
+        let client = thread::spawn(move || connection.status(GET));
+        for _ in 0..100 {
+            for mut child in [(); 2].map(|()| Command::new("true").spawn().unwrap()) {
+                child.wait().unwrap();
+            }
+        }
+        server.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
+        assert_eq!(client.join().unwrap(), 204);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{net::UdpSocket, thread, time::Duration};
 
-use crate::Lab;
+use crate::{Lab, client::uninterrupted};
 
 const HEADER_LEN: usize = 12;
 /// The zero that ends a question's name, and its type and class.
@@ -18,7 +18,7 @@ impl Lab {
         socket.set_read_timeout(Some(Duration::from_secs(600))).expect("a timeout");
         thread::spawn(move || {
             let mut query = [0; 512];
-            while let Ok((len, from)) = socket.recv_from(&mut query) {
+            while let Ok((len, from)) = uninterrupted(|| socket.recv_from(&mut query)) {
                 if let Some(reply) = reply_to(&query[..len]) {
                     let _ = socket.send_to(&reply, from);
                 }

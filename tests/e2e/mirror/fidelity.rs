@@ -10,7 +10,7 @@ use etherparse::{SlicedPacket, TcpHeader, TransportSlice};
 use nodepulse::kernel::Tap;
 use nodepulse_lab::{
     Record,
-    client::{Connection, PROXY_V1, proxy_v2},
+    client::{Connection, PROXY_V1, proxy_v2, uninterrupted},
     gateway, nginx,
     rig::record_verifier,
     tls_directives,
@@ -152,7 +152,7 @@ fn send_keep_alive_byte(mut raw: &Socket, connection: &Connection) {
     };
     let mut packet = [0; 2000];
     let mut header = loop {
-        let len = raw.read(&mut packet).unwrap();
+        let len = uninterrupted(|| raw.read(&mut packet)).unwrap();
         if let Some(TransportSlice::Tcp(seen)) = SlicedPacket::from_ip(&packet[..len]).unwrap().transport
             && !seen.payload().is_empty()
         {

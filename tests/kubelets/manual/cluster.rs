@@ -129,7 +129,7 @@ fn answered_by(worker: &Worker) -> io::Result<AnsweredBy> {
     let mut stream = worker.lb.run(|| client::connect(worker.v4(HEALTH_PORT)))?;
     let mut response = [0; 1024];
     stream.write_all(CLOUD)?;
-    let len = stream.read(&mut response)?;
+    let len = client::uninterrupted(|| stream.read(&mut response))?;
     let text = String::from_utf8_lossy(&response[..len]).to_lowercase();
     if !text.starts_with("http/1.1 ") {
         return Err(io::ErrorKind::InvalidData.into());

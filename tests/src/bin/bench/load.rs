@@ -11,6 +11,7 @@ use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
+use nodepulse_lab::client::uninterrupted;
 
 use crate::report::Samples;
 
@@ -42,7 +43,7 @@ pub fn burst(to: SocketAddr, request: &[u8], length: Duration, pause: Duration) 
             .set_read_timeout(Some(Duration::from_secs(10)))
             .and_then(|()| stream.write_all(request))
             .expect("sending");
-        while let read @ 1.. = stream.read(&mut buffer[len..]).expect("reading") {
+        while let read @ 1.. = uninterrupted(|| stream.read(&mut buffer[len..])).expect("reading") {
             len += read;
         }
         drop(stream);
