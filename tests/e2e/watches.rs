@@ -10,7 +10,7 @@ use nodepulse_lab::{
     Agent, ApiRequest, Cluster, FakeApi, HealthChecker, Lab, Node, client::GET, eventually, eventually_within, haproxy,
     objects::*, throughout,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{PORT, SLICE_LISTS};
 
