@@ -3,13 +3,14 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
-    process::{self, Child, Command},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
+    process::{Child, Command},
     time::Duration,
 };
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 use crate::wait::eventually;
 
@@ -37,9 +38,11 @@ impl Agent {
         let folder = TempDir::new().unwrap();
         let manifests = folder.path().join("manifests.json");
         fs::write(&manifests, json!(objects).to_string()).unwrap();
-        // At a loopback address that is this process's own, no other program takes the port before the agent does.
-        let own_address = Ipv4Addr::from_bits(0x7f80_0000 | process::id());
-        let admin = TcpListener::bind((own_address, 0)).unwrap().local_addr().unwrap();
+        // A socket that is bound and does not listen keeps the port from other programs, and lets the agent have it.
+        let reservation = TcpSocket::new_v4().unwrap();
+        reservation.set_reuseaddr(true).unwrap();
+        reservation.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let admin = reservation.local_addr().unwrap();
 
         let mut command = nodepulse(&format!(
             "run --node-name {NODE_NAME} --datapath userspace --log-format json --admin-addr {admin}"
